@@ -1,0 +1,29 @@
+"""What one run of a job came to, before any policy is applied to it."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Verdict(Enum):
+    OK = auto()
+    RETRY = auto()  # it did not happen, and may work later
+    PERMANENT = auto()  # it did not happen, and never will
+    DOUBT = auto()  # it may have happened
+    CUT = auto()  # the run was cut off, so only the row can tell whether it may have happened
+    UNSTARTED = auto()  # claimed, then handed back before it could have any effect
+    HOLD = auto()  # in doubt from an earlier attempt, with no safe way to try again
+    HAPPENED = auto()  # the three answers of a lookup
+    NOT_HAPPENED = auto()
+    CANNOT_TELL = auto()
+
+
+class Result(NamedTuple):
+    verdict: Verdict
+    error_class: str | None = None
+    detail: str | None = None  # safe to store and log
+    after: float | None = None  # seconds that the handler or the receiver asked us to wait
+    host: str | None = None
+    error: BaseException | None = None  # for the stack in the log
+
+
+OK = Result(Verdict.OK)
