@@ -1,0 +1,20 @@
+"""When things run: specs, zones, durations and periods. Nothing here reads a clock or a database."""
+
+from .base import Schedule, SpecError
+from .durations import Duration, format_duration, seconds
+from .periods import UNITS, Period, Unit
+from .specs import parse
+from .zones import get_zone
+
+__all__ = [
+    "UNITS",
+    "Duration",
+    "Period",
+    "Schedule",
+    "SpecError",
+    "Unit",
+    "format_duration",
+    "get_zone",
+    "parse",
+    "seconds",
+]

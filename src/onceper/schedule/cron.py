@@ -1,0 +1,113 @@
+"""Five-field cron specs: which wall times they select."""
+
+from bisect import bisect_right
+from calendar import monthrange
+from collections.abc import Sequence
+from datetime import MAXYEAR, MINYEAR, datetime
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from .base import Direction
+from .clock import WallSchedule
+from .fields import DAY, FIELDS, FieldError, Value, is_star, read
+
+# The weekday of a month's first day (0 is Monday) and its length: all that decides which of its days match.
+_Shape = tuple[int, int]
+_shape = lru_cache(maxsize=1024)(monthrange)
+
+
+class Pattern:
+    """The naive times that five upper-case fields select. One that selects none is refused."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        minutes, hours, days, months, weekdays = (read(*pair) for pair in zip(FIELDS, texts, strict=True))
+        self.every_hour = is_star(texts[1])
+        # A day runs if either day field selects it, so a star beside a restriction must select nothing.
+        self._days = frozenset() if is_star(texts[2]) and not is_star(texts[4]) else days
+        self._weekdays = frozenset() if is_star(texts[4]) else weekdays
+        self._months = _both_ways(_numbers(months))
+        self._times = _minutes_of_day(hours, minutes)
+        self._by_shape: dict[_Shape, tuple[int, ...]] = {}
+        longest = max(monthrange(2000, month)[1] for month in self._months[1])
+        if not self._weekdays and not self._days_in((0, longest)):
+            problem = f"{texts[2]} is out of range 1-{longest} in month {texts[3]}, so the spec can never fire"
+            raise FieldError(DAY, f"{problem} (L is a month's last day)", texts[2].split(",")[0], "L")
+
+    def find(self, wall: datetime, direction: Direction) -> datetime | None:
+        """The nearest selected time strictly after (1) or before (-1) a naive time."""
+        minute = wall.hour * 60 + wall.minute
+        if direction < 0 and (wall.second or wall.microsecond):
+            minute += 1
+        times = self._times[direction]
+        index = bisect_right(times, minute * direction)
+        year, month, day = wall.year, wall.month, wall.day
+        if index == len(times) or month not in self._months[1] or day not in self._days_in(_shape(year, month)):
+            found = self._find_day(year, month, day, direction)
+            if found is None:
+                return None
+            (year, month, day), index = found, 0
+        minute = times[index] * direction
+        return datetime(year, month, day, minute // 60, minute % 60)  # noqa: DTZ001
+
+    def _find_day(self, year: int, month: int, day: int, direction: Direction) -> tuple[int, int, int] | None:
+        # The longest wait is 40 years, for a fifth Monday of February.
+        start = (year * direction, month * direction, day * direction)
+        months = self._months[direction]
+        ahead = months[bisect_right(months, month * direction - 1) :]
+        while MINYEAR <= year <= MAXYEAR:
+            for signed in ahead:
+                for day in self._days_in(_shape(year, signed * direction))[::direction]:
+                    if (year * direction, signed, day * direction) > start:
+                        return year, signed * direction, day
+            year, ahead = year + direction, months
+        return None
+
+    def _days_in(self, shape: _Shape) -> tuple[int, ...]:
+        days = self._by_shape.get(shape)
+        if days is None:
+            first, length = shape
+            days = tuple(day for day in range(1, length + 1) if self._selects(day, (first + day) % 7, length))
+            self._by_shape[shape] = days
+        return days
+
+    def _selects(self, day: int, weekday: int, length: int) -> bool:
+        last_weekday = (day == length and 1 <= weekday <= 5) or (weekday == 5 and day >= length - 2)
+        return (
+            day in self._days
+            or (day == length and "L" in self._days)
+            or (last_weekday and "LW" in self._days)
+            or weekday in self._weekdays
+            or (weekday, (day + 6) // 7) in self._weekdays
+            or (day + 7 > length and (weekday, -1) in self._weekdays)
+        )
+
+
+def _numbers(values: frozenset[Value]) -> list[int]:
+    return sorted(value for value in values if isinstance(value, int))
+
+
+def _both_ways(values: list[int]) -> dict[int, tuple[int, ...]]:
+    """Sorted values for each direction. Going back they are negated, so that one bisection serves both."""
+    return {1: tuple(values), -1: tuple(-value for value in reversed(values))}
+
+
+@lru_cache(maxsize=256)
+def _minutes_of_day(hours: frozenset[Value], minutes: frozenset[Value]) -> dict[int, tuple[int, ...]]:
+    within_hour = _numbers(minutes)
+    return _both_ways([hour * 60 + minute for hour in _numbers(hours) for minute in within_hour])
+
+
+class Cron(WallSchedule):
+    """A pattern on a zone's clock."""
+
+    def __init__(self, text: str, pattern: Pattern, zone: ZoneInfo, *, local: bool) -> None:
+        super().__init__(zone, local=local)
+        self._text = text
+        self._pattern = pattern
+        self.follows_clock = pattern.every_hour
+
+    def _find(self, wall: datetime, direction: Direction) -> datetime | None:
+        return self._pattern.find(wall, direction)
+
+    def __str__(self) -> str:
+        return f"CRON_TZ={self.zone.key} {self._text}"

@@ -1,0 +1,31 @@
+"""`@every`: a fixed interval, whatever the clocks do."""
+
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from .base import ORIGIN, Direction, Schedule, SpecError, quoted
+from .durations import format_duration, seconds
+
+
+class Every(Schedule):
+    """The multiples of an interval since 0001-01-01 00:00 UTC, so that all replicas agree on them."""
+
+    def __init__(self, interval: str, zone: ZoneInfo) -> None:
+        super().__init__(zone)
+        try:
+            length = seconds(interval, "interval")
+        except ValueError as error:
+            raise SpecError(str(error)) from None
+        if length < 1:
+            raise SpecError(f"interval: {quoted(interval)} is out of range: one second at least")
+        self.interval = timedelta(seconds=length)
+
+    def _nearest(self, instant: datetime, direction: Direction) -> datetime | None:
+        count = (instant - ORIGIN) * direction // self.interval + 1
+        try:
+            return ORIGIN + self.interval * count * direction
+        except OverflowError:
+            return None
+
+    def __str__(self) -> str:
+        return f"@every {format_duration(self.interval.total_seconds())}"

@@ -1,0 +1,82 @@
+"""From the text of a spec to a schedule."""
+
+import re
+from difflib import get_close_matches
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+from .advice import explain
+from .base import Schedule, SpecError, quoted
+from .cron import Cron, Pattern
+from .every import Every
+from .zones import get_zone, process_zone
+
+_LONGEST = 1000
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+def parse(spec: str, zone: str | ZoneInfo | None = None) -> Schedule:
+    """Read a spec, or raise SpecError. Its zone is the one in its prefix, else `zone`, else the process's."""
+    if not isinstance(spec, str):
+        raise SpecError(f"a spec is text such as '0 9 * * MON', not {type(spec).__name__}")
+    try:
+        return _parse(spec, None if zone is None else get_zone(zone))
+    except SpecError as error:
+        raise SpecError(error.reason, spec) from error.__cause__
+
+
+def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
+    if len(spec) > _LONGEST:
+        raise SpecError(f"it has {len(spec):,} characters; the limit is {_LONGEST:,}")
+    text = " ".join(spec.lstrip("\ufeff").split())
+    if re.search(r"\{\{|\$[{(A-Za-z]", text):
+        raise SpecError("it holds a template placeholder that was not filled in")
+    if text.startswith(tuple("\"'`\u201c\u2018")):
+        raise SpecError("leave out the quotation marks")
+    prefix = ""
+    if match := re.match(r"(?:CRON_)?TZ ?= ?(\S*) ?", text, re.IGNORECASE):
+        zone = get_zone(match[1].strip("\"'"))
+        prefix, text = f"CRON_TZ={zone.key} ", text[match.end() :]
+    if text.lower().startswith("@every"):
+        every = Every(text[len("@every") :].strip(), zone or get_zone("UTC"))
+        if prefix:
+            raise SpecError(f"@every counts elapsed time and takes no zone; write `{every}`")
+        return every
+    text = text.lower() if text.startswith("@") else text.upper()
+    pattern = _pattern(_expand(text), prefix)
+    return Cron(text, pattern, zone or process_zone(), local=zone is None)
+
+
+def _expand(text: str) -> str:
+    if not text.startswith("@"):
+        return text
+    name, _, rest = text.partition(" ")
+    if name == "@reboot":
+        raise SpecError("@reboot names no time; run that work when the process starts")
+    if name not in _SHORTHANDS:
+        names = [*_SHORTHANDS, "@every"]
+        close = get_close_matches(name, names, n=1, cutoff=0.8)
+        advice = f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"
+        raise SpecError(f"{quoted(name)} is unknown; {advice}")
+    if rest:
+        raise SpecError(f"nothing may follow {name}, found {quoted(rest)}")
+    return _SHORTHANDS[name]
+
+
+@lru_cache(maxsize=1024)
+def _pattern(text: str, prefix: str) -> Pattern:
+    fields = text.split()
+    if len(fields) != 5:
+        raise SpecError(explain(fields, None, prefix))
+    try:
+        return Pattern(fields)
+    except SpecError as error:
+        raise SpecError(explain(fields, error, prefix)) from None

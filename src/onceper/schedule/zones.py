@@ -1,0 +1,55 @@
+"""Time zones by name."""
+
+import re
+from difflib import get_close_matches
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+from .base import SpecError, quoted
+
+_EXAMPLE = "use an IANA name such as 'Europe/Berlin' or 'UTC'"
+
+
+def get_zone(name: str | ZoneInfo) -> ZoneInfo:
+    """The zone with an IANA name, in any letter case."""
+    if isinstance(name, ZoneInfo):
+        # Only the name is stored, so a zone must be one that another process can find by it.
+        if name.key is None:
+            raise SpecError(f"zone: one read from a file has no name; {_EXAMPLE}")
+        name = name.key
+    if not isinstance(name, str):
+        raise SpecError(f"zone: expected a name or a ZoneInfo, not {type(name).__name__}; {_EXAMPLE}")
+    key = name.lstrip("\ufeff").strip().lower()
+    if key == "utc":
+        return ZoneInfo("UTC")
+    if key not in _names():
+        raise SpecError(f"zone: {quoted(name)} is unknown; {_advice(key[:100])}")
+    return ZoneInfo(_names()[key])
+
+
+def process_zone() -> ZoneInfo:
+    """The zone that TZ names, else the system's."""
+    import tzlocal
+
+    try:
+        return get_zone(str(tzlocal.reload_localzone()))
+    except (LookupError, ValueError, OSError) as error:
+        raise SpecError(
+            "zone: none is given, and the process's (TZ or /etc/localtime) has no IANA name; "
+            "give one, as in `CRON_TZ=Europe/Berlin`"
+        ) from error
+
+
+@cache
+def _names() -> dict[str, str]:
+    # Some systems list "localtime", which is a different zone on each machine.
+    return {name.lower(): name for name in sorted(available_timezones() - {"localtime", "Factory"})}
+
+
+def _advice(key: str) -> str:
+    if re.fullmatch(r"(utc|gmt)? ?[+-][0-9:]+", key):
+        # The nearest name to GMT+2 is Etc/GMT+2, which is two hours behind UTC.
+        return f"an offset is not a zone: {_EXAMPLE}"
+    spellings = {lower.rpartition("/")[2]: name for lower, name in _names().items() if "/" in lower} | _names()
+    close = get_close_matches(key.replace(" ", "_"), spellings, n=1, cutoff=0.75)
+    return f"did you mean {spellings[close[0]]!r}?" if close else _EXAMPLE
