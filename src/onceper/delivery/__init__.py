@@ -1,0 +1,1 @@
+"""Jobs whose effect is one HTTP request, which the engine sends."""

@@ -1,0 +1,79 @@
+"""The headers that we write (the idempotency key, the signature) and the one that we read (Retry-After)."""
+
+import base64
+import hashlib
+import hmac
+import string
+import time
+from collections.abc import Sequence
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from urllib.parse import quote
+
+Secret = str | bytes | Sequence[str | bytes]
+
+MAX_KEY_LENGTH = 255
+MAX_RETRY_AFTER = 24 * 3600.0
+SIGNATURE_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
+
+# "%" starts an escape and ";" starts what we append. A receiver may take the other three for quoting or a list.
+_KEPT_IN_KEYS = "".join(mark for mark in string.punctuation if mark not in '%;"\\,')
+
+
+def wire_key(key: str, version: int) -> str:
+    """Spell a job's key and payload version as a header can carry them. No two pairs share a spelling.
+
+    Receivers remember these, so the spelling must never change between releases.
+    """
+    spelled = quote(key, safe=_KEPT_IN_KEYS, errors="surrogatepass")
+    if version != 1:
+        spelled += f";v{version}"
+    if len(spelled) <= MAX_KEY_LENGTH:
+        return spelled
+    digest = ";sha256=" + hashlib.sha256(spelled.encode()).hexdigest()
+    return spelled[: MAX_KEY_LENGTH - len(digest)] + digest
+
+
+def signing_keys(secret: Secret) -> tuple[bytes, ...]:
+    """Decode one Standard Webhooks secret, or several during a rotation. Bytes are the key itself."""
+    secrets = secret if isinstance(secret, list | tuple) else [secret]
+    keys = tuple(_signing_key(one) for one in secrets)
+    if not keys or not all(keys):
+        raise ValueError("secret is empty; pass None to send without a signature")
+    return keys
+
+
+def _signing_key(secret: object) -> bytes:
+    if isinstance(secret, bytes):
+        return secret
+    if not isinstance(secret, str):
+        raise TypeError(f"secret must be text, bytes or a list of them, not {type(secret).__name__}")
+    text = secret.strip().removeprefix("whsec_").rstrip("=")
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+    except ValueError:
+        raise ValueError('secret must be "whsec_" followed by base64; pass bytes to use a raw key') from None
+
+
+def signature_headers(keys: Sequence[bytes], key: str, body: bytes) -> dict[str, str]:
+    """Sign a body under its wire key, as Standard Webhooks specifies."""
+    message_id = key.replace(".", "%2E")  # dots separate the signed parts
+    timestamp = str(int(time.time()))  # the receiver checks it against its own clock, so never the app's
+    signed = f"{message_id}.{timestamp}.".encode() + body
+    signatures = " ".join("v1," + base64.b64encode(hmac.digest(one, signed, "sha256")).decode() for one in keys)
+    return dict(zip(SIGNATURE_HEADERS, (message_id, timestamp, signatures), strict=True))
+
+
+def retry_after(value: str | None, now: float) -> float | None:
+    """Read a Retry-After header as seconds from `now`, a Unix time. None if it is missing or junk."""
+    if value is None:
+        return None
+    value = value.strip()
+    if value.isascii() and value.isdigit():
+        return min(float(value), MAX_RETRY_AFTER)
+    try:
+        when = parsedate_to_datetime(value)
+    except (ValueError, OverflowError):
+        return None
+    seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - now
+    return min(max(seconds, 0.0), MAX_RETRY_AFTER)

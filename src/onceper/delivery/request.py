@@ -1,0 +1,188 @@
+"""What a delivery's handler returns. It is checked when made, and no error here repeats what it holds."""
+
+import base64
+import re
+import socket
+from collections.abc import Mapping
+from ipaddress import IPv6Address
+from json import dumps
+from types import MappingProxyType
+from typing import Any
+from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+
+from onceper.delivery.headers import SIGNATURE_HEADERS, Secret, signing_keys
+
+_UNSET: Any = object()
+_METHODS = ("POST", "PUT", "PATCH", "DELETE", "GET", "HEAD", "OPTIONS")
+_OUR_HEADERS = {
+    "idempotency-key": "it is made from the job's key, so that it is the same on each attempt",
+    "content-length": "it is worked out from the body",
+    "transfer-encoding": "the body is sent whole",
+    "expect": "the body is sent with the headers",
+}
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_BAD_IN_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_BAD_IN_URL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+_NEEDS_ENCODING = re.compile(r"[^!-~]+|%(?![0-9A-Fa-f]{2})")
+_HOST_NAME = re.compile(r"(?=.{1,254}\Z)(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
+_ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]+)\.?\Z")
+
+
+class BadAddress(ValueError):
+    """A URL that can never be sent to."""
+
+
+class Request:
+    """An HTTP request for the engine to send.
+
+    `json` takes plain values, pydantic models, dataclasses and datetimes; `body` takes bytes or text.
+    With `secret` (one, or a list during a rotation) the request is signed as Standard Webhooks specifies.
+    A login in the URL moves to the Authorization header.
+    """
+
+    __slots__ = ("body", "headers", "host", "method", "secret", "signing_keys", "url")
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        method: str = "POST",
+        json: Any = _UNSET,
+        body: bytes | str | None = None,
+        headers: Mapping[str, str] | None = None,
+        secret: Secret | None = None,
+    ) -> None:
+        self.method = _method(method)
+        self.secret = secret
+        self.signing_keys = () if secret is None else signing_keys(secret)
+        self.body, content_type = _content(json, body)
+        fields = _headers({} if headers is None else headers, signed=secret is not None)
+        names = {name.lower() for name in fields}
+        if content_type and "content-type" not in names:
+            fields["Content-Type"] = content_type
+
+        parts = _split(url)
+        self.host = _host(parts)
+        target = parts.path + (f"?{parts.query}" if parts.query else "")
+        self.url = f"{parts.scheme}://{self.host}" + _NEEDS_ENCODING.sub(lambda found: quote(found[0]), target)
+        if parts.username or parts.password:
+            if "authorization" in names:
+                raise BadAddress("the URL holds a login and the request has an Authorization header; keep one")
+            login = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+            fields["Authorization"] = "Basic " + base64.b64encode(login).decode()
+        self.headers: Mapping[str, str] = MappingProxyType(fields)
+
+    def __repr__(self) -> str:
+        return f"<Request {self.method} {self.host}>"
+
+
+def _method(method: object) -> str:
+    if not isinstance(method, str) or method.strip().upper() not in _METHODS:
+        raise ValueError(f"method must be one of {', '.join(_METHODS)}")
+    return method.strip().upper()
+
+
+def _split(url: object) -> SplitResult:
+    if not isinstance(url, str):
+        raise TypeError(f"url must be text, not {type(url).__name__}")
+    url = url.lstrip("\ufeff").strip()
+    if _BAD_IN_URL.search(url):
+        raise BadAddress("the URL holds a line break or another character that cannot be sent")
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise BadAddress("the URL's host is malformed") from None
+    if parts.scheme not in ("http", "https"):
+        raise BadAddress("the URL must start with http:// or https://")
+    return parts
+
+
+def _host(parts: SplitResult) -> str:
+    if not parts.hostname:
+        raise BadAddress("the URL has no host")
+    try:
+        port = parts.port
+    except ValueError:
+        port = 0
+    if port == 0:
+        raise BadAddress("the URL's port must be a number from 1 to 65535")
+    try:
+        name = _host_name(parts.hostname)
+    except (ValueError, OSError):
+        raise BadAddress("the URL's host is malformed") from None
+    return name if port is None else f"{name}:{port}"
+
+
+def _host_name(name: str) -> str:
+    if ":" in name and "%" not in name:
+        IPv6Address(name)
+        return f"[{name}]"
+    if not name.isascii():
+        from yarl import URL  # the standard library's older IDNA turns some names into other people's
+
+        name = URL.build(host=name).raw_host or ""
+    if not _HOST_NAME.fullmatch(name):
+        raise ValueError
+    if _ENDS_IN_NUMBER.search(name):  # 127.1 and 2130706433 are both 127.0.0.1
+        return socket.inet_ntoa(socket.inet_aton(name.removesuffix(".")))
+    return name
+
+
+def _headers(headers: Mapping[str, str], *, signed: bool) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        raise TypeError(f"headers must be a mapping of names to text, not {type(headers).__name__}")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise ValueError("a header's name must be ASCII text with no space, colon or other separator")
+        if name.lower() in _OUR_HEADERS:
+            raise ValueError(f"leave out the {name} header: {_OUR_HEADERS[name.lower()]}")
+        if signed and name.lower() in SIGNATURE_HEADERS:
+            raise ValueError(f"leave out the {name} header: it is written for you when there is a secret")
+        if not isinstance(value, str):
+            raise TypeError(f"the {name} header must be text, not {type(value).__name__}")
+        if _BAD_IN_HEADER.search(value):
+            raise ValueError(f"the {name} header holds a line break or another character that cannot be sent")
+    return dict(headers)
+
+
+def _content(json: Any, body: object) -> tuple[bytes, str | None]:
+    """The bytes to send, and their type where it is known."""
+    if json is not _UNSET:
+        if body is not None:
+            raise TypeError("give json or body, not both")
+        return _utf8(_json_text(json), "json"), "application/json"
+    if body is None:
+        return b"", None
+    if isinstance(body, str):
+        return _utf8(body, "body"), "text/plain; charset=utf-8"
+    if isinstance(body, bytes | bytearray | memoryview):
+        return bytes(body), None
+    raise TypeError(f"body must be bytes or text, not {type(body).__name__}; use json= for other values")
+
+
+def _utf8(text: str, parameter: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{parameter} holds a lone surrogate, which UTF-8 cannot carry") from None
+
+
+def _json_text(value: Any) -> str:
+    try:
+        return dumps(value, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    except (ValueError, RecursionError):
+        raise ValueError("json holds NaN, an infinity or a circular reference, which JSON cannot carry") from None
+
+
+def _plain(value: object) -> object:
+    from pydantic import BaseModel
+    from pydantic_core import to_jsonable_python
+
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)  # a set's order differs between processes, and a retry must match
+    if isinstance(value, BaseModel):  # pydantic would turn a NaN in an untyped field into null
+        dumps(value.model_dump(warnings=False), default=lambda _: None, skipkeys=True, allow_nan=False)
+    try:
+        return to_jsonable_python(value)
+    except ValueError:
+        raise TypeError(f"json holds a value of type {type(value).__name__} that cannot be written as JSON") from None

@@ -1,0 +1,216 @@
+"""One HTTP exchange, and what can be known of it afterwards.
+
+aiohttp's exceptions cannot tell whether a request left, and their text holds URLs and reply bytes. So each
+exchange notes its own progress, and of an exception only the class name and the error number are kept.
+"""
+
+import asyncio
+import math
+import os
+import socket
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+from aiohttp.abc import AbstractStreamWriter
+from yarl import URL
+
+from onceper.delivery.addresses import Allowed
+from onceper.delivery.headers import retry_after, signature_headers
+from onceper.delivery.request import Request
+from onceper.engine.result import Result, Verdict
+
+# A request written to a connection that the receiver is closing is in doubt. Servers close idle ones from 2 s on.
+KEEP_ALIVE = 1.0
+# A reply's body is read only so that its connection can be used again, which is worth this much and no more.
+BODY_BYTES = 64 * 1024
+BODY_SECONDS = 0.25
+
+
+def judge(status: int, after: float | None, retry_on: frozenset[int]) -> Verdict:
+    """What a status says about the effect. `after` is the reply's Retry-After, if it had a readable one."""
+    if 200 <= status < 300:
+        return Verdict.OK
+    if status in (408, 425, 429) or status in retry_on or (status == 503 and after is not None):
+        return Verdict.RETRY
+    if 500 <= status < 600 or status in (302, 303):
+        return Verdict.DOUBT
+    return Verdict.PERMANENT
+
+
+class _Stop(Exception):
+    """Ends an exchange in a way that aiohttp does not answer by sending again."""
+
+
+@dataclass(slots=True)
+class _Exchange:
+    deadline: float
+    allowed: Allowed
+    may_start: Callable[[], bool]
+    refused: str | None = None  # an address that we would not connect to
+    dialled: bool = False
+    withheld: bool = False
+    left: bool = False
+    status: int | None = None
+    after: float | None = None
+
+    def check(self) -> None:
+        """Stop unless the request may still leave. Called only while no byte has."""
+        self.left = False
+        if not self.may_start() or time.monotonic() >= self.deadline:
+            self.withheld = True
+            raise _Stop
+
+    def leave(self) -> None:
+        self.check()
+        self.left = True
+
+    def answer(self, status: int, retry_on: frozenset[int]) -> Result:
+        verdict = judge(status, self.after, retry_on)
+        if verdict is Verdict.OK:
+            return Result(verdict)
+        note = "; redirects are not followed" if 300 <= status < 400 else ""
+        return Result(verdict, f"http_{status}", f"the receiver answered {status}{note}", self.after)
+
+    def failure(self, error: BaseException) -> Result:
+        """What an exchange that got no status came to."""
+        if self.withheld:
+            return Result(Verdict.UNSTARTED)
+        if isinstance(error, asyncio.CancelledError):
+            return Result(Verdict.CUT if self.left else Verdict.UNSTARTED)
+        if self.left and isinstance(error, TimeoutError):
+            return Result(Verdict.DOUBT, "timeout", "the request left, and no reply came by the deadline")
+        if self.left:
+            return Result(Verdict.DOUBT, "disconnect", f"the request left, and no reply could be read: {_name(error)}")
+        if self.refused and not self.dialled:
+            detail = f"{self.refused} is not a public address; to send there, list its network in allow_private"
+            return Result(Verdict.PERMANENT, "blocked", detail)
+        return Result(Verdict.RETRY, "connect", f"no connection was made: {_name(error)}")
+
+
+_current: ContextVar[_Exchange] = ContextVar("exchange")
+
+
+def _name(error: BaseException) -> str:
+    if isinstance(error, _Stop):
+        return str(error)
+    if type(error) in (aiohttp.ClientConnectorError, aiohttp.ClientOSError) and (number := getattr(error, "errno", 0)):
+        return os.strerror(number)
+    return type(error).__name__
+
+
+def _open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Called for each address tried, after DNS, so a name cannot resolve one way for us and another for the socket."""
+    family, kind, protocol, _, (ip, *_) = address
+    exchange = _current.get()
+    if not exchange.allowed.permits(ip):
+        exchange.refused = ip
+        raise PermissionError
+    exchange.dialled = True
+    return socket.socket(family, kind, protocol)
+
+
+async def _before_headers(*_: object) -> None:
+    _current.get().leave()
+
+
+class _Body(aiohttp.BytesPayload):
+    """Checks once more: headers wait for the body, which Python 3.11 writes a turn of the event loop later."""
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        _current.get().leave()
+        await super().write_with_length(writer, content_length)
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Stop(_name(error)) from None  # on these two, aiohttp would repeat a PUT or a DELETE
+
+
+async def _discard_body(response: aiohttp.ClientResponse) -> None:
+    async with asyncio.timeout(BODY_SECONDS):
+        size = 0
+        while size <= BODY_BYTES and (chunk := await response.content.readany()):
+            size += len(chunk)
+
+
+def _new_session() -> aiohttp.ClientSession:
+    trace: Any = aiohttp.TraceConfig()
+    trace.on_request_headers_sent.append(_before_headers)  # despite its name, it fires before the first byte
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE, socket_factory=_open_socket),
+        headers={"User-Agent": "onceper"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        max_field_size=64 * 1024,  # a header that is too long to read would put an accepted request in doubt
+        middlewares=(_send_once,),
+        trace_configs=[trace],
+    )
+
+
+class Sender:
+    """Sends requests from one event loop, over a pool of connections for each `Allowed`."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[Allowed, aiohttp.ClientSession] = {}
+
+    async def send(
+        self,
+        request: Request,
+        *,
+        key: str,
+        deadline: float,
+        allowed: Allowed,
+        retry_on: frozenset[int],
+        may_start: Callable[[], bool],
+    ) -> Result:
+        """Send at most once, by `deadline` on `time.monotonic()`. Never raises, even when cancelled."""
+        exchange = _Exchange(deadline, allowed, may_start)
+        token = _current.set(exchange)
+        try:
+            await self._run(exchange, request, key)
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()):
+                task.uncancel()
+            if exchange.status is None:
+                return exchange.failure(error)._replace(host=request.host)
+        finally:
+            _current.reset(token)
+        assert exchange.status is not None
+        return exchange.answer(exchange.status, retry_on)._replace(host=request.host)
+
+    async def close(self) -> None:
+        while self._sessions:
+            await self._sessions.popitem()[1].close()
+
+    async def _run(self, exchange: _Exchange, request: Request, key: str) -> None:
+        seconds = exchange.deadline - time.monotonic()
+        exchange.check()
+        session = self._sessions.get(exchange.allowed)
+        if session is None:
+            session = self._sessions[exchange.allowed] = _new_session()
+        headers = {**request.headers, "Idempotency-Key": key}
+        if request.signing_keys:
+            headers |= signature_headers(request.signing_keys, key, request.body)
+        async with asyncio.timeout(exchange.deadline - time.monotonic()):
+            response = await session.request(
+                request.method,
+                URL(request.url, encoded=True),
+                data=_Body(request.body) if request.body else None,
+                headers=headers,
+                allow_redirects=False,
+                # A slow connection fails while that is still safe, and leaves the receiver half of the time.
+                timeout=aiohttp.ClientTimeout(connect=seconds / 2, ceil_threshold=math.inf),
+            )
+            try:
+                exchange.status = response.status
+                exchange.after = retry_after(response.headers.get("Retry-After"), time.time())
+                if not response.content.is_eof():
+                    await _discard_body(response)
+            finally:
+                response.release()  # closes the connection if any of the body is still to come
