@@ -117,12 +117,22 @@ async def _before_headers(*_: object) -> None:
     _current.get().leave()
 
 
-class _Body(aiohttp.BytesPayload):
+class _Body(aiohttp.Payload):
     """Checks once more: headers wait for the body, which Python 3.11 writes a turn of the event loop later."""
 
-    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+    _autoclose = True
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__(body, content_type="application/octet-stream")
+        self._body = body
+        self._size = len(body)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return self._body.decode(encoding, errors)
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
         _current.get().leave()
-        await super().write_with_length(writer, content_length)
+        await writer.write(self._body)
 
 
 async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
