@@ -1,4 +1,4 @@
-"""Why a spec is refused, and what to write instead. Every spec suggested here has been read back first."""
+"""Why a spec is refused, and what to write instead. Fields are suggested only once they have been read back."""
 
 import re
 
@@ -17,7 +17,9 @@ def explain(fields: list[str], error: SpecError | None, prefix: str) -> str:
     if match := re.fullmatch(r"CRON ?\((.*)\)", text):
         inner = match[1].split()
         advice = _from_aws(inner, prefix) if len(inner) == 6 else ""
-        return f"AWS's cron(...) is not supported: {_FIVE}{advice}"
+        if len(inner) == 7:
+            advice = _from_seconds_first(inner, prefix)
+        return f"{_FIVE}, not AWS's cron(...){advice}"
     if match := re.fullmatch(r"(?:RATE ?\(|EVERY )([1-9][0-9]{0,3})? ?(SECOND|MINUTE|HOUR|DAY)S?\)?", text):
         if text == "EVERY DAY":
             return f"{_FIVE}, not words; write `{prefix}@daily`"

@@ -12,6 +12,7 @@ from .every import Every
 from .zones import get_zone, process_zone
 
 _LONGEST = 1000
+_PREFIX = re.compile(r"\s*(?:CRON_)?TZ\s*=\s*(\S*)\s*", re.IGNORECASE)
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -34,17 +35,21 @@ def parse(spec: str, zone: str | ZoneInfo | None = None) -> Schedule:
 
 
 def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
-    if len(spec) > _LONGEST:
+    spec = spec.lstrip("\ufeff")
+    # The prefix is not counted, since str() adds one to a spec of any length.
+    named = _PREFIX.match(spec[:_LONGEST])
+    rest = spec[named.end() :] if named else spec
+    if len(rest) > _LONGEST:
         raise SpecError(f"it has {len(spec):,} characters; the limit is {_LONGEST:,}")
-    text = " ".join(spec.lstrip("\ufeff").split())
-    if re.search(r"\{\{|\$[{(A-Za-z]", text):
+    text = " ".join(rest.split())
+    if re.search(r"\{\{|\$[{(A-Za-z]", spec):
         raise SpecError("it holds a template placeholder that was not filled in")
     if text.startswith(tuple("\"'`\u201c\u2018")):
         raise SpecError("leave out the quotation marks")
     prefix = ""
-    if match := re.match(r"(?:CRON_)?TZ ?= ?(\S*) ?", text, re.IGNORECASE):
-        zone = get_zone(match[1].strip("\"'"))
-        prefix, text = f"CRON_TZ={zone.key} ", text[match.end() :]
+    if named:
+        zone = get_zone(named[1].strip("\"'"))
+        prefix = f"CRON_TZ={zone.key} "
     if text.lower().startswith("@every"):
         every = Every(text[len("@every") :].strip(), zone or get_zone("UTC"))
         if prefix:
