@@ -1,0 +1,48 @@
+"""Scheduled work that happens once: per tick, per rule occurrence, per customer and period."""
+
+from onceper.app import App
+from onceper.crons import CronLock, MemoryCronLock
+from onceper.delivery.request import Request
+from onceper.engine.run import Run
+from onceper.errors import (
+    BuildError,
+    CronRunning,
+    DatabaseError,
+    InvalidInput,
+    JobLost,
+    NotFound,
+    OnceperError,
+    Permanent,
+    Refused,
+    Retry,
+    Unknown,
+)
+from onceper.jobs import Enqueued, Job
+from onceper.ops.records import JobRecord
+from onceper.schedule import Period, SpecError
+from onceper.store.rows import State
+
+__all__ = [
+    "App",
+    "BuildError",
+    "CronLock",
+    "CronRunning",
+    "DatabaseError",
+    "Enqueued",
+    "InvalidInput",
+    "Job",
+    "JobLost",
+    "JobRecord",
+    "MemoryCronLock",
+    "NotFound",
+    "OnceperError",
+    "Period",
+    "Permanent",
+    "Refused",
+    "Request",
+    "Retry",
+    "Run",
+    "SpecError",
+    "State",
+    "Unknown",
+]

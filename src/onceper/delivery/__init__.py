@@ -1,1 +1,1 @@
-"""Jobs whose effect is one HTTP request, which the engine sends."""
+"""Jobs whose handler builds an HTTP request, which the engine sends at most once for each attempt."""

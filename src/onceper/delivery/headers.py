@@ -1,37 +1,16 @@
-"""The headers that we write (the idempotency key, the signature) and the one that we read (Retry-After)."""
+"""The headers that sign a request, and Retry-After."""
 
 import base64
-import hashlib
 import hmac
-import string
 import time
 from collections.abc import Sequence
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from urllib.parse import quote
 
 Secret = str | bytes | Sequence[str | bytes]
 
-MAX_KEY_LENGTH = 255
 MAX_RETRY_AFTER = 24 * 3600.0
 SIGNATURE_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
-
-# "%" starts an escape and ";" starts what we append. A receiver may take the other three for quoting or a list.
-_KEPT_IN_KEYS = "".join(mark for mark in string.punctuation if mark not in '%;"\\,')
-
-
-def wire_key(key: str, version: int) -> str:
-    """Spell a job's key and payload version as a header can carry them. No two pairs share a spelling.
-
-    Receivers remember these, so the spelling must never change between releases.
-    """
-    spelled = quote(key, safe=_KEPT_IN_KEYS, errors="surrogatepass")
-    if version != 1:
-        spelled += f";v{version}"
-    if len(spelled) <= MAX_KEY_LENGTH:
-        return spelled
-    digest = ";sha256=" + hashlib.sha256(spelled.encode()).hexdigest()
-    return spelled[: MAX_KEY_LENGTH - len(digest)] + digest
 
 
 def signing_keys(secret: Secret) -> tuple[bytes, ...]:

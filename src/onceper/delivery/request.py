@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 from onceper.delivery.headers import SIGNATURE_HEADERS, Secret, signing_keys
+from onceper.errors import BadAddress
 
 _UNSET: Any = object()
 _METHODS = ("POST", "PUT", "PATCH", "DELETE", "GET", "HEAD", "OPTIONS")
@@ -26,10 +27,6 @@ _BAD_IN_URL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _NEEDS_ENCODING = re.compile(r"[^!-~]+|%(?![0-9A-Fa-f]{2})")
 _HOST_NAME = re.compile(r"(?=.{1,254}\Z)(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
 _ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]+)\.?\Z")
-
-
-class BadAddress(ValueError):
-    """A URL that can never be sent to."""
 
 
 class Request:

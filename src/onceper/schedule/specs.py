@@ -24,8 +24,10 @@ _SHORTHANDS = {
 }
 
 
-def parse(spec: str, zone: str | ZoneInfo | None = None) -> Schedule:
+def parse(spec: str | Schedule, zone: str | ZoneInfo | None = None) -> Schedule:
     """Read a spec, or raise SpecError. Its zone is the one in its prefix, else `zone`, else the process's."""
+    if isinstance(spec, Schedule):
+        return spec
     if not isinstance(spec, str):
         raise SpecError(f"a spec is text such as '0 9 * * MON', not {type(spec).__name__}")
     try:

@@ -1,1 +1,19 @@
-"""Tools for testing an app."""
+"""Test scheduled work without waiting for it."""
+
+from onceper.testing.clock import Clock
+from onceper.testing.control import arun, arun_until, await_, run, run_until, sandbox, wait
+from onceper.testing.receiver import Received, Receiver, Reply
+
+__all__ = [
+    "Clock",
+    "Received",
+    "Receiver",
+    "Reply",
+    "arun",
+    "arun_until",
+    "await_",
+    "run",
+    "run_until",
+    "sandbox",
+    "wait",
+]

@@ -1,0 +1,3 @@
+from onceper.cli import main
+
+main(prog_name="onceper")

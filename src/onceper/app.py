@@ -1,0 +1,203 @@
+"""The app: where work is registered, and what starts and stops it."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
+from zoneinfo import ZoneInfo
+
+from onceper.crons import Cron, CronOptions
+from onceper.definition import whole
+from onceper.delivery.job import Delivery, DeliveryOptions
+from onceper.delivery.request import Request
+from onceper.engine.clock import Clock
+from onceper.engine.runtime import Runtime
+from onceper.errors import InvalidInput
+from onceper.fanouts import FanOut, FanOutOptions
+from onceper.functions import Function
+from onceper.jobs import Job, JobOptions
+from onceper.life import STOP_SECONDS, Life
+from onceper.ops import replay
+from onceper.ops.jobs import Jobs
+from onceper.registry import Registry
+from onceper.schedule import Duration, Period, Schedule, Unit, seconds
+from onceper.threads import twin
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+Sends = Request | Awaitable[Request | None] | None
+
+
+class JobDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[T, ...], object], /) -> Job[T]: ...
+    @overload
+    def __call__(self, function: Callable[[], object], /) -> Job[None]: ...
+
+
+class DeliveryDecorator(Protocol):
+    def __call__(self, function: Callable[Concatenate[T, ...], Sends], /) -> Job[T]: ...
+
+
+class App:
+    """`database` is a PostgreSQL or SQLite URL, a path or ":memory:"; without it, $ONCEPER_DATABASE_URL is read.
+
+    Making an app opens nothing. With `crons=False` this replica works on jobs but schedules nothing.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str] | None = None,
+        *,
+        zone: str | ZoneInfo | None = None,
+        clock: Clock | None = None,
+        crons: bool = True,
+        concurrency: int = 20,
+        lease: Duration = "30s",
+        migrate: bool = True,
+        dev: bool = False,
+    ) -> None:
+        if seconds(lease, "lease") < 0.1:
+            raise InvalidInput("lease must be 0.1s or longer")
+        caller = sys._getframe(1)
+        file = Path(caller.f_code.co_filename)
+        runtime = Runtime(None if database is None else os.fspath(database), clock, migrate=migrate)
+        self.dev = dev
+        self.registry = Registry(runtime, zone, f"App at {file.name}:{caller.f_lineno}")
+        self.registry.ready[App] = self
+        self.life = Life(
+            self.registry,
+            f"{file.parent.name}/{file.stem}" if caller.f_globals.get("__package__") else file.stem,
+            schedules=crons,
+            concurrency=whole(concurrency, "concurrency"),
+            lease=seconds(lease),
+        )
+        self.jobs = Jobs(self.registry)
+
+    @property
+    def clock(self) -> Clock:
+        return self.registry.runtime.clock
+
+    def service(self, factory: F) -> F:
+        """Register a class, or a function whose return annotation says what it provides."""
+        self.registry.changed()
+        self.registry.factories.append(Function(factory))
+        return factory
+
+    @overload
+    def cron(self, spec: str | Schedule, fn: None = None, **options: Unpack[CronOptions]) -> Callable[[F], F]: ...
+    @overload
+    def cron(self, spec: str | Schedule, fn: F, **options: Unpack[CronOptions]) -> F: ...
+    def cron(self, spec: str | Schedule, fn: F | None = None, **options: Unpack[CronOptions]) -> Any:
+        """Run a function once at each tick, on one of the replicas."""
+        if not isinstance(spec, str | Schedule):
+            raise TypeError('a cron needs its schedule first, as in @app.cron("@every 10m")')
+
+        def register(function: F) -> F:
+            self.registry.add(Cron(spec, function, options))
+            return function
+
+        return register if fn is None else register(fn)
+
+    @overload
+    def job(self, fn: Callable[Concatenate[T, ...], object], /, **options: Unpack[JobOptions]) -> Job[T]: ...
+    @overload
+    def job(self, fn: Callable[[], object], /, **options: Unpack[JobOptions]) -> Job[None]: ...
+    @overload
+    def job(self, /, **options: Unpack[JobOptions]) -> JobDecorator: ...
+    def job(self, fn: Any = None, /, **options: Any) -> Any:
+        """Register a handler. Its first parameter is the payload, and the others are injected."""
+        return self._register(Job, fn, options)
+
+    @overload
+    def delivery(self, fn: Callable[Concatenate[T, ...], Sends], /, **options: Unpack[DeliveryOptions]) -> Job[T]: ...
+    @overload
+    def delivery(self, /, **options: Unpack[DeliveryOptions]) -> DeliveryDecorator: ...
+    def delivery(self, fn: Any = None, /, **options: Any) -> Any:
+        """Register a job whose handler returns the `Request` to send, or None if there is nothing to send."""
+        return self._register(Delivery, fn, options)
+
+    def _register(self, kind: type[Job[Any]], fn: Any, options: dict[str, Any]) -> Any:
+        def register(function: Callable[..., Any]) -> Job[Any]:
+            job = kind(self.registry, function, options)
+            self.registry.add(job)
+            return job
+
+        return register if fn is None else register(fn)
+
+    def fan_out(
+        self, job: Job[Any], spec: str | Schedule, *, period: Unit, **options: Unpack[FanOutOptions]
+    ) -> Callable[[F], F]:
+        """Register a function that lists subjects. At each tick, `job` runs once for each subject and period."""
+        if not isinstance(job, Job) or job not in self.registry.definitions:
+            raise TypeError("fan_out takes a job or delivery of this app first")
+
+        def register(function: F) -> F:
+            self.registry.add(FanOut(job, spec, period, function, options))
+            self.registry.fanned_out.add(job.name)
+            return function
+
+        return register
+
+    def build(self) -> None:
+        """Raise one `BuildError` that lists every mistake. It opens no database and makes no service."""
+        self.registry.build()
+
+    def resolve(self, kind: Callable[..., T]) -> T:
+        """The one instance of a service."""
+        return cast(T, self.registry.services.get(kind))
+
+    def start(self) -> None:
+        """Start scheduling and working, on background threads."""
+        self.life.start()
+
+    def stop(self, timeout: Duration = STOP_SECONDS) -> None:
+        """Take no more work, wait for the runs until `timeout`, cancel what is left, and close the services."""
+        self.life.stop(seconds(timeout, "timeout"))
+
+    def run(self, timeout: Duration = STOP_SECONDS) -> None:
+        """Start, and block until SIGTERM or SIGINT; then stop with this timeout."""
+        self.life.run(seconds(timeout, "timeout"))
+
+    def run_cron(self, name: str) -> None:
+        """Run a cron now and wait for it. Raises its own error, or `CronRunning`."""
+        self.life.run_cron(name)
+
+    def replay(
+        self, job: str | Job[Any], period: str | Period, subject: object = None, *, again: str | None = None
+    ) -> int:
+        """Queue a period's jobs that are missing or failed, and return how many.
+
+        `again` is a deliberate second send, which happens once for each label.
+        """
+        report = replay.replay(self.registry, job, period, subject, again=again)
+        if report.rejects.count:
+            raise InvalidInput(f"queued {report.queued}, but {report.rejects}")
+        return report.queued
+
+    aresolve = twin(resolve)
+    astop = twin(stop)
+    arun_cron = twin(run_cron)
+    areplay = twin(replay)
+
+    async def astart(self) -> None:
+        """Start, with async handlers and services on the caller's loop."""
+        if not self.life.engine:
+            self.registry.loops.lend(asyncio.get_running_loop())
+        await twin(App.start)(self)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.astart()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.astop()

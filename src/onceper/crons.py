@@ -1,0 +1,131 @@
+"""Crons in code, and the lock for replicas that share no database."""
+
+import functools
+import hashlib
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import datetime
+from typing import Any, Protocol, TypedDict, runtime_checkable
+
+from onceper.definition import Built, Definition, Setting, check_catch_up, duration
+from onceper.engine.clock import to_datetime
+from onceper.engine.handler import Handler, Step
+from onceper.engine.policy import Policy
+from onceper.engine.run import Run
+from onceper.engine.scheduler import Gate
+from onceper.engine.ticks import CatchUp, Timer
+from onceper.functions import Mistakes
+from onceper.redact import describe
+from onceper.schedule import Duration, Schedule, parse
+from onceper.services import Injected, Services
+from onceper.threads import Loops, in_thread
+
+LOCK_SECONDS = 5
+
+
+class CronOptions(TypedDict, total=False):
+    name: str
+    catch_up: CatchUp
+    grace: Duration
+    jitter: Duration | None
+    timeout: Duration | None
+    keep: Duration
+
+
+class Cron(Definition):
+    def __init__(self, spec: str | Schedule, function: Callable[..., Any], options: CronOptions) -> None:
+        super().__init__(function, options.get("name"))
+        self.noun = f'cron "{spec}" on'
+        self.spec = spec
+        self.options = options
+
+    def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
+        options, schedule = self.options, None
+        for unknown in options.keys() - CronOptions.__optional_keys__:
+            names = ", ".join(sorted(CronOptions.__optional_keys__))
+            mistakes.add(f"there is no option {unknown!r}; the options are {names}")
+        with mistakes.caught():
+            schedule = parse(self.spec, setting.zone)
+        with mistakes.caught():
+            check_catch_up(options.get("catch_up", "none"))
+        body = inspect.unwrap(self.function.call)
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            mistakes.add("it is a generator, so calling it would run nothing")
+        work = Step(Injected(self.function, setting.provided, mistakes, [Run]))
+        policy = Policy(attempts=1, timeout=duration(options.get("timeout"), "timeout", mistakes), tell=setting.tell)
+        keep = duration(options.get("keep"), "keep", mistakes)
+        grace = duration(options.get("grace", "1m"), "grace", mistakes) or 0
+        jitter = duration(options.get("jitter"), "jitter", mistakes, zero=True) or 0
+        share = int.from_bytes(hashlib.sha256(self.name.encode(errors="replace")).digest()[:4]) / 2**32
+        if not schedule:
+            return None
+        catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
+        timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
+        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True), timer)
+
+
+@runtime_checkable
+class CronLock(Protocol):
+    """Provide one as a service, and each tick runs only where `claim` returns true. It may be async."""
+
+    def claim(self, name: str, tick: datetime) -> bool | Awaitable[bool]: ...
+
+
+class MemoryCronLock:
+    """For apps that share one process, such as the replicas in a test."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._claimed: dict[tuple[str, float], None] = {}
+
+    def claim(self, name: str, tick: datetime) -> bool:
+        with self._lock:
+            if (name, tick.timestamp()) in self._claimed:
+                return False
+            self._claimed[name, tick.timestamp()] = None
+            if len(self._claimed) > 100_000:
+                self._claimed = dict.fromkeys(list(self._claimed)[50_000:])
+            return True
+
+
+def lock_type(provided: Sequence[Any]) -> Any:
+    """The service that is the cron lock: `CronLock` itself, or else a class that declares or ships as one."""
+    locks = [
+        kind
+        for kind in provided
+        if isinstance(kind, type) and hasattr(kind, "claim") and callable(kind.claim)
+        if CronLock in kind.__mro__ or list(inspect.signature(kind.claim).parameters)[1:] == ["name", "tick"]
+    ]
+    if CronLock not in locks and len(locks) > 1:
+        raise ValueError(f"{locks[0].__name__} and {locks[1].__name__} are both cron locks: provide one as CronLock")
+    return CronLock if CronLock in locks else next(iter(locks), None)
+
+
+def gate(kind: Any, services: Services, loops: Loops) -> Gate:
+    """Ask the lock about several ticks at once, and give up on it together."""
+    lock = services.get(kind)
+
+    async def wait(answer: Awaitable[bool]) -> bool:
+        return await answer
+
+    def ask(name: str, tick: float, deadline: float) -> bool:
+        answer = lock.claim(name, to_datetime(tick))
+        return bool(loops.run(wait(answer), deadline - time.monotonic()) if inspect.isawaitable(answer) else answer)
+
+    def ask_all(ticks: Sequence[tuple[str, float]]) -> list[bool | str]:
+        deadline = time.monotonic() + LOCK_SECONDS
+        answers: list[bool | str] = []
+        silent = f"its lock did not answer within {LOCK_SECONDS}s"
+        for start in range(0, len(ticks), 32):
+            if time.monotonic() >= deadline:
+                return answers + [silent] * (len(ticks) - start)
+            for future in [in_thread(functools.partial(ask, *tick, deadline)) for tick in ticks[start : start + 32]]:
+                try:
+                    answers.append(future.result(deadline - time.monotonic()))
+                except BaseException as error:
+                    answers.append(silent if time.monotonic() >= deadline else f"its lock raised {describe(error)}")
+        return answers
+
+    return ask_all

@@ -1,0 +1,72 @@
+"""What everything that an app registers has in common: a function, a name, and a build that finds its mistakes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, get_args
+from zoneinfo import ZoneInfo
+
+from onceper import keys
+from onceper.engine.handler import Handler
+from onceper.engine.ticks import CatchUp, Timer
+from onceper.functions import Function, Mistakes
+from onceper.schedule import Duration, seconds
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a definition is built against."""
+
+    provided: Collection[Any]  # the types that can be injected
+    zone: ZoneInfo | None
+    tell: tuple[str, ...]  # the names of the trouble hooks
+    sandboxed: bool
+
+
+class Built(NamedTuple):
+    handler: Handler
+    timer: Timer | None = None
+
+
+class Definition(ABC):
+    noun: str
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        self.function = Function(function)
+        self.name = name if name is not None else self.function.name or ""
+
+    @property
+    def where(self) -> str:
+        return f"{self.noun} {self.function.where}"
+
+    def check_name(self) -> None:
+        if not self.name:
+            raise ValueError("it has no name of its own: pass name=")
+        keys.checked_name(self.name)
+
+    @abstractmethod
+    def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
+        """Add each mistake to `mistakes`. What it returns is used only if there were none."""
+
+
+def duration(value: Duration | None, what: str, mistakes: Mistakes, *, zero: bool = False) -> float | None:
+    with mistakes.caught():
+        if value is not None and (length := seconds(value, what)) + zero <= 0:
+            raise ValueError(f"{what} must be longer than zero")
+        return None if value is None else length
+    return None
+
+
+def whole(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= 1_000_000:
+        raise ValueError(f"{what} must be a whole number from 1 to 1,000,000, not {value!r}")
+    return value
+
+
+def one_of(value: object, choices: Sequence[str], what: str) -> None:
+    if value not in choices:
+        raise ValueError(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_catch_up(value: object) -> None:
+    one_of(value, get_args(CatchUp), "catch_up")

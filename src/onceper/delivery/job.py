@@ -1,0 +1,102 @@
+"""A delivery's options, and its three steps: build the request, have the row marked, send."""
+
+import dataclasses
+import hashlib
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from onceper.definition import Setting, duration
+from onceper.delivery.addresses import Allowed
+from onceper.delivery.request import Request
+from onceper.engine import outcome
+from onceper.engine.attempt import UNSTARTED, Attempt, cut_off
+from onceper.engine.policy import Policy
+from onceper.engine.result import Result, Verdict
+from onceper.functions import Mistakes
+from onceper.jobs import Job, JobOptions, Owner
+from onceper.keys import wire_key
+from onceper.schedule import Duration, format_duration
+
+T = TypeVar("T")
+
+NOTHING_TO_SEND = Result(Verdict.OK, "nothing_to_send")
+
+
+class DeliveryOptions(JobOptions, total=False):
+    dedupes_for: Duration | None
+    retry_on: Iterable[int]
+    allow_private: bool | str | Iterable[str]
+
+
+class Delivery(Job[T]):
+    noun = "delivery"
+    option_names = DeliveryOptions.__optional_keys__
+
+    def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        super().__init__(owner, function, {"timeout": "30s", **options})
+
+    def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
+        policy = super().policy(setting, mistakes)
+        window = duration(self.options.get("dedupes_for"), "dedupes_for", mistakes)
+        if self.options["timeout"] is None:
+            mistakes.add("a delivery needs a timeout, after which a silent receiver puts it in doubt")
+        if window and policy.timeout and window <= 3 * policy.timeout:
+            mistakes.add(
+                f"dedupes_for ({format_duration(window)}) must be over three times timeout "
+                f"({format_duration(policy.timeout)}): the first request, its repeat and a margin must all fit"
+            )
+        return dataclasses.replace(policy, delivers=True, dedupes_for=window)
+
+    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Callable[[Attempt, Any], Any]:
+        allowed, retry_on = Allowed.parse(False), frozenset[int]()
+        with mistakes.caught():
+            allowed = Allowed.parse(self.options.get("allow_private", False))
+        with mistakes.caught():
+            retry_on = _statuses(self.options.get("retry_on", ()))
+        if setting.sandboxed:
+            allowed = allowed.with_loopback()
+        if policy.dedupes_for:
+            retry_on |= {409}  # the first request with this key is still being handled
+
+        def conclude(attempt: Attempt, request: object) -> Result | Awaitable[Result]:
+            if request is None:
+                return NOTHING_TO_SEND
+            if not isinstance(request, Request):
+                raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
+            if reason := attempt.cancelled.reason:
+                return UNSTARTED if reason == outcome.STOPPED else cut_off(reason)
+            return _send(attempt, request, allowed, retry_on)
+
+        import onceper.delivery.sender  # noqa: F401  now, since importing it would eat into the first deadline
+
+        return conclude
+
+
+def _statuses(given: Any) -> frozenset[int]:
+    statuses: list[Any] = [given] if isinstance(given, int | str) else list(given)
+    if not all(isinstance(status, int) and 300 <= status <= 599 for status in statuses):
+        raise ValueError(f"retry_on must list HTTP statuses from 300 to 599, not {given!r}")
+    return frozenset(statuses)
+
+
+async def _send(attempt: Attempt, request: Request, allowed: Allowed, retry_on: frozenset[int]) -> Result:
+    place, row = attempt.place, attempt.claimed
+    if "sender" not in place.shared:
+        from onceper.delivery.sender import Sender
+
+        place.shared["sender"] = Sender()
+    deadline = await attempt.marked(hashlib.sha256(request.url.encode()).hexdigest()[:24])
+    if isinstance(deadline, Result):
+        return deadline
+    if deadline - time.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
+        return UNSTARTED  # the mark was slow, and a request with so little time would only end in doubt
+    result: Result = await place.shared["sender"].send(
+        request,
+        key=wire_key(row.key, row.version),
+        deadline=deadline,
+        allowed=allowed,
+        retry_on=retry_on,
+        may_start=lambda: place.holds(row),
+    )
+    return result

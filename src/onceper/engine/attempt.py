@@ -1,0 +1,233 @@
+"""One run of one job: calls the user's code, on a thread or on the loop, and reports what came of it."""
+
+import asyncio
+import contextvars
+import inspect
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from onceper.engine import outcome
+from onceper.engine.handler import Handler
+from onceper.engine.result import OK, Result, Verdict
+from onceper.engine.run import Cancellation, Run
+from onceper.engine.runtime import Runtime
+from onceper.errors import BadAddress, Permanent, Retry, Unknown
+from onceper.redact import describe
+from onceper.schedule import Period, seconds
+from onceper.services import Services
+from onceper.store.rows import Row
+from onceper.threads import Loops, in_thread, spawn
+
+UNSTARTED = Result(Verdict.UNSTARTED)
+
+_CUTS = {
+    outcome.TIMEOUT: "the run was still going at its timeout",
+    outcome.STOPPED: "the worker was stopped before the run ended",
+    outcome.CANCELLED: "an operator cancelled the run",
+    outcome.WORKER_LOST: "the worker stopped renewing its lease during the run",
+}
+
+
+def cut_off(reason: str) -> Result:
+    return Result(Verdict.CUT, reason, _CUTS[reason])
+
+
+class BadPayload(Exception):
+    """The stored payload cannot be read by today's code."""
+
+
+@dataclass
+class Workplace:
+    """What attempts are given by their worker."""
+
+    runtime: Runtime
+    services: Services
+    loops: Loops
+    report: Callable[["Attempt"], None]  # the attempt has a result, or wants its row marked
+    holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
+    shared: dict[str, Any] = field(default_factory=dict)  # made on the loop, and closed there with `await .close()`
+
+
+class Attempt:
+    __slots__ = (
+        "began",
+        "cancelled",
+        "claimed",
+        "destination",
+        "elapsed",
+        "ended_at",
+        "expires",
+        "handler",
+        "mark",
+        "place",
+        "recorded",
+        "result",
+        "row",
+        "step",
+        "task",
+    )
+
+    def __init__(self, row: Row, handler: Handler, place: Workplace) -> None:
+        self.claimed = self.row = row  # `row` follows the stored one
+        self.handler = handler
+        self.place = place
+        self.step = handler.lookup if handler.lookup and row.doubt_since is not None else handler.work
+        self.cancelled = Cancellation()
+        self.began = time.monotonic()
+        timeout = handler.policy.timeout
+        self.expires = None if timeout is None else place.runtime.clock.elapsed() + timeout
+        self.task: asyncio.Task[Any] | None = None
+        self.mark: asyncio.Future[float | Result] | None = None
+        self.destination = ""
+        self.result: Result | None = None
+        self.elapsed = self.ended_at = 0.0
+        self.recorded: Future[Result] | None = None
+
+    @staticmethod
+    def begin(attempts: Sequence["Attempt"]) -> None:
+        on_loop = []
+        for attempt in attempts:
+            row, policy = attempt.row, attempt.handler.policy
+            in_doubt = row.doubt_since is not None and not policy.asks
+            if in_doubt and (reason := outcome.hold_reason(row, policy, attempt.place.runtime.clock.time())):
+                attempt.end(Result(Verdict.HOLD, detail=reason))
+            elif attempt.step.function.function.is_async and not attempt.step.in_thread:
+                on_loop.append(attempt)
+            else:
+                spawn(attempt._in_thread)
+        if on_loop:
+            _to_loop([(attempt, attempt._on_loop) for attempt in on_loop])
+
+    def cut(self, reason: str) -> bool:
+        """Ask the run to end: a task is cancelled, a thread can only be told."""
+        if self.result or not self.cancelled.trigger(reason):
+            return False
+        if task := self.task:
+            task.get_loop().call_soon_threadsafe(self._cancel_task)
+        return True
+
+    def end(self, result: Result) -> None:
+        self.elapsed = time.monotonic() - self.began
+        self.ended_at = self.place.runtime.clock.time()
+        self.task = None
+        self.result = result
+        self.place.report(self)
+
+    async def marked(self, destination: str) -> float | Result:
+        """Have the row marked as sending. Returns the deadline on the monotonic clock, or why nothing may be sent."""
+        self.expires = None  # from here on, the request has a deadline of its own
+        self.destination = destination
+        self.mark = asyncio.get_running_loop().create_future()
+        self.place.report(self)
+        try:
+            return await self.mark
+        except asyncio.CancelledError:
+            return UNSTARTED
+
+    def _cancel_task(self) -> None:
+        if self.task and not self.result:
+            self.cancelled.noticed = True
+            self.task.cancel()
+
+    def _call(self) -> Any:
+        step = self.step
+        given: dict[Any, Any] = {}
+        if step.function.given:
+            run = Run(self.claimed, self.place.runtime, self.cancelled)
+            given = {Run: run, Period: run.period} if Period in step.function.given.values() else {Run: run}
+        return step.function(self.place.services, given, step.payload(self.row) if step.payload else None)
+
+    def _conclude(self, value: Any) -> Result | Awaitable[Result]:
+        if self.cancelled.noticed:
+            return self._cut_off()
+        return self.step.conclude(self, value) if self.step.conclude else OK
+
+    def _in_thread(self) -> None:
+        try:
+            if self.cancelled.reason:
+                return self.end(UNSTARTED)
+            value = self._call()
+            if value is not None and inspect.isawaitable(value):
+                return _to_loop([(self, lambda: self._on_loop(value))])
+            result = self._conclude(value)
+            if not isinstance(result, Result):
+                return _to_loop([(self, lambda: self._on_loop(result, concluded=True))])
+        except BaseException as error:
+            result = self._failure(error)
+        return self.end(result)
+
+    async def _on_loop(self, begun: Any = None, *, concluded: bool = False) -> None:
+        self.task = asyncio.current_task()
+        try:
+            if self.cancelled.reason:
+                self._cancel_task()
+                await asyncio.sleep(0)
+            if begun is None:
+                if not self.place.services.ready_for(self.step.function):
+                    await asyncio.wrap_future(in_thread(lambda: self.place.services.prepare(self.step.function)))
+                begun = self._call()
+            value = await begun
+            if concluded:
+                result = value
+            elif self.step.in_thread:
+                result = await asyncio.wrap_future(in_thread(lambda: self._conclude(value)))
+            else:
+                result = self._conclude(value)
+            if not isinstance(result, Result):
+                result = await result
+        except BaseException as error:
+            if inspect.iscoroutine(begun):
+                begun.close()
+            result = UNSTARTED if begun is None and self.cancelled.reason == outcome.STOPPED else self._failure(error)
+        self.end(self._cut_off() if result.verdict is Verdict.CUT else result)
+
+    def _cut_off(self) -> Result:
+        # With no reason of ours, the loop itself is closing.
+        return cut_off(self.cancelled.reason or outcome.STOPPED)
+
+    def _failure(self, error: BaseException) -> Result:
+        if self.cancelled.noticed or (
+            isinstance(error, asyncio.CancelledError) and self.task and self.task.cancelling()
+        ):
+            return self._cut_off()
+        detail = describe(error)
+        if self.step is self.handler.lookup:
+            return Result(Verdict.CANNOT_TELL, "error", detail, error=error)
+        if isinstance(error, BadPayload):
+            return Result(Verdict.PERMANENT, "bad_payload", detail.partition(": ")[2])
+        if isinstance(error, Permanent):
+            return Result(Verdict.PERMANENT, "permanent", detail, error=error)
+        if isinstance(error, BadAddress):
+            return Result(Verdict.PERMANENT, "bad_url", detail)
+        if isinstance(error, Unknown):
+            return Result(Verdict.DOUBT, "unknown", detail, error=error)
+        if isinstance(error, Retry):
+            try:
+                after = None if error.after is None else seconds(error.after, "Retry(after=)")
+                return Result(Verdict.RETRY, "retry", detail, after, error=error)
+            except (ValueError, TypeError) as bad:
+                detail = describe(bad)
+        return Result(Verdict.RETRY, "error", detail, error=error)
+
+
+_tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
+
+
+def _to_loop(starts: Sequence[tuple[Attempt, Callable[[], Any]]]) -> None:
+    """Start a task for each, with one call across threads."""
+    loop = starts[0][0].place.loops.get()
+
+    def start() -> None:
+        for _, coroutine in starts:
+            task = loop.create_task(coroutine())
+            _tasks.add(task)
+            task.add_done_callback(_tasks.discard)
+
+    try:
+        loop.call_soon_threadsafe(start, context=contextvars.Context())
+    except RuntimeError as error:  # the caller's loop was closed under a running app
+        for attempt, _ in starts:
+            attempt.end(Result(Verdict.RETRY, "error", describe(error)))

@@ -1,0 +1,55 @@
+"""The one source of time."""
+
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Protocol
+
+RESYNC_SECONDS = 60
+
+
+class Sleeper(Protocol):
+    """An engine, as a virtual clock sees it."""
+
+    def clock_moved(self) -> None: ...
+
+    def ticks(self) -> list[float]: ...
+
+
+def to_datetime(instant: float) -> datetime:
+    return datetime.fromtimestamp(instant, UTC)
+
+
+class Clock:
+    """The host's time or, on PostgreSQL, the server's, so that a replica's skew cannot matter."""
+
+    virtual = False
+
+    def __init__(self) -> None:
+        self.sleepers: list[Sleeper] = []
+        self._offset: float | None = None  # from the monotonic clock to the server's
+        self._synced_at = -float("inf")
+
+    def now(self) -> datetime:
+        return to_datetime(self.time())
+
+    def time(self) -> float:
+        """Seconds since 1970, to the microsecond."""
+        return round(time.time() if self._offset is None else time.monotonic() + self._offset, 6)
+
+    def elapsed(self) -> float:
+        """Seconds on a scale that never steps, for timeouts."""
+        return time.monotonic()
+
+    def follow(self, server_time: Callable[[], float | None], max_age: float = RESYNC_SECONDS) -> None:
+        asked = time.monotonic()
+        if asked - self._synced_at < max_age:
+            return
+        server = server_time()
+        self._synced_at = answered = time.monotonic()
+        if server is None:
+            return
+        # The server read its clock between the two instants. The offset moves no further than that proves it wrong,
+        # so a slow answer cannot disturb it.
+        earliest, latest = server - answered, server - asked
+        self._offset = earliest if self._offset is None else min(max(self._offset, earliest), latest)

@@ -1,0 +1,174 @@
+"""One replica's life: starts its threads, and stops them in order."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from onceper.engine import log, outcome
+from onceper.engine.handler import Handler
+from onceper.engine.intake import Intake
+from onceper.engine.lease import Lease
+from onceper.engine.loop import Loop
+from onceper.engine.runtime import Runtime
+from onceper.engine.scheduler import Gate, Scheduler
+from onceper.engine.ticks import Timer
+from onceper.engine.upkeep import Upkeep
+from onceper.engine.worker import Worker
+from onceper.errors import DatabaseError
+from onceper.services import Services
+from onceper.threads import Loops, running_loop
+
+UNWIND_SECONDS = 1.0  # after a stop's timeout: for cancelled runs to end and be recorded
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What one replica does."""
+
+    app: str
+    handlers: Mapping[str, Handler]  # all that its code has
+    works: Sequence[str]  # the names that it claims
+    timers: Sequence[Timer]
+    schedules: bool
+    concurrency: int
+    lease: float
+
+
+class Engine:
+    def __init__(self, plan: Plan, runtime: Runtime, services: Services, loops: Loops, gate: Gate | None) -> None:
+        self.plan = plan
+        self.runtime = runtime
+        working = {name: plan.handlers[name] for name in plan.works}
+        names = [(name, v) for name, h in plan.handlers.items() for v in (h.versions if name in working else [0])]
+        self.lease = Lease(runtime, plan.lease, plan.concurrency, names)
+        intake = Intake(runtime, working, plan.concurrency)
+        self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake)
+        self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, gate)
+        self.upkeep = Upkeep(runtime, plan.app if plan.schedules else None)
+        self.lease.on_lapse, self.lease.on_lost = self.upkeep.hurry, self._lease_lost
+        self._renewal = Loop("lease", self.lease.renew)
+        self._watch = Loop("timeouts", self.worker.watch)
+        self._listener = Loop("listener", self._listen)
+        self._seekers = [self.scheduler.loop, self.upkeep.loop, self._listener]  # these bring new work
+        self._keepers = [self.worker.loop, self._renewal, self._watch]
+        self._closer = threading.Thread(target=self._close, name="onceper-closer", daemon=True)
+        self._closing = threading.Event()
+        self._closed = threading.Event()
+        self._after: Callable[[], None] = lambda: None
+
+    @property
+    def loops(self) -> list[Loop]:
+        return self._keepers + self._seekers
+
+    def start(self) -> None:
+        self.scheduler.check_zones()
+        self.lease.take()
+        self.scheduler.register()
+        self.runtime.listeners.append(self.worker.hint)
+        self.runtime.clock.sleepers.append(self)
+        for loop in self.loops:
+            loop.start()
+        self._closer.start()  # now, since no thread can be started while the interpreter exits
+        log.started(self.lease.id, self.runtime.store.database.label)
+
+    def stop(self, timeout: float, hurry: threading.Event) -> None:
+        """Take no more work, wait for the runs until `timeout` or `hurry`, then cut them off."""
+        deadline = time.monotonic() + timeout
+        self.worker.claiming = False
+        self.runtime.listeners.remove(self.worker.hint)
+        self.runtime.clock.sleepers.remove(self)
+        for loop in self._seekers:
+            loop.stop()
+        log.stopping(self.lease.id, len(self.worker.attempts), timeout)
+        self._closing.set()
+        while not self._closed.wait(0.01) and time.monotonic() < deadline and not hurry.is_set():
+            pass
+        self.worker.cut_all(outcome.STOPPED)
+        if not self._closed.wait(UNWIND_SECONDS):
+            for attempt in list(self.worker.attempts):
+                if attempt.result:
+                    log.unrecorded(attempt.row, attempt.result)
+                else:
+                    log.still_running(attempt.row)
+
+    def when_closed(self, action: Callable[[], None]) -> None:
+        """Do this once the last run has ended, which for a thread can be long after `stop`."""
+        self._after = action
+        if self._closed.is_set():
+            action()
+
+    def _close(self) -> None:
+        self._closing.wait()
+        self.scheduler.loop.join()
+        self.worker.loop.sync()  # a claim may be under way
+        while self.worker.attempts:
+            time.sleep(0.005)
+        self.worker.audit_now()
+        self.worker.loop.sync()
+        while self.worker.attempts:
+            time.sleep(0.005)
+        for loop in self._keepers:
+            loop.stop()
+        for loop in [*self._keepers, self.upkeep.loop]:
+            loop.join()
+        with suppress(DatabaseError):
+            self.lease.release()
+        place = self.worker.place
+        for resource in place.shared.values():
+            with suppress(RuntimeError, TimeoutError):  # the caller's loop is gone
+                place.loops.run(resource.close(), UNWIND_SECONDS)
+        self._closed.set()
+        self._after()
+
+    def _listen(self) -> float:
+        self.runtime.store.database.listen(self.worker.hint, self._listener.stopping)
+        return 0
+
+    def _lease_lost(self) -> None:
+        self.worker.lease_lost()
+        self.scheduler.registered = False
+        self.upkeep.hurry()
+
+    # What a virtual clock needs:
+
+    def ticks(self) -> list[float]:
+        return self.scheduler.ticks()
+
+    def clock_moved(self) -> None:
+        self._watch.sync()
+        if running_loop():  # which the scheduler may need, to ask an async lock
+            self.scheduler.loop.wake()
+        else:
+            self.scheduler.loop.sync()
+        self.upkeep.loop.wake()
+        self.worker.intake.look_now()
+        self.worker.loop.wake()
+
+    def at_rest(self) -> bool:
+        """Have each loop make a pass, and tell whether there was and is nothing to do."""
+        before = self.worker.activity
+        if self.worker.attempts:
+            return False
+        self.upkeep.hurry()
+        for loop in (self.scheduler.loop, self.upkeep.loop):
+            loop.sync()
+        self.worker.audit_now()
+        self.worker.loop.sync()
+        if error := next(
+            (loop.error for loop in (self.scheduler.loop, self.upkeep.loop, self.worker.loop) if loop.error), None
+        ):
+            raise error
+        now = self.runtime.clock.time()
+        lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
+        return not lapsing and not self.worker.attempts and self.worker.activity == before and self.worker.rested
+
+    def next_event(self) -> float:
+        """The next instant at which there is something to do."""
+        now = self.runtime.clock.time()
+        lapses = [w.seen_at + w.lease for w in self.runtime.store.workers.busy() if w.id != self.lease.id]
+        return min(
+            [*self.ticks(), self.worker.intake.next_due(now), *(at for at in lapses if at > now)], default=math.inf
+        )

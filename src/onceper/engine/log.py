@@ -1,0 +1,138 @@
+"""Everything that the library logs, on the logger `onceper`. It configures no handler."""
+
+import logging
+import traceback
+from logging import DEBUG, ERROR, INFO, WARNING
+from typing import Any
+
+from onceper.engine.outcome import outcome_of
+from onceper.engine.result import Result, Verdict
+from onceper.errors import DatabaseError
+from onceper.keys import instant
+from onceper.redact import describe, redact
+from onceper.store.rows import Kind, Row, State, WorkerRow
+
+logger = logging.getLogger("onceper")
+
+_ENDINGS: dict[str, tuple[int, str]] = {
+    State.DONE: (INFO, "done"),
+    State.QUEUED: (WARNING, "will be retried"),
+    State.FAILED: (ERROR, "failed"),
+    State.UNKNOWN: (ERROR, "in doubt, and held"),
+    State.CANCELLED: (WARNING, "cancelled"),
+}
+
+
+class Redacted(Exception):
+    """Stands in for an exception whose text holds a URL."""
+
+
+def _emit(level: int, message: str, error: BaseException | None = None, **fields: Any) -> None:
+    if not logger.isEnabledFor(level):
+        return
+    record = logger.makeRecord(logger.name, level, __file__, 0, "%s", (message,), None, extra=fields)
+    if error:
+        stack = "".join(traceback.format_exception(error)).rstrip()
+        record.exc_text = redact(stack)
+        shown = error if record.exc_text == stack else Redacted(describe(error))
+        record.exc_info = (type(shown), shown, error.__traceback__)
+    logger.handle(record)
+
+
+def successes() -> bool:
+    return logger.isEnabledFor(INFO)
+
+
+def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> None:
+    """One record for each attempt or lookup. `stored` is the row as this result left it, None if it came too late."""
+    if result.verdict is Verdict.UNSTARTED:
+        return
+    noun = "cron" if ran.kind == Kind.CRON else "job"
+    level, ending = _ENDINGS[stored.state] if stored else (WARNING, "ended after it was taken from this worker")
+    if stored and stored.state == State.QUEUED:
+        ending = "in doubt" if stored.doubt_since is not None else ending
+    if noun == "cron" and level == INFO:
+        level = DEBUG
+    outcome = outcome_of(result)
+    facts = [f"attempt {ran.attempt}", outcome, f"{elapsed:.3f}s", result.host]
+    if stored and stored.state == State.QUEUED:
+        facts.append(f"next at {instant(int(stored.run_at))}")
+    message = f"{noun} {ending}: {ran.key} ({', '.join(filter(None, facts))})"
+    _emit(
+        level,
+        f"{message}: {result.detail}" if result.detail else message,
+        result.error,
+        key=ran.key,
+        job=ran.name,
+        subject=ran.subject,
+        period=ran.period,
+        attempt=ran.attempt,
+        state=str(stored.state) if stored else None,
+        outcome=outcome,
+        error_class=result.error_class,
+        elapsed=round(elapsed, 6),
+        host=result.host,
+        **({"cron": ran.name} if noun == "cron" else {}),
+    )
+
+
+def unrecorded(row: Row, result: Result) -> None:
+    outcome = outcome_of(result)
+    _emit(ERROR, f"outcome not recorded at stop: {row.key} ({outcome})", key=row.key, job=row.name, outcome=outcome)
+
+
+def still_running(row: Row) -> None:
+    _emit(WARNING, f"still running after stop, and keeping its lease: {row.key}", key=row.key, job=row.name)
+
+
+def overdue(row: Row) -> None:
+    _emit(WARNING, f"past its timeout, and asked to stop: {row.key}", key=row.key, job=row.name)
+
+
+def cron_skipped(name: str, key: str, why: str) -> None:
+    _emit(WARNING, f"cron skipped: {why} ({key})", key=key, job=name, cron=name)
+
+
+def lock_refused(name: str, key: str) -> None:
+    _emit(DEBUG, f"cron left to the replica that holds its lock ({key})", key=key, job=name, cron=name)
+
+
+def ticks_missed(name: str, first: float, last: float) -> None:
+    span = instant(first) if first == last else f"{instant(first)} to {instant(last)}"
+    _emit(WARNING, f"ticks missed: {name} ({span})", job=name)
+
+
+def bad_backoff(name: str, error: BaseException) -> None:
+    _emit(ERROR, f"the backoff function of {name} failed, so the default applies", error, job=name)
+
+
+def close_failed(service: str, error: BaseException) -> None:
+    _emit(ERROR, f"closing the service {service} failed", error)
+
+
+def started(worker: str, database: str) -> None:
+    _emit(INFO, f"worker {worker} started on {database}", worker=worker)
+
+
+def stopping(worker: str, running: int, timeout: float) -> None:
+    _emit(INFO, f"worker {worker} stopping: it waits up to {timeout:g}s for {running} runs", worker=worker)
+
+
+def lease_lost(worker: str) -> None:
+    _emit(ERROR, f"worker {worker} lost its lease, and goes on under a new one", worker=worker)
+
+
+def lease_lapsed(worker: WorkerRow) -> None:
+    message = f"worker {worker.id} has been silent since {instant(int(worker.seen_at))}: taking its jobs back"
+    _emit(WARNING, message, worker=worker.id)
+
+
+def loop_failed(name: str, error: BaseException) -> None:
+    if isinstance(error, DatabaseError):
+        _emit(ERROR, f"{name} keeps trying: {error}")
+    else:
+        _emit(ERROR, f"{name} keeps trying after an unexpected error", error)
+
+
+def loop_recovered(name: str) -> None:
+    _emit(INFO, f"{name} works again")

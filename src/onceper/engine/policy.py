@@ -1,0 +1,50 @@
+"""A job's options, as the rules for outcomes read them."""
+
+import functools
+import json
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+FIRST_BACKOFF = 15.0
+MAX_BACKOFF = 6 * 3600.0
+
+_TERMS = ("delivers", "repeatable", "dedupes_for", "settle", "tell")
+
+
+@dataclass(frozen=True)
+class Policy:
+    attempts: int = 15
+    backoff: float | Callable[[int], float | None] = FIRST_BACKOFF
+    timeout: float | None = None
+    delivers: bool = False  # it can have no effect before its row is marked as sending
+    repeatable: bool = False
+    dedupes_for: float | None = None
+    settle: float | None = None  # the wait before its lookup is asked; None if it has no lookup
+    tell: tuple[str, ...] = ()  # the jobs to make when it ends failed or unknown
+
+    @property
+    def asks(self) -> bool:
+        return self.settle is not None
+
+    @functools.cached_property
+    def terms(self) -> str:
+        """The part that a claim stores in the row, for a worker that must take the job back without its handler."""
+        ours = {name: getattr(self, name) for name in _TERMS if getattr(self, name) != getattr(Policy, name)}
+        return json.dumps(ours, separators=(",", ":"))
+
+    @staticmethod
+    def from_terms(terms: str | None) -> "Policy":
+        try:
+            stored = json.loads(terms or "{}")
+            return Policy(**{name: stored[name] for name in _TERMS if name in stored})
+        except (ValueError, TypeError):
+            return Policy()
+
+    def delay(self, key: str, failures: int) -> float:
+        """The wait after so many failures. The jitter comes from the key, so that jobs which failed together spread."""
+        if callable(self.backoff) and (chosen := self.backoff(failures)) is not None:
+            return chosen
+        first = FIRST_BACKOFF if callable(self.backoff) else self.backoff
+        jitter = 0.9 + 0.2 * zlib.crc32(f"{failures}{key}".encode()) / 2**32
+        return float(min(first * 2 ** min(failures - 1, 40), max(first, MAX_BACKOFF)) * jitter)

@@ -1,0 +1,131 @@
+"""What a handler can know about, and do with, the run that it is in."""
+
+import asyncio
+import threading
+from collections.abc import Generator
+from concurrent.futures import Future
+from datetime import datetime
+from typing import Any
+
+from onceper.engine.clock import to_datetime
+from onceper.engine.runtime import Runtime
+from onceper.errors import JobLost
+from onceper.keys import wire_key
+from onceper.schedule import Duration, Period, seconds
+from onceper.store.rows import Row
+from onceper.threads import twin
+
+_lock = threading.Lock()
+
+
+class Cancellation:
+    """Set when the run should end: at its timeout, at a stop, or when an operator cancels it.
+
+    A handler that saw it set and then returns counts as cut off. One that never looked has done its work.
+    """
+
+    __slots__ = ("_future", "noticed", "reason")
+
+    def __init__(self) -> None:
+        self.reason: str | None = None
+        self.noticed = False
+        self._future: Future[None] | None = None  # few runs ever wait, so it is made on demand
+
+    def is_set(self) -> bool:
+        self.noticed = self.reason is not None
+        return self.noticed
+
+    __bool__ = is_set
+
+    def wait(self, timeout: Duration | None = None) -> bool:
+        """Block until it is set, or for `timeout` at most. In an async handler, `await run.cancelled`."""
+        try:
+            self._waiter().result(None if timeout is None else seconds(timeout, "timeout"))
+        except TimeoutError:
+            return False
+        return self.is_set()
+
+    def __await__(self) -> Generator[Any, None, bool]:
+        yield from asyncio.wrap_future(self._waiter()).__await__()
+        return self.is_set()
+
+    def trigger(self, reason: str) -> bool:
+        with _lock:
+            if self.reason:
+                return False
+            self.reason = reason
+            if self._future:
+                self._future.set_result(None)
+            return True
+
+    def _waiter(self) -> Future[None]:
+        with _lock:
+            if not self._future:
+                self._future = Future()
+                self._future.set_running_or_notify_cancel()
+                if self.reason:
+                    self._future.set_result(None)
+            return self._future
+
+
+class Run:
+    """Annotate a handler's parameter with it to be given one."""
+
+    __slots__ = ("_row", "_runtime", "cancelled")
+
+    def __init__(self, row: Row, runtime: Runtime, cancelled: Cancellation) -> None:
+        self._row = row
+        self._runtime = runtime
+        self.cancelled = cancelled
+
+    def __repr__(self) -> str:
+        return f"<Run {self.key} attempt {self.attempt}>"
+
+    @property
+    def key(self) -> str:
+        return self._row.key
+
+    @property
+    def idempotency_key(self) -> str:
+        """The key as a delivery sends it: what a lookup asks the receiver about."""
+        return wire_key(self._row.key, self._row.version)
+
+    @property
+    def attempt(self) -> int:
+        return self._row.attempt
+
+    @property
+    def version(self) -> int:
+        """The version that the payload was stored in."""
+        return self._row.version
+
+    @property
+    def rule_id(self) -> str | None:
+        return self._row.rule_id
+
+    @property
+    def subject(self) -> str | None:
+        return self._row.subject
+
+    # The types of these two leave None out, since a handler knows how it is scheduled.
+
+    @property
+    def tick(self) -> "datetime | Any":
+        """The scheduled instant, in UTC. None for a job that was enqueued."""
+        return None if self._row.tick is None else to_datetime(self._row.tick)
+
+    @property
+    def period(self) -> "Period | Any":
+        """The period that holds the tick. None unless a fan-out made the job."""
+        return Period.parse(self._row.period, self._row.zone) if self._row.period and self._row.zone else None
+
+    def complete_in(self, connection: object) -> None:
+        """Mark the job done inside the connection's transaction, so that its effects there happen exactly once.
+
+        Raises `JobLost` if the job is no longer this run's. Let that roll the transaction back.
+        """
+        store = self._runtime.store
+        if not store.jobs.complete(store.join(connection), self._row, self._runtime.clock.time()):
+            raise JobLost(f"{self.key} is no longer held by this run: roll the transaction back")
+
+    acomplete_in = twin(complete_in)

@@ -1,0 +1,54 @@
+"""The database and the clock of one app. Nothing is opened before its first use."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+
+from onceper.engine.clock import Clock
+from onceper.errors import DatabaseError
+from onceper.store import Store
+
+
+class Runtime:
+    def __init__(self, address: str | None, clock: Clock | None = None, *, migrate: bool = True) -> None:
+        self.address = address
+        self.clock = clock or Clock()
+        self.migrate = migrate
+        self.listeners: list[Callable[[str], None]] = []  # this process's workers
+        self._store: Store | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def store(self) -> Store:
+        if not self._store:
+            address = (self.address or os.environ.get("ONCEPER_DATABASE_URL", "")).strip()
+            if not address:
+                raise DatabaseError(
+                    'no database is named: pass one to App, such as App("postgresql://...") or App("jobs.db"), '
+                    "or set ONCEPER_DATABASE_URL. All replicas must share it, or each would do the same work"
+                )
+            with self._lock:
+                self._store = self._store or Store(address, migrate=self.migrate)
+        return self._store
+
+    def now(self) -> float:
+        self.clock.follow(self.store.database.server_time)
+        return self.clock.time()
+
+    def wake_here(self, lane: str) -> None:
+        for listener in self.listeners:
+            listener(lane)
+
+    def wake(self, lanes: Iterable[str]) -> None:
+        """Tell the workers everywhere of new work. They would find it by themselves, a little later."""
+        lanes = set(lanes)
+        for lane in lanes:
+            self.wake_here(lane)
+        try:
+            self.store.database.notify(lanes)
+        except DatabaseError:
+            return
+
+    def close(self) -> None:
+        if self._store:
+            self._store.database.close()

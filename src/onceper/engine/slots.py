@@ -1,0 +1,54 @@
+"""How a worker shares its slots among the names that have due work."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+
+from onceper.store.rows import Lane
+
+SPARE = 4  # slots beyond the worker's concurrency, for names with nothing running
+
+
+class Slots:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.running: Counter[str] = Counter()
+        self.busy = 0
+        self.suspects = 0
+        self._turn = 0
+        self._served: dict[Lane, int] = {}
+
+    def take(self, lane: Lane, count: int) -> None:
+        self.running[lane.name] += count
+        self.busy += count
+        self.suspects += count * lane.suspect
+
+    def share(self, lanes: Sequence[Lane]) -> dict[Lane, int]:
+        """How many jobs to claim from each lane. The next slot always goes to the name with the fewest running."""
+        # A job that lost its worker may be what killed it, so two of them never run together.
+        suspects = [] if self.suspects else [lane for lane in lanes if lane.suspect]
+        lanes = [lane for lane in lanes if not lane.suspect]
+        lanes += sorted(suspects, key=lambda lane: self._served.get(lane, 0))[:1]
+        free = self.size - self.busy
+        if len(lanes) == 1 and free > 0 and not lanes[0].suspect:
+            return {lanes[0]: free}
+
+        queue = [(self.running[lane.name], self._served.get(lane, 0), lane) for lane in lanes]
+        heapq.heapify(queue)
+        shares: Counter[Lane] = Counter()
+        names: Counter[str] = Counter()
+        while queue and free > -SPARE:
+            seen, _, lane = heapq.heappop(queue)
+            running = self.running[lane.name] + names[lane.name]
+            if free <= 0 and running:
+                continue
+            if seen == running:
+                shares[lane] += 1
+                names[lane.name] += 1
+                free -= 1
+                self._turn += 1
+                self._served[lane] = self._turn
+                if lane.suspect:
+                    continue
+            heapq.heappush(queue, (self.running[lane.name] + names[lane.name], self._served.get(lane, 0), lane))
+        return shares

@@ -1,0 +1,63 @@
+"""The exceptions that onceper raises, and the three that a handler raises to have its say."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+
+class OnceperError(Exception):
+    """Base of the errors whose message alone tells the user what to change."""
+
+
+class BuildError(OnceperError):
+    """Every mistake found in an app, one a line."""
+
+    def __init__(self, mistakes: Sequence[str]) -> None:
+        super().__init__(mistakes)
+        self.mistakes = list(mistakes)
+
+    def __str__(self) -> str:
+        return "\n".join(self.mistakes)
+
+
+class DatabaseError(OnceperError):
+    """The database cannot be opened, or refused a statement."""
+
+
+class InvalidInput(OnceperError, ValueError):
+    """An argument that cannot be stored or understood. Nothing was written."""
+
+
+class BadAddress(InvalidInput):
+    """A URL that can never be sent to. Raised in a delivery's handler, it fails the job at once."""
+
+
+class NotFound(OnceperError, LookupError):
+    """No job, name, rule or service matches."""
+
+
+class Refused(OnceperError, ValueError):
+    """The operation would be unsafe, or has no meaning, in the present state."""
+
+
+class JobLost(OnceperError):
+    """The job no longer belongs to this run, so the transaction must roll back."""
+
+
+class CronRunning(OnceperError):
+    """The cron's previous run is still going, here or on another replica."""
+
+
+class Permanent(Exception):
+    """Raise it in a handler when trying again cannot help."""
+
+
+class Retry(Exception):
+    """Raise it in a handler to try again, not before `after`. It spends an attempt."""
+
+    def __init__(self, *args: object, after: timedelta | float | str | None = None) -> None:
+        super().__init__(*args)
+        self.after = after
+
+
+class Unknown(Exception):
+    """Raise it in a handler whose effect may or may not have happened."""

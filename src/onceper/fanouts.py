@@ -1,0 +1,184 @@
+"""Fan-outs: a job for each period, which lists the subjects and makes a job for each."""
+
+import itertools
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypedDict
+
+from onceper import keys
+from onceper.definition import Built, Definition, Setting, check_catch_up, duration, one_of
+from onceper.engine import history
+from onceper.engine.attempt import Attempt, cut_off
+from onceper.engine.handler import Handler, Step
+from onceper.engine.policy import Policy
+from onceper.engine.result import OK, Result, Verdict
+from onceper.engine.run import Run
+from onceper.engine.runtime import Runtime
+from onceper.engine.ticks import CatchUp, Timer
+from onceper.errors import InvalidInput, Permanent, Refused
+from onceper.functions import Mistakes
+from onceper.jobs import CHUNK_JOBS, Job
+from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
+from onceper.services import Injected
+from onceper.store.jobs import NewJobs
+from onceper.store.rows import Kind, Row
+from onceper.threads import Loops
+
+FIRST_CHUNK = 16  # chunks grow from this, so that the first jobs start while the listing goes on
+TICKS_CHECKED = 800
+
+Subjects = dict[str, str]  # the payload of each subject
+
+
+class FanOutOptions(TypedDict, total=False):
+    name: str
+    catch_up: CatchUp
+    timeout: Duration | None
+
+
+@dataclass
+class Rejects:
+    """The subjects that no job could be made for."""
+
+    count: int = 0
+    reasons: list[str] = field(default_factory=list)
+
+    def add(self, position: int, error: Exception) -> None:
+        self.count += 1
+        self.reasons += [f"item {position}: {error}"][: 3 - len(self.reasons)]
+
+    def __str__(self) -> str:
+        return f"{self.count} of the subjects got no job ({'; '.join(self.reasons)})"
+
+
+class FanOut(Definition):
+    def __init__(
+        self, job: Job[Any], spec: str | Schedule, unit: Unit, function: Callable[..., Any], options: FanOutOptions
+    ) -> None:
+        super().__init__(function, options.get("name"))
+        self.noun = f'fan-out "{spec}" on'
+        self.job = job
+        self.spec = spec
+        self.unit = unit
+        self.options = options
+
+    def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
+        schedule, catch_up = None, self.options.get("catch_up", "latest")
+        for unknown in self.options.keys() - FanOutOptions.__optional_keys__:
+            mistakes.add(f"there is no option {unknown!r}; the options are catch_up, name, timeout")
+        with mistakes.caught():
+            check_catch_up(catch_up)
+        with mistakes.caught():
+            one_of(self.unit, UNITS, "period")
+            schedule = self._schedule(setting)
+        first = next((p for p in self.function.parameters if p.name != "self"), None)
+        leading = first.name if first and first.annotation is first.empty and first.default is first.empty else None
+        function = Injected(self.function, setting.provided, mistakes, [Period, Run], leading)
+        policy = Policy(
+            timeout=duration(self.options.get("timeout"), "timeout", mistakes), repeatable=True, tell=setting.tell
+        )
+        if not schedule:
+            return None
+        timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.job.name, unit=self.unit)
+        return Built(Handler(self.name, policy, Step(function, period_of, self._conclude, in_thread=True)), timer)
+
+    def _schedule(self, setting: Setting) -> Schedule:
+        schedule = parse(self.spec, setting.zone)
+        if schedule.local or (setting.zone is None and str(schedule).startswith("@every")):
+            raise ValueError("its periods need a business zone: pass zone= to App, or put CRON_TZ= before the spec")
+        tick, last = schedule.next(datetime(2024, 1, 1, tzinfo=UTC)), None
+        for _ in range(TICKS_CHECKED):
+            if not tick:
+                break
+            period = Period.containing(tick, self.unit, schedule.zone)
+            if period == last:
+                raise ValueError(f"it fires twice in {period}, and a fan-out runs once a {self.unit}")
+            tick, last = schedule.next(tick), period
+        return schedule
+
+    def _conclude(self, attempt: Attempt, listed: Any) -> Result:
+        row, rejects = attempt.claimed, Rejects()
+        for chunk in self.chunks(listed, attempt.place.loops, rejects):
+            try:
+                self.add(attempt.place.runtime, chunk, period_of(row), row.tick)
+            except Refused as error:
+                raise Permanent(str(error)) from None
+            if attempt.cancelled.reason:
+                return cut_off(attempt.cancelled.reason)
+        return Result(Verdict.PERMANENT, "bad_subject", str(rejects)) if rejects.count else OK
+
+    def chunks(self, listed: Any, loops: Loops, rejects: Rejects) -> Iterator[Subjects]:
+        """What the function listed, a chunk at a time. A bad subject is set aside, and the others go on."""
+        if isinstance(listed, str | bytes) or not isinstance(listed, Iterable | AsyncIterable):
+            raise TypeError(f"a fan-out must yield or return its subjects, and this returned a {type(listed).__name__}")
+        source = aiter(listed) if isinstance(listed, AsyncIterable) else iter(listed)
+        size, position = FIRST_CHUNK, 0
+        while (
+            taken := loops.run(_take(source, size))
+            if isinstance(source, AsyncIterator)
+            else list(itertools.islice(source, size))
+        ):
+            chunk: Subjects = {}
+            for subject in taken:
+                try:
+                    chunk[keys.subject_text(subject)] = self.job.codec.encode(subject)
+                except InvalidInput as error:
+                    rejects.add(position, error)
+                position += 1
+            yield chunk
+            size = min(2 * size, CHUNK_JOBS)
+
+    def add(
+        self,
+        runtime: Runtime,
+        chunk: Subjects,
+        period: Period,
+        tick: float | None,
+        again: str = "",
+        by: str | None = None,
+    ) -> list[str]:
+        """Make the jobs that are missing, and return their keys. `by` is the operator who replays them."""
+        lane, label, now = self.job.lane, str(period), runtime.now()
+        shared = {
+            "name": lane.name,
+            "version": lane.version,
+            "lane": str(lane),
+            "kind": Kind.SUBJECT,
+            "again": again,
+            "period": label,
+            "zone": period.zone.key,
+            "tick": tick,
+            "created_at": now,
+            "run_at": now,
+            "history": by and history.begun(now, what="replay", by=by),
+        }
+        rows = sorted(
+            (keys.of_subject(lane.name, text, label, again), text, payload) for text, payload in chunk.items()
+        )
+        added = runtime.store.jobs.add_to_period(NewJobs(shared, ("key", "subject", "payload"), rows))
+        if added is None:
+            raise self.pruned(label, again)
+        if added:
+            runtime.wake([str(lane)])
+        return added
+
+    def pruned(self, period: str, again: str) -> Refused:
+        what, label = (f"the second send {again!r}", "another") if again else (period, "an `again`")
+        return Refused(
+            f"{what} of {self.job.name} has been pruned, so nothing records who got it; "
+            f"to send it regardless, replay with {label} label"
+        )
+
+
+def period_of(row: Row) -> Period:
+    return Period.parse(row.period or "", row.zone or "UTC")
+
+
+async def _take(source: AsyncIterator[Any], count: int) -> list[Any]:
+    taken = []
+    async for item in source:
+        taken.append(item)
+        if len(taken) == count:
+            break
+    return taken

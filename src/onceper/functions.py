@@ -1,0 +1,97 @@
+"""A function that a user registered: what it is called, where it is, and what its parameters ask for."""
+
+import functools
+import inspect
+import os
+import re
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+from onceper.errors import BuildError
+
+
+class Function:
+    def __init__(self, call: Callable[..., Any]) -> None:
+        if not callable(call):
+            raise TypeError(f"expected a function, got {call!r}; options such as name= are passed by keyword")
+        self.call = call
+        self.bound: set[str] = set()  # a partial's keywords, which are not ours to fill
+        target: Any = call
+        while isinstance(target, functools.partial):
+            self.bound |= target.keywords.keys()
+            target = target.func
+        named = getattr(target, "__qualname__", "<lambda>").rpartition("<locals>.")[2]
+        self.name = named if target is call and named != "<lambda>" else None
+        self.path = f"{getattr(target, '__module__', '')}.{named}"
+        self.is_async = inspect.iscoroutinefunction(call)
+        body = inspect.unwrap(target)
+        if not inspect.isroutine(body):
+            body = body.__init__ if inspect.isclass(body) else body.__call__
+        code = getattr(body, "__code__", None)
+
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "onceper":
+            if frame.f_code.co_name == "<module>":
+                break
+            frame = frame.f_back
+        in_a_file = code and not code.co_filename.startswith("<")
+        file, line = (
+            (code.co_filename, code.co_firstlineno)
+            if code and in_a_file
+            else (frame.f_code.co_filename, frame.f_lineno)
+        )
+        self.where = f"{self.path} at {file.removeprefix(os.getcwd() + os.sep)}:{line}"
+
+        try:
+            self.signature = inspect.signature(call)
+        except ValueError:  # a built-in that does not tell
+            self.signature = inspect.Signature()
+        # An annotation kept as text may name something local to the function that registers it.
+        self._globals = getattr(body, "__globals__", frame.f_globals)
+        local = {} if frame.f_locals is frame.f_globals else frame.f_locals
+        self._locals = {word: local[word] for word in re.findall(r"\w+", str(self.signature)) if word in local}
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return [
+            parameter
+            for parameter in self.signature.parameters.values()
+            if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            and parameter.name not in self.bound
+        ]
+
+    def evaluate(self, annotation: Any) -> Any:
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            return typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
+        except Exception as error:
+            raise ValueError(f"cannot read the annotation {annotation!r}: {error}") from None
+
+
+class Mistakes:
+    """Gathers what is wrong with an app, so that all of it is reported together."""
+
+    def __init__(self, found: list[str] | None = None, prefix: str = "") -> None:
+        self._found = [] if found is None else found
+        self._prefix = prefix
+
+    def about(self, subject: str) -> "Mistakes":
+        return Mistakes(self._found, f"{subject}: ")
+
+    def add(self, text: str) -> None:
+        self._found.append(self._prefix + text)
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError) as error:
+            self.add(getattr(error, "reason", str(error)))
+
+    def raise_any(self) -> None:
+        if self._found:
+            raise BuildError(list(dict.fromkeys(self._found)))

@@ -1,0 +1,313 @@
+"""A job's handle: its options, and enqueueing."""
+
+import functools
+import inspect
+import itertools
+import marshal
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
+
+from onceper import keys
+from onceper.definition import Built, Definition, Setting, duration, one_of, whole
+from onceper.engine import log
+from onceper.engine.attempt import Attempt, BadPayload
+from onceper.engine.handler import Handler, Step
+from onceper.engine.policy import FIRST_BACKOFF, Policy
+from onceper.engine.result import Result, Verdict
+from onceper.engine.run import Run
+from onceper.engine.runtime import Runtime
+from onceper.errors import InvalidInput
+from onceper.functions import Function, Mistakes
+from onceper.payloads import Codec
+from onceper.redact import describe
+from onceper.schedule import Duration, seconds
+from onceper.services import Injected
+from onceper.store.jobs import NewJobs
+from onceper.store.rows import Kind, Lane, Row
+from onceper.threads import twin
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+CHUNK_JOBS = 2000
+CHUNK_BYTES = 4 << 20
+DEFAULT_SETTLE = 5.0  # for a job with a lookup and no timeout
+
+
+class JobOptions(TypedDict, total=False):
+    name: str
+    attempts: int
+    backoff: Duration | Callable[[int], Duration]
+    timeout: Duration | None
+    settle: Duration
+    if_unknown: Literal["hold", "retry"]
+    concurrency: int | None
+    rate: str | None
+    version: int
+    upgrade: Mapping[int, Callable[[Any], Any]]
+    keep: Duration
+
+
+class Enqueued(NamedTuple):
+    key: str
+    created: bool  # false if a job with this key exists, in any state
+
+
+class Owner(Protocol):
+    runtime: Runtime
+    fanned_out: set[str]
+
+    def changed(self) -> None: ...
+
+
+class Job(Definition, Generic[T]):
+    noun = "job"
+    option_names = JobOptions.__optional_keys__
+
+    def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        super().__init__(function, options.get("name"))
+        functools.update_wrapper(self, function, updated=())
+        self.owner = owner
+        self.options = options
+        self.version: int = options.get("version", 1)
+        self._lookups: list[Function] = []
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the handler here and now, as the plain function that it is."""
+        return self.function.call(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<{self.noun} {self.name}>"
+
+    def lookup(self, function: F) -> F:
+        """Register the function that tells whether a run in doubt happened: True, False, or None if it cannot yet."""
+        self.owner.changed()
+        self._lookups.append(Function(function))
+        return function
+
+    def enqueue(
+        self,
+        payload: T,
+        *,
+        key: str | None = None,
+        at: datetime | None = None,
+        delay: Duration | None = None,
+        connection: object = None,
+    ) -> Enqueued:
+        """Queue one job. With `connection`, it commits or rolls back with that connection's transaction."""
+        text = self.codec.encode(payload)
+        return enqueue(self.owner.runtime, self.lane, text, self._key(key), at=at, delay=delay, connection=connection)
+
+    def enqueue_many(
+        self,
+        payloads: Iterable[T],
+        *,
+        key: Callable[[T], str] | None = None,
+        at: datetime | None = None,
+        delay: Duration | None = None,
+        connection: object = None,
+    ) -> int:
+        """Queue a job for each payload and return how many were new. If one is bad, none is written."""
+        if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
+            raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
+        runtime, encode, lane = self.owner.runtime, self.codec.encode, self.lane
+        shared = _shared(runtime, lane, key is not None, at, delay)
+        # The chunks wait on disk until the last payload has passed, so memory stays flat.
+        with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
+            chunk: list[tuple[str, str]] = []
+            sizes, size = [], 0
+            for index, payload in enumerate(payloads):
+                try:
+                    text = encode(payload)
+                    chunk.append((self._key(key(payload), needed=True) if key else _generated(lane), text))
+                except InvalidInput as error:
+                    raise InvalidInput(f"item {index}: {error}") from None
+                size += len(text)
+                if len(chunk) == CHUNK_JOBS or size > CHUNK_BYTES:
+                    sizes.append(spool.write(marshal.dumps(chunk)))
+                    chunk, size = [], 0
+            spool.seek(0)
+            session = None if connection is None else runtime.store.join(connection)
+            added = 0
+            for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
+                rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
+                added += runtime.store.jobs.add(NewJobs(shared, ("key", "payload"), rows), session)
+                if not session:
+                    runtime.wake([str(lane)])
+        return added
+
+    aenqueue = twin(enqueue)
+    aenqueue_many = twin(enqueue_many)
+
+    def _key(self, key: object, *, needed: bool = False) -> Any:
+        if key is None and not needed:
+            return None
+        return keys.given(self.name, key, fanned_out=self.name in self.owner.fanned_out)
+
+    @functools.cached_property
+    def lane(self) -> Lane:
+        mistakes = Mistakes()
+        with mistakes.about(self.where).caught():
+            self.check_name()
+            whole(self.version, "version")
+        mistakes.raise_any()
+        return Lane(self.name, self.version)
+
+    @functools.cached_property
+    def _payload(self) -> tuple[str | None, Any]:
+        """The name and type of the parameter that takes the payload."""
+        first = next((p for p in self.function.parameters if p.name != "self"), None)
+        kind = Any if not first or first.annotation is first.empty else self.function.evaluate(first.annotation)
+        return (first.name, kind) if first and kind is not Run else (None, Any)
+
+    @functools.cached_property
+    def codec(self) -> Codec:
+        return Codec(self._payload[1])
+
+    def read(self, row: Row) -> Any:
+        try:
+            if row.version == self.version:
+                return self.codec.decode(row.payload)
+            return self.codec.upgrade(row.payload, self.options["upgrade"], row.version, self.version)
+        except Exception as error:
+            raise BadPayload(str(error) if isinstance(error, InvalidInput) else describe(error)) from None
+
+    def build(self, setting: Setting, mistakes: Mistakes) -> Built:
+        options = self.options
+        for unknown in options.keys() - self.option_names:
+            mistakes.add(f"there is no option {unknown!r}; the options are {', '.join(sorted(self.option_names))}")
+        body = inspect.unwrap(self.function.call)
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            mistakes.add("it is a generator, so calling it would run nothing")
+        parameter = next((p.name for p in self.function.parameters if p.name != "self"), None)
+        with mistakes.caught():
+            parameter, _ = self._payload[0], self.codec
+        function = Injected(self.function, setting.provided, mistakes, [Run], parameter)
+        if len(self._lookups) > 1:
+            mistakes.add(f"it has two lookups: {self._lookups[0].where} and {self._lookups[1].where}")
+        lookup = None
+        for found in self._lookups:
+            lookup = Step(
+                Injected(found, setting.provided, mistakes.about(f"lookup {found.where}"), [Run]), None, _answer
+            )
+        versions: tuple[int, ...] = (1,)
+        spacing = None
+        with mistakes.caught():
+            whole(options.get("attempts", 1), "attempts")
+        with mistakes.caught():
+            options.get("concurrency") is None or whole(options["concurrency"], "concurrency")
+        with mistakes.caught():
+            one_of(options.get("if_unknown", "hold"), ["hold", "retry"], "if_unknown")
+        with mistakes.caught():
+            versions = self._versions()
+        with mistakes.caught():
+            spacing = _spacing(options.get("rate"))
+        policy = self.policy(setting, mistakes)
+        work = Step(function, self.read if parameter else None, self.conclusion(setting, policy, mistakes))
+        keep = duration(options.get("keep"), "keep", mistakes)
+        return Built(Handler(self.name, policy, work, lookup, versions, options.get("concurrency"), spacing, keep))
+
+    def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
+        timeout = duration(self.options.get("timeout"), "timeout", mistakes)
+        settle = duration(self.options.get("settle", timeout or DEFAULT_SETTLE), "settle", mistakes, zero=True)
+        backoff = self.options.get("backoff", FIRST_BACKOFF)
+        return Policy(
+            attempts=self.options.get("attempts", Policy.attempts),
+            backoff=self._guarded(backoff)
+            if callable(backoff)
+            else duration(backoff, "backoff", mistakes, zero=True) or 0,
+            timeout=timeout,
+            repeatable=self.options.get("if_unknown") == "retry",
+            settle=settle if self._lookups else None,
+            tell=setting.tell,
+        )
+
+    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Callable[[Attempt, Any], Any] | None:
+        return None
+
+    def _versions(self) -> tuple[int, ...]:
+        steps = self.options.get("upgrade", {})
+        versions = range(whole(self.version, "version") - len(steps), self.version + 1)
+        if versions[0] < 1 or not all(version in steps and callable(steps[version]) for version in versions[:-1]):
+            raise ValueError(
+                f"upgrade must map each older version, up to {self.version - 1} with no gap, "
+                "to a function that returns the next version's payload"
+            )
+        return tuple(versions)
+
+    def _guarded(self, backoff: Callable[[int], Duration]) -> Callable[[int], float | None]:
+        def delay(attempt: int) -> float | None:
+            try:
+                return seconds(backoff(attempt), "backoff")
+            except BaseException as error:
+                log.bad_backoff(self.name, error)
+                return None
+
+        return delay
+
+
+def enqueue(
+    runtime: Runtime,
+    lane: Lane,
+    payload: str,
+    key: str | None,
+    *,
+    at: datetime | None = None,
+    delay: Duration | None = None,
+    connection: object = None,
+) -> Enqueued:
+    """Queue a payload that is already JSON, under a key that is already whole."""
+    shared = _shared(runtime, lane, key is not None, at, delay)
+    shared["key"], shared["payload"] = key or _generated(lane), payload
+    session = None if connection is None else runtime.store.join(connection)
+    created = runtime.store.jobs.add(NewJobs(shared), session, wakes=shared["lane"])
+    if created and not session:
+        runtime.wake_here(shared["lane"])
+    return Enqueued(shared["key"], bool(created))
+
+
+def _generated(lane: Lane) -> str:
+    return f"{lane.name}:{keys.unique()}"
+
+
+def _shared(runtime: Runtime, lane: Lane, keyed: bool, at: datetime | None, delay: Duration | None) -> dict[str, Any]:
+    if at is not None and delay is not None:
+        raise InvalidInput("give at= or delay=, not both")
+    if at is not None and not isinstance(at, datetime):
+        raise InvalidInput(f"at must be a datetime, not {type(at).__name__}")
+    if at is not None and at.utcoffset() is None:
+        raise InvalidInput("at is a naive datetime: give it a time zone, as in datetime.now(UTC)")
+    if at is not None and not 1970 < at.year < 9999:
+        raise InvalidInput("at must be in the years 1971 to 9998")
+    wait = 0 if delay is None else seconds(delay, "delay")
+    now = runtime.now()
+    return {
+        "name": lane.name,
+        "version": lane.version,
+        "lane": str(lane),
+        "kind": (Kind.KEYED if keyed else Kind.JOB).value,
+        "created_at": now,
+        "run_at": at.timestamp() if at else round(now + wait, 6),
+    }
+
+
+def _spacing(rate: object) -> float | None:
+    if rate is None:
+        return None
+    try:
+        count, span = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\S.*)", rate).groups()  # type: ignore[call-overload]
+        return 1 / (float(count) / seconds(span if span[0].isdigit() else f"1{span}"))
+    except (AttributeError, TypeError, ValueError, ZeroDivisionError):
+        raise ValueError(
+            f'rate must be a number above zero and a time, as in "100/s" or "5/10m", not {rate!r}'
+        ) from None
+
+
+def _answer(attempt: Attempt, answer: object) -> Result:
+    if answer is True or answer is False:
+        return Result(Verdict.HAPPENED if answer else Verdict.NOT_HAPPENED)
+    wrong = f"a lookup must return True, False or None, not a {type(answer).__name__}"
+    return Result(Verdict.CANNOT_TELL, detail=None if answer is None else wrong)

@@ -1,0 +1,156 @@
+"""Starting and stopping an app's engine, and running a cron on demand."""
+
+import atexit
+import dataclasses
+import os
+import signal
+import threading
+import time
+import weakref
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from onceper import crons
+from onceper.engine import log
+from onceper.engine.engine import Engine, Plan
+from onceper.engine.result import Verdict
+from onceper.errors import CronRunning, NotFound, OnceperError, Refused
+from onceper.registry import Registry
+from onceper.store.rows import Kind
+from onceper.suggest import nearest
+
+STOP_SECONDS = 30
+LAPSE_SECONDS = 6  # enough to see that a worker whose lease has expired is really gone
+
+
+class Life:
+    def __init__(self, registry: Registry, app: str, *, schedules: bool, concurrency: int, lease: float) -> None:
+        self.engine: Engine | None = None
+        self.registry = registry
+        self.base = Plan(app, {}, (), (), schedules, concurrency, lease)
+        self.only: Collection[str] | None = None  # the names to work on and schedule, if not all
+        self._lock = threading.RLock()
+        _lives.add(self)
+
+    def plan(self) -> Plan:
+        build = self.registry.build()
+        for name in self.only or ():
+            if name not in build.handlers:
+                raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
+        names = list(self.only or build.handlers)
+        timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
+        return dataclasses.replace(self.base, handlers=build.handlers, works=names, timers=timers)
+
+    def start(self) -> None:
+        with self._lock:
+            if self.engine:
+                return
+            registry, plan = self.registry, self.plan()
+            try:
+                services, lock = registry.services, registry.build().lock
+                for timer in plan.timers:
+                    services.prepare(plan.handlers[timer.name].work.function)
+                gate = crons.gate(lock, services, registry.loops) if lock and plan.timers else None
+                engine = Engine(plan, registry.runtime, services, registry.loops, gate)
+                engine.start()
+            except BaseException:
+                self.stop(0)
+                raise
+            self.engine, registry.running = engine, True
+
+    def stop(self, timeout: float = STOP_SECONDS, hurry: threading.Event | None = None) -> None:
+        with self._lock:
+            engine, runtime = self.engine, self.registry.runtime
+            if engine:
+                engine.stop(timeout, hurry or threading.Event())
+            self.engine, self.registry.running = None, False
+            services, loops = self.registry.detach()
+            if services:
+                services.close(log.close_failed)
+
+            def close() -> None:
+                loops.close()
+                runtime.close()
+
+            engine.when_closed(close) if engine else close()
+
+    def run(self, timeout: float) -> None:
+        """Work until SIGTERM or SIGINT. A second signal ends the wait for the runs."""
+        received: list[int] = []
+        hurry = threading.Event()
+
+        def on_signal(number: int, _: object) -> None:
+            received.append(number)
+            if len(received) == 2:
+                hurry.set()
+
+        main = threading.current_thread() is threading.main_thread()
+        before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM) if main}
+        try:
+            self.start()
+            while self.engine and not received:
+                time.sleep(0.1)
+            self.stop(timeout, hurry)
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    def run_cron(self, name: str) -> None:
+        timers = {name: timer for name, timer in self.registry.build().timers.items() if timer.kind == Kind.CRON}
+        if name not in timers:
+            raise NotFound(f"the app has no cron named {name!r}{nearest(name, timers)}")
+        if self.registry.loops.is_current():
+            raise Refused("run_cron would block the loop that the app runs on: use `await app.arun_cron`")
+        with self._any_engine() as engine:
+            give_up = time.monotonic() + LAPSE_SECONDS
+            while not (run := engine.scheduler.run_now(timers[name])):
+                store, now = engine.runtime.store, engine.runtime.now()
+                holder = store.jobs.running_crons().get(name)
+                if time.monotonic() > give_up or any(
+                    w.id == holder and not w.expired(now) for w in store.workers.all()
+                ):
+                    raise CronRunning(f"{name} is still running, on worker {holder}")
+                time.sleep(0.05)
+            result = run.result()
+        if result.verdict is not Verdict.OK:
+            failure = TimeoutError if result.error_class == "timeout" else OnceperError
+            raise result.error or failure(f"{name} did not finish: {result.detail or 'its worker lost its lease'}")
+
+    @contextmanager
+    def _any_engine(self) -> Iterator[Engine]:
+        """The running engine, or one that lives for this call and seeks no work."""
+        if self.engine:
+            yield self.engine
+            return
+        registry = self.registry
+        plan = dataclasses.replace(self.plan(), works=(), timers=(), schedules=False)
+        engine = Engine(plan, registry.runtime, registry.services, registry.loops, None)
+        engine.start()
+        try:
+            yield engine
+        finally:
+            engine.stop(0, threading.Event())
+
+    def forget_parent(self) -> None:
+        """A forked child has none of the threads, so there the app is not started and has made no service."""
+        self.engine, self.registry.running, self._lock = None, False, threading.RLock()
+        self.registry.runtime.listeners.clear()
+        _inherited.append(self.registry.detach())
+
+
+_lives: weakref.WeakSet[Life] = weakref.WeakSet()
+_inherited: list[object] = []  # kept, since collecting a parent's services would run their clean-up
+
+
+@atexit.register
+def _stop_all() -> None:
+    for life in list(_lives):
+        life.stop()
+
+
+def _forget_parents() -> None:
+    for life in list(_lives):
+        life.forget_parent()
+
+
+os.register_at_fork(after_in_child=_forget_parents)

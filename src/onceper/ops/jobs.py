@@ -1,0 +1,111 @@
+"""`app.jobs`: read and repair jobs."""
+
+import builtins
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, TypedDict, Unpack
+
+from onceper import keys
+from onceper.errors import InvalidInput, NotFound, Refused
+from onceper.jobs import Job
+from onceper.ops import repairs
+from onceper.ops.records import JobRecord, record
+from onceper.ops.repairs import Repair
+from onceper.redact import storable
+from onceper.registry import Registry
+from onceper.schedule import Period
+from onceper.store.rows import State
+from onceper.store.search import Filter
+from onceper.threads import twin
+
+
+class Where(TypedDict, total=False):
+    name: "str | Job[Any] | None"
+    state: str | Iterable[str] | None
+    period: str | Period | None
+    subject: object
+    error_class: str | None
+
+
+def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
+    if unknown := where.keys() - Where.__optional_keys__:
+        raise TypeError(f"jobs cannot be filtered by {min(unknown)!r}: use name, state, period, subject or error_class")
+    name, state, period, subject = where.get("name"), where.get("state"), where.get("period"), where.get("subject")
+    if state is not None:
+        try:
+            states = tuple(State(one.strip().lower()) for one in ([state] if isinstance(state, str) else state))
+        except ValueError:
+            raise InvalidInput(f"state must be one of {', '.join(State)}, not {state!r}") from None
+    text = None if subject is None else keys.subject_text(subject)
+    error_class = where.get("error_class")
+    return Filter(
+        name=name.name if isinstance(name, Job) else name and storable(name),
+        states=states,
+        period=None if period is None else str(Period.parse(str(period), "UTC")),
+        error_class=error_class and storable(error_class),
+        subject=text,
+        key_part=text and f"{keys.escape(text)}:",
+    )
+
+
+class Jobs:
+    """`retry`, `cancel` and `resolve` take a key or a filter, and return how many jobs they changed.
+
+    By key they raise `NotFound` or `Refused`. By filter they pass over the jobs that they cannot change.
+    """
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def get(self, key: str) -> JobRecord | None:
+        row = self._registry.runtime.store.jobs.get([storable(key)]).get(key)
+        return record(row) if row else None
+
+    def list(self, *, limit: int | None = None, offset: int = 0, **where: Unpack[Where]) -> builtins.list[JobRecord]:
+        """The matching jobs, newest first."""
+        if offset < 0 or (limit or 0) < 0:
+            raise InvalidInput("limit and offset cannot be negative")
+        return [record(row) for row in self._registry.runtime.store.search.rows(to_filter(where), limit, offset)]
+
+    def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:
+        where = to_filter({"name": name, "period": period})
+        counts: Counter[State] = Counter()
+        for total in filter(where.admits, self._registry.runtime.store.search.totals(where.name)):
+            counts[State(total.state)] += total.jobs
+        return counts
+
+    def retry(self, key: str | None = None, *, by: str | None = None, **where: Unpack[Where]) -> int:
+        """Give failed or cancelled jobs a fresh set of attempts, or make a waiting one due now."""
+        return self._repair(repairs.RETRY, key, by, where)
+
+    def cancel(self, key: str | None = None, *, by: str | None = None, **where: Unpack[Where]) -> int:
+        """Stop waiting or running jobs, on any replica, or dismiss failed ones."""
+        return self._repair(repairs.CANCEL, key, by, where)
+
+    def resolve(self, key: str | None = None, *, happened: bool, by: str | None = None, **where: Unpack[Where]) -> int:
+        """Settle jobs in doubt: done if it happened, queued again if not."""
+        if not isinstance(happened, bool):
+            raise InvalidInput(f"happened must be True or False, not {happened!r}")
+        return self._repair(repairs.HAPPENED if happened else repairs.NOT_HAPPENED, key, by, where)
+
+    aget = twin(get)
+    alist = twin(list)
+    acounts = twin(counts)
+    aretry = twin(retry)
+    acancel = twin(cancel)
+    aresolve = twin(resolve)
+
+    def _repair(self, repair: Repair, key: str | None, by: str | None, where: Where) -> int:
+        runtime = self._registry.runtime
+        if (key is None) == all(value is None for value in where.values()):
+            raise InvalidInput(f"{repair.name} takes a key or a filter such as name=, and not both")
+        if key is None:
+            chosen = to_filter(where, repair.states)
+            return repairs.apply(
+                runtime, repair, runtime.store.search.keys(chosen), by=by, states=chosen.states
+            ).changed
+        if not self.get(key):
+            raise NotFound(f"there is no job with the key {key!r}")
+        for reason in repairs.apply(runtime, repair, [key], by=by).left:
+            raise Refused(f"cannot {repair.name} {key}: {reason}")
+        return 1

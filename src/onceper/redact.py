@@ -1,0 +1,45 @@
+"""Makes other people's text safe to store and log."""
+
+import re
+
+MAX_ERROR_CHARS = 2000
+
+# A host ends at the first character that no host has. Whatever else clings to the URL goes.
+_URL = re.compile(
+    r"""\b([a-z][a-z0-9+.-]{0,30}://)(?:[^\s/?#]*@|[^\s@:/]*:(?!\d+(?:[/?#\s]|$))[^\s@]*@)?([\w.:\[\]-]*)(\S*)""", re.I
+)
+# requests and urllib3 quote the path apart from its host.
+_BARE_PATH = re.compile(r"(with url: )/\S*")
+_PASSWORD = re.compile(r"(password\s*=\s*)('[^']*'|\S+)", re.I)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def redact(text: str) -> str:
+    """Cut each URL to its host, and replace the characters that a database would refuse."""
+    text = _BARE_PATH.sub(r"\1/...", _URL.sub(_host_only, text))
+    return storable(_PASSWORD.sub(r"\1***", text))
+
+
+def storable(text: str) -> str:
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def _host_only(url: re.Match[str]) -> str:
+    rest = url[3]
+    return url[1] + url[2] + rest[len(rest.rstrip("'\">),.")) :]
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one short, safe text."""
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its message cannot be printed)"
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    return redact(text[: 2 * MAX_ERROR_CHARS])[:MAX_ERROR_CHARS]
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out the characters that a terminal would obey or that would reorder a line, except those in `keep`."""
+    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)

@@ -1,0 +1,112 @@
+"""Everything that an app registered, and the build that checks it all together."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from onceper import services
+from onceper.crons import lock_type
+from onceper.definition import Definition, Setting
+from onceper.engine.handler import Handler
+from onceper.engine.runtime import Runtime
+from onceper.engine.ticks import Timer
+from onceper.errors import NotFound, Refused
+from onceper.fanouts import FanOut
+from onceper.functions import Function, Mistakes
+from onceper.jobs import Job
+from onceper.schedule import get_zone
+from onceper.services import Injected, Services
+from onceper.suggest import nearest
+from onceper.threads import Loops
+
+
+@dataclass(frozen=True)
+class Build:
+    zone: ZoneInfo | None
+    providers: Mapping[Any, Injected]
+    handlers: Mapping[str, Handler]
+    timers: Mapping[str, Timer]
+    lock: Any  # the type of the service that is the cron lock, if any
+
+
+class Registry:
+    def __init__(self, runtime: Runtime, zone: str | ZoneInfo | None, where: str) -> None:
+        self.runtime = runtime
+        self.zone = zone
+        self.definitions: list[Definition] = []
+        self.factories: list[Function] = []
+        self.fanned_out: set[str] = set()
+        self.ready: dict[Any, Any] = {}  # services that need no factory
+        self.sandboxed = False
+        self.running = False
+        self.loops = Loops()
+        self._where = where
+        self._build: Build | None = None
+        self._services: Services | None = None
+
+    def changed(self) -> None:
+        if self.running:
+            raise Refused("the app has started, so this would never run: register everything before start")
+        self._build = None
+
+    def add(self, definition: Definition) -> None:
+        self.changed()
+        self.definitions.append(definition)
+
+    def job(self, job: "str | Job[Any]") -> Job[Any]:
+        jobs = {d.name: d for d in self.definitions if isinstance(d, Job)}
+        name = job.name if isinstance(job, Job) else job
+        if name not in jobs:
+            raise NotFound(f"the app has no job named {name!r}{nearest(name, jobs)}")
+        return jobs[name]
+
+    def fan_outs(self, job: "str | Job[Any]") -> list[FanOut]:
+        """The fan-outs of a job, or the one with this name."""
+        name = job.name if isinstance(job, Job) else job
+        all_of = [d for d in self.definitions if isinstance(d, FanOut)]
+        if found := [fan_out for fan_out in all_of if name in (fan_out.job.name, fan_out.name)]:
+            return found
+        raise NotFound(f"the app has no fan-out for {name!r}{nearest(name, self.fanned_out)}")
+
+    def build(self) -> Build:
+        self._build = self._build or self._checked()
+        return self._build
+
+    @property
+    def services(self) -> Services:
+        self._services = self._services or Services(self.ready, self.loops)
+        self._services.providers = self.build().providers
+        return self._services
+
+    def detach(self) -> tuple[Services | None, Loops]:
+        """Hand over the instances and the loop for closing. The next use makes new ones."""
+        old = self._services, self.loops
+        self._services, self.loops = None, Loops()
+        return old
+
+    def _checked(self) -> Build:
+        mistakes, zone, lock = Mistakes(), None, None
+        if self.zone is not None:
+            zone = ZoneInfo("UTC")  # so that a bad zone is one mistake, not one more for each fan-out
+            with mistakes.about(self._where).caught():
+                zone = get_zone(self.zone)
+        providers = services.plan(self.factories, self.ready, mistakes)
+        with mistakes.about(self._where).caught():
+            lock = lock_type([*{**providers, **self.ready}])
+        tell = tuple(d.name for d in self.definitions if d.noun == "on_trouble")
+        setting = Setting([*providers, *self.ready], zone, tell, self.sandboxed)
+        named: dict[str, Definition] = {}
+        handlers, timers = {}, {}
+        for definition in self.definitions:
+            about = mistakes.about(definition.where)
+            with about.caught():
+                definition.check_name()
+                if (first := named.setdefault(definition.name, definition)) is not definition:
+                    about.add(f"the name {definition.name!r} is taken by {first.function.where}: pass another name=")
+            if built := definition.build(setting, about):
+                handlers[definition.name] = built.handler
+                if built.timer:
+                    timers[definition.name] = built.timer
+        mistakes.raise_any()
+        return Build(zone, providers, handlers, timers, lock)

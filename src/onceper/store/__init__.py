@@ -1,0 +1,47 @@
+"""All of onceper's SQL. Each statement is written once, for both databases; no policy lives here."""
+
+import re
+
+from onceper.errors import DatabaseError
+from onceper.store.database import Database, Session
+from onceper.store.jobs import Jobs
+from onceper.store.joined import join
+from onceper.store.schedules import Schedules
+from onceper.store.search import Search
+from onceper.store.sqlite import MEMORY, Sqlite
+from onceper.store.workers import Workers
+
+
+class Store:
+    """Making one opens nothing. With `migrate=False` it never creates a file or a table."""
+
+    def __init__(self, address: str, *, migrate: bool = True) -> None:
+        self.database = _database(address.strip(), migrate)
+        self.jobs = Jobs(self.database)
+        self.search = Search(self.database, self.jobs)
+        self.workers = Workers(self.database)
+        self.schedules = Schedules(self.database)
+
+    def join(self, connection: object) -> Session:
+        return join(self.database, connection)
+
+
+def _database(address: str, migrate: bool) -> Database:
+    url = re.fullmatch(r"(\w+)(?:\+\w+)?://(.*)", address, re.S)
+    if not url:
+        # Taken for a file's name, a mistyped URL would give each replica a database of its own.
+        if re.search(r"^(postgres\w*|sqlite3?|file)(\+\w+)?:|://|(^|\s)(host|dbname|user|password)\s*=", address, re.I):
+            raise DatabaseError("the database must be postgresql://user@host/name, sqlite:///path or a file's path")
+        return Sqlite(address, migrate=migrate)
+    scheme, rest = url[1].lower(), url[2]
+    if scheme in ("sqlite", "sqlite3"):
+        if rest[:1] not in ("", "/") and rest != MEMORY:
+            raise DatabaseError("a SQLite URL is sqlite:///relative/path or sqlite:////absolute/path")
+        return Sqlite(rest.removeprefix("/").partition("?")[0] or MEMORY, migrate=migrate)
+    if scheme not in ("postgres", "postgresql"):
+        raise DatabaseError(f"{scheme}:// is not a database that onceper can use: name PostgreSQL or SQLite")
+    try:
+        from onceper.store.postgres import Postgres
+    except ImportError as error:
+        raise DatabaseError("PostgreSQL needs the extra 'postgres': pip install 'onceper[postgres]'") from error
+    return Postgres(f"postgresql://{rest}", migrate=migrate)

@@ -1,0 +1,84 @@
+"""What the SQL in this package needs from a database. SQLite and PostgreSQL each provide it."""
+
+import functools
+import json
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+Rows = list[tuple[Any, ...]]
+Params = Mapping[str, Any]
+Statement = tuple[str, Params]  # parameters are written `:name`
+
+pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+
+class Session(Protocol):
+    """Runs one statement and returns its rows."""
+
+    def __call__(self, sql: str, params: Params = ..., /) -> Rows: ...
+
+
+class Database(ABC):
+    dialect: str
+    label: str  # for messages: never holds a password
+    # The few places where the two dialects differ:
+    row_id: str
+    skip_locked: str
+    among: str  # a template: the row's id is one of those that a query returns
+    schema_exists: str
+    migration_lock: str
+
+    def __init__(self, *, migrate: bool) -> None:
+        self.may_migrate = migrate
+        self.checked = False  # the schema is known to serve this code
+
+    @abstractmethod
+    def rows(self, columns: tuple[str, ...]) -> str:
+        """SQL for a table `r` with these columns, read from `:rows`, a packed list of lists."""
+
+    @abstractmethod
+    def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]: ...
+
+    def read(self, sql: str, params: Params = {}, /, *, urgent: bool = False) -> Rows:
+        return self.read_many([(sql, params)], urgent=urgent)[0]
+
+    @abstractmethod
+    def write(self, sql: str, params: Params = ..., /, *, wakes: str | None = None) -> Rows:
+        """Run one statement and commit. `wakes` names a lane that it may add due work to."""
+
+    @abstractmethod
+    def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
+        """Run the statements as one transaction, in one round trip. An urgent batch never waits for a connection."""
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[Session]: ...
+
+    @abstractmethod
+    def script(self, session: Session, text: str) -> None:
+        """Run a migration file inside the session's transaction."""
+
+    @abstractmethod
+    def adopt(self, session: Session) -> None:
+        """Make sure that a user's connection reaches our tables."""
+
+    @abstractmethod
+    def notify(self, lanes: Iterable[str]) -> None:
+        """Hurry the other processes' next look at these lanes."""
+
+    @abstractmethod
+    def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
+        """Until `stop`, call `heard` with each lane that may have new work, or with "" for any."""
+
+    @abstractmethod
+    def server_time(self) -> float | None:
+        """The clock that replicas share, if it is not the host's."""
+
+    @abstractmethod
+    def fold_totals(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close the idle connections. The next use opens new ones."""

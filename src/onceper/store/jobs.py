@@ -1,0 +1,215 @@
+"""Every statement that makes or changes a job."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from onceper.store.database import Database, Rows, Session, Statement, pack
+from onceper.store.rows import MUTABLE, Claim, Row
+
+COLUMNS = ", ".join(Row._fields)
+_FIRST_MUTABLE = len(Row._fields) - len(MUTABLE)
+
+_DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0, doubt_since = NULL, cancelling = 0,
+    error_class = NULL, error = NULL"""
+# The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
+_HELD = "j.state || '' = 'running' AND j.worker = :worker"
+
+
+class NewJobs(NamedTuple):
+    """Jobs to insert: the columns that they share, and the others row by row."""
+
+    shared: Mapping[str, Any]
+    columns: tuple[str, ...] = ()
+    rows: Sequence[Sequence[Any]] = ()
+
+
+class Change(NamedTuple):
+    """A job as it should be. It is written only if the stored revision is still `row.revision`."""
+
+    row: Row
+    followers: Sequence[NewJobs] = ()  # inserted with the change, or not at all
+
+
+class Exchanged(NamedTuple):
+    written: set[str]
+    claimed: list[list[Row]]
+
+
+@functools.lru_cache(maxsize=256)
+def _insert_sql(shared: tuple[str, ...], columns: tuple[str, ...], source: str, condition: str, returning: str) -> str:
+    values = ", ".join([*(f":{name}" for name in shared), *(f"r.{name}" for name in columns)])
+    return f"""INSERT INTO onceper_jobs ({", ".join(shared + columns)}) SELECT {values} {source} WHERE {condition}
+        ON CONFLICT DO NOTHING RETURNING {returning}"""
+
+
+class Jobs:
+    def __init__(self, database: Database) -> None:
+        self._db = db = database
+        by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
+        self._finish = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.at
+            FROM {db.rows(("key", "at"))} WHERE {by_key} AND {_HELD} RETURNING {self._own("key")}"""
+        changes = ", ".join(f"{name} = r.{name}" for name in MUTABLE if name != "revision")
+        self._change = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
+            FROM {db.rows(("key", *MUTABLE))} WHERE {by_key} AND j.revision = r.revision RETURNING {self._own("key")}"""
+        due = f"""SELECT {db.row_id} FROM onceper_jobs
+            WHERE state = 'queued' AND lane = :lane AND run_at <= :now ORDER BY run_at LIMIT :limit {db.skip_locked}"""
+        self._claim = f"""UPDATE onceper_jobs
+            SET state = 'running', revision = revision + 1, worker = :worker, terms = :terms, started_at = :now,
+                deadline = :deadline, attempt = attempt + CASE WHEN doubt_since IS NULL THEN 1 ELSE :if_doubted END
+            WHERE {db.among.format(due)}
+              AND EXISTS (SELECT 1 FROM onceper_workers WHERE id = :worker)
+              AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name IN ('*', :name) AND activity = 'working')
+            RETURNING {COLUMNS}"""
+
+    def _own(self, column: str) -> str:
+        """In RETURNING, SQLite sees only the changed table and knows no alias for it."""
+        return column if self._db.dialect == "sqlite" else f"j.{column}"
+
+    def insertion(self, jobs: NewJobs, condition: str = "TRUE", returning: str = "key", **params: Any) -> Statement:
+        source = f"FROM {self._db.rows(jobs.columns)}" if jobs.columns else ""
+        if source:
+            params["rows"] = pack(jobs.rows)
+        return _insert_sql(tuple(jobs.shared), jobs.columns, source, condition, returning), {**jobs.shared, **params}
+
+    def add(self, jobs: NewJobs, session: Session | None = None, *, wakes: str | None = None) -> int:
+        """Insert the jobs whose keys are free, and count them."""
+        statement = self.insertion(jobs, returning="1")
+        return len(session(*statement) if session else self._db.write(*statement, wakes=wakes))
+
+    def add_now(self, jobs: NewJobs) -> set[str]:
+        """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
+        return {key for (key,) in self._db.batch([self.insertion(jobs)], urgent=True)[0]}
+
+    def add_to_period(self, jobs: NewJobs) -> list[str] | None:
+        """Insert a period's jobs and return the new keys, or None if the period is sealed."""
+        period = {name: jobs.shared[name] for name in ("name", "period", "again")}
+        # Writing the period's row first makes this wait for a seal in progress, and the other way round.
+        lock = """INSERT INTO onceper_periods AS p VALUES (:name, :period, :again, 0)
+            ON CONFLICT (name, period, again) DO UPDATE SET sealed = p.sealed RETURNING sealed"""
+        unsealed = "(SELECT sealed FROM onceper_periods WHERE name = :name AND period = :period AND again = :again) = 0"
+        [(sealed,)], added = self._db.batch([(lock, period), self.insertion(jobs, unsealed)])
+        return None if sealed else [key for (key,) in added]
+
+    def sealed(self, name: str, period: str, again: str) -> bool:
+        sql = "SELECT 1 FROM onceper_periods WHERE name = :name AND period = :period AND again = :again AND sealed = 1"
+        return bool(self._db.read(sql, {"name": name, "period": period, "again": again}))
+
+    def start(self, jobs: NewJobs) -> list[Row]:
+        """Insert jobs that are born running. A cron that has a run going already is left out."""
+        return list(map(Row._make, self._db.batch([self.insertion(jobs, returning=COLUMNS)], urgent=True)[0]))
+
+    def exchange(
+        self,
+        *,
+        worker: str = "",
+        now: float = 0,
+        finished: Sequence[tuple[str, float]] = (),
+        changes: Sequence[Change] = (),
+        claims: Sequence[Claim] = (),
+    ) -> Exchanged:
+        """The hot path, in one round trip: record plain successes and other changes, then claim more jobs.
+
+        A write whose fence fails, or whose row another transaction holds, is left out of `written`.
+        """
+        writes: list[Statement] = []
+        if finished:
+            writes.append((self._finish, {"rows": pack(finished), "worker": worker}))
+        if changes:
+            writes.append((self._change, {"rows": pack([(row.key, *row[_FIRST_MUTABLE:]) for row, _ in changes])}))
+        cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND revision = :after AND history = :history)"
+        followers = [
+            self.insertion(jobs, cause, cause=row.key, after=row.revision + 1, history=row.history)
+            for row, followers in changes
+            for jobs in followers
+        ]
+        results = self._db.batch([*writes, *followers, *(self._claiming(c, worker, now) for c in claims)], urgent=True)
+        written = {key for rows in results[: len(writes)] for (key,) in rows}
+        return Exchanged(written, [list(map(Row._make, rows)) for rows in results[len(results) - len(claims) :]])
+
+    def _claiming(self, claim: Claim, worker: str, now: float) -> Statement:
+        return self._claim, {
+            "lane": str(claim.lane),
+            "name": claim.lane.name,
+            "limit": claim.limit,
+            "terms": claim.terms,
+            "deadline": None if claim.timeout is None else now + claim.timeout,
+            "if_doubted": 0 if claim.asks else 1,
+            "worker": worker,
+            "now": now,
+        }
+
+    def claim_in_turn(
+        self,
+        claim: Claim,
+        worker: str,
+        now: float,
+        room: Callable[[int, float], int],
+        spend: Callable[[int, float], float],
+    ) -> list[Row]:
+        """Claim while no other worker can claim this name.
+
+        `room` gets the number running and the name's stored instant. `spend` gets the number claimed and that
+        instant, and returns the one to store.
+        """
+        name = {"name": claim.lane.name}
+        with self._db.transaction() as session:
+            turn = session(f"SELECT next_at FROM onceper_limits WHERE name = :name {self._db.skip_locked}", name)
+            if not turn and not session("SELECT 1 FROM onceper_limits WHERE name = :name", name):
+                turn = session(
+                    "INSERT INTO onceper_limits VALUES (:name, 0) ON CONFLICT DO NOTHING RETURNING next_at", name
+                )
+            if not turn:
+                return []
+            [(running,)] = session("SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name", name)
+            limit = min(claim.limit, room(running, turn[0][0]))
+            rows: Rows = session(*self._claiming(claim._replace(limit=limit), worker, now)) if limit > 0 else []
+            if (next_at := spend(len(rows), turn[0][0])) != turn[0][0]:
+                session("UPDATE onceper_limits SET next_at = :at WHERE name = :name", {**name, "at": next_at})
+        return list(map(Row._make, rows))
+
+    def complete(self, session: Session, row: Row, now: float) -> bool:
+        """Mark a running job done, in the handler's own transaction."""
+        sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now
+            WHERE key = :key AND attempt = :attempt AND {_HELD} RETURNING 1"""
+        return bool(session(sql, {"key": row.key, "attempt": row.attempt, "worker": row.worker, "now": now}))
+
+    def get(self, keys: Sequence[str]) -> dict[str, Row]:
+        sql = f"SELECT {COLUMNS} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
+        rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
+        return {row[0]: Row._make(row) for row in rows}
+
+    def existing(self, keys: Sequence[str]) -> set[str]:
+        sql = f"SELECT key FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
+        return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)}
+
+    def running_crons(self) -> dict[str, str]:
+        """The worker of each cron that has a run going."""
+        sql = "SELECT name, worker FROM onceper_jobs WHERE state = 'running' AND kind = 'cron'"
+        return dict(self._db.read(sql, urgent=True))
+
+    def running(self) -> list[Row]:
+        return list(map(Row._make, self._db.read(f"SELECT {COLUMNS} FROM onceper_jobs WHERE state = 'running'")))
+
+    def held_by(self, worker: str) -> dict[str, bool]:
+        """The keys that a worker is running, and whether someone asked to cancel each."""
+        sql = "SELECT key, cancelling FROM onceper_jobs WHERE state = 'running' AND worker = :worker"
+        return {key: bool(flag) for key, flag in self._db.read(sql, {"worker": worker}, urgent=True)}
+
+    def orphans(self) -> list[Row]:
+        """Running jobs whose worker has no row."""
+        sql = f"""SELECT {COLUMNS} FROM onceper_jobs j WHERE state = 'running'
+            AND NOT EXISTS (SELECT 1 FROM onceper_workers w WHERE w.id = j.worker)"""
+        return list(map(Row._make, self._db.read(sql)))
+
+    def lanes(self) -> dict[str, float]:
+        """When the first job of each lane is due. It hops through the index, so a backlog costs nothing."""
+        sql = """
+            WITH RECURSIVE lanes (lane) AS (
+                SELECT min(lane) FROM onceper_jobs WHERE state = 'queued'
+                UNION ALL
+                SELECT (SELECT min(j.lane) FROM onceper_jobs j WHERE state = 'queued' AND j.lane > lanes.lane)
+                FROM lanes WHERE lane IS NOT NULL)
+            SELECT lane, (SELECT min(run_at) FROM onceper_jobs j WHERE state = 'queued' AND j.lane = lanes.lane)
+            FROM lanes WHERE lane IS NOT NULL"""
+        return dict(self._db.read(sql, urgent=True))

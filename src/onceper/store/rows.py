@@ -1,0 +1,142 @@
+"""The rows that cross between the store and the engine. Instants are seconds since 1970 UTC."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    CANCELLED = "cancelled"
+    SKIPPED = "skipped"
+
+
+class Kind(StrEnum):
+    """What made a job."""
+
+    JOB = "job"  # enqueue, with a generated key
+    KEYED = "keyed"  # enqueue, with a given key
+    CRON = "cron"
+    RULE = "rule"
+    FAN_OUT = "fan_out"  # the job that enumerates
+    SUBJECT = "subject"  # one of the jobs that it makes
+    TROUBLE = "trouble"
+
+
+class Row(NamedTuple):
+    """One job. The fields from `state` on are the ones that change."""
+
+    key: str
+    name: str
+    version: int
+    kind: str
+    payload: str
+    created_at: float
+    tick: float | None
+    period: str | None
+    zone: str | None  # of the period
+    subject: str | None
+    again: str  # the label of a deliberate second send
+    rule_id: str | None
+    max_attempts: int | None  # overrides the handler's
+
+    state: str
+    revision: int  # the fence: each write adds one, and must name the revision that it read
+    lane: str
+    run_at: float
+    attempt: int  # runs begun
+    spent: int  # runs that count against the limit of attempts
+    lost: int  # workers that died under it
+    asked: int  # lookups that could not tell
+    worker: str | None
+    terms: str | None  # what a worker without the handler must know to take the job back
+    started_at: float | None
+    deadline: float | None
+    sending: int
+    first_sent_at: float | None
+    destination: str | None  # a digest of the URL last sent to
+    doubt_since: float | None
+    cancelling: int
+    finished_at: float | None
+    error_class: str | None
+    error: str | None
+    history: str | None  # JSON: each attempt but a plain success, and each operator's action
+
+
+MUTABLE = Row._fields[Row._fields.index("state") :]
+
+_REAL = "created_at tick run_at started_at deadline first_sent_at doubt_since finished_at at cursor next_at retired_at"
+_WHOLE = "version max_attempts revision attempt spent lost asked sending cancelling"
+COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
+
+
+class Lane(NamedTuple):
+    """A queue: the waiting jobs of one name and payload version. Those that lost their worker wait apart."""
+
+    name: str
+    version: int = 1
+    suspect: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.version}{':suspect' * self.suspect}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Lane":
+        name, version, *suspect = text.split(":")
+        return cls(name, int(version), bool(suspect))
+
+
+class Claim(NamedTuple):
+    """A request for up to `limit` due jobs of one lane."""
+
+    lane: Lane
+    limit: int
+    terms: str
+    timeout: float | None
+    asks: bool  # a job in doubt is claimed for its lookup, which is no attempt
+
+
+class WorkerRow(NamedTuple):
+    id: str
+    host: str
+    pid: int
+    concurrency: int
+    lease: float
+    started_at: float
+    seen_at: float
+    beats: int = 0
+    leader: int = 0
+
+    def expired(self, now: float) -> bool:
+        return self.seen_at + self.lease <= now
+
+
+class ScheduleRow(NamedTuple):
+    """A cron or a fan-out, as the replica that started last described it."""
+
+    name: str
+    kind: str
+    spec: str
+    zone: str
+    function: str
+    target: str  # the job that a fan-out makes; a cron's own name
+    app: str
+    cursor: float  # nothing up to this instant is owed
+    next_at: float | None
+    retired_at: float | None = None
+
+
+class Total(NamedTuple):
+    """How many jobs are alike in all these fields. An absent period, label or class is empty."""
+
+    name: str
+    kind: str
+    period: str
+    again: str
+    state: str
+    error_class: str
+    jobs: int
+    pruned: int

@@ -1,0 +1,40 @@
+"""Numbered migrations, and the check that a database's schema serves this code."""
+
+from pathlib import Path
+
+from onceper.errors import DatabaseError
+from onceper.store.database import Database, Session
+
+
+def migrations(dialect: str) -> list[str]:
+    return [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob(f"migrations/{dialect}/*.sql"))]
+
+
+def pending(database: Database, session: Session) -> list[str]:
+    """The migrations that the database still lacks."""
+    ours = migrations(database.dialect)
+    if not session(database.schema_exists):
+        return ours
+    [(version, oldest_code)] = session("SELECT version, oldest_code FROM onceper_schema")
+    if oldest_code > len(ours):
+        raise DatabaseError(
+            f"{database.label} has schema version {version}, which needs code written for version {oldest_code} "
+            f"or later; this is for version {len(ours)}: upgrade onceper"
+        )
+    return ours[version:]
+
+
+def must_migrate(database: Database, session: Session) -> bool:
+    behind = bool(pending(database, session))
+    if behind and not database.may_migrate:
+        raise DatabaseError(
+            f"{database.label} has no up-to-date onceper tables: check the address, or run `onceper migrate`"
+        )
+    return behind
+
+
+def migrate(database: Database, session: Session) -> None:
+    """Apply what is pending, in the session's open transaction."""
+    session(database.migration_lock)
+    for text in pending(database, session):
+        database.script(session, text)

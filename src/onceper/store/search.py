@@ -1,0 +1,89 @@
+"""Counting and finding jobs, without scanning history."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onceper.store.database import Database, Statement
+from onceper.store.jobs import Jobs
+from onceper.store.rows import Lane, Row, State, Total
+
+_GROUP = "name, kind, period, again, state, error_class"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The jobs that match every field that is given."""
+
+    name: str | None = None
+    states: tuple[str, ...] = tuple(State)
+    period: str | None = None
+    error_class: str | None = None
+    subject: str | None = None
+    key_part: str | None = None  # how the key goes on after the name and its colon
+
+    def admits(self, total: Total) -> bool:
+        return (
+            total.jobs > 0
+            and total.state in self.states
+            and self.period in (None, total.period)
+            and self.error_class in (None, total.error_class)
+        )
+
+
+class Search:
+    def __init__(self, database: Database, jobs: Jobs) -> None:
+        self._db = database
+        self._jobs = jobs
+
+    def totals(self, name: str | None = None) -> list[Total]:
+        sql = f"""SELECT {_GROUP}, CAST(sum(jobs) AS bigint), CAST(sum(pruned) AS bigint) FROM onceper_counts
+            {"" if name is None else "WHERE name = :name"}
+            GROUP BY {_GROUP} HAVING sum(jobs) <> 0 OR sum(pruned) <> 0 ORDER BY {_GROUP}"""
+        return list(map(Total._make, self._db.read(sql, {"name": name})))
+
+    def rows(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[Row]:
+        """The matching jobs, newest first: by when they finished, else by when they are due."""
+        keys = self.keys(where, limit, offset)
+        found: dict[str, Row] = {}
+        for start in range(0, len(keys), 1000):
+            found |= self._jobs.get(keys[start : start + 1000])
+        return [found[key] for key in keys if key in found and found[key].state in where.states]
+
+    def keys(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
+        end = None if limit is None else offset + limit
+        statements = [(sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where)]
+        ranges = self._db.read_many(statements) if statements else []
+        merged = dict.fromkeys(key for _, key in heapq.merge(*ranges, key=lambda row: -row[0]))
+        return list(itertools.islice(merged, offset, end))
+
+    def _ranges(self, where: Filter) -> Iterator[Statement]:
+        """One query for each range of an index that the totals say holds a match."""
+        totals = [total for total in self.totals(where.name) if where.admits(total)]
+        given = {name: getattr(where, name) for name in ("period", "error_class", "subject")}
+        given = {name: value for name, value in given.items() if value is not None}
+        rest = "".join(f" AND {name} = :{name}" for name in given)
+
+        def select(when: str, condition: str, **params: Any) -> Statement:
+            return f"SELECT {when}, key FROM onceper_jobs WHERE {condition}{rest} ORDER BY 1 DESC", given | params
+
+        if where.key_part is not None:
+            states = ", ".join(f"'{State(state)}'" for state in where.states)
+            for name in {total.name for total in totals}:
+                start = f"{name}:{where.key_part}"
+                condition = f"key >= :start AND key < :end AND state || '' IN ({states})"
+                yield select("coalesce(finished_at, run_at)", condition, start=start, end=start + "\U0010ffff")
+            return
+        if queued := {total.name for total in totals if total.state == State.QUEUED}:
+            for lane in self._jobs.lanes():
+                if Lane.parse(lane).name in queued:
+                    yield select("run_at", "state = 'queued' AND lane = :lane", lane=lane)
+        for name in {total.name for total in totals if total.state == State.RUNNING}:
+            yield select("run_at", "state = 'running' AND name = :name", name=name)
+        finished = "finished_at IS NOT NULL AND name = :name AND state = :state"
+        groups = {(t.name, t.state, t.kind) for t in totals if t.state not in (State.QUEUED, State.RUNNING)}
+        for name, state, kind in sorted(groups):
+            by_kind = "" if where.period else " AND kind = :kind"
+            yield select("finished_at", finished + by_kind, name=name, state=state, kind=kind)

@@ -1,0 +1,220 @@
+"""SQLite: one connection that writes and one that reads, each behind a lock."""
+
+import functools
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from onceper.errors import DatabaseError, InvalidInput
+from onceper.store import schema
+from onceper.store.database import Database, Params, Rows, Session, Statement
+
+T = TypeVar("T")
+
+MEMORY = ":memory:"
+BUSY_SECONDS = 60  # how long a call waits for another connection's transaction
+WATCH_SECONDS = 0.025
+
+
+class _Line:
+    """A connection that one thread uses at a time."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.connection: sqlite3.Connection | None = None
+
+    def __call__(self, sql: str, params: Params = {}, /) -> Rows:
+        assert self.connection
+        return self.connection.execute(sql, params).fetchall()
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+            self.connection = None
+
+    __del__ = close
+
+
+class Sqlite(Database):
+    dialect = "sqlite"
+    row_id = "rowid"
+    skip_locked = ""
+    among = "rowid IN ({})"
+    schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"
+    migration_lock = "SELECT 1"  # the transaction is the lock
+
+    def __init__(self, path: str, *, migrate: bool) -> None:
+        super().__init__(migrate=migrate or path == MEMORY)
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise DatabaseError(f"onceper needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
+        self.path = None if path == MEMORY else Path(path).expanduser().resolve()
+        self.label = f"SQLite database {self.path or MEMORY}"
+        self._writer = _Line()
+        self._reader = _Line() if self.path else self._writer
+        _open.add(self)
+
+    @staticmethod
+    @functools.cache
+    def rows(columns: tuple[str, ...]) -> str:
+        fields = ", ".join(f"json_extract(value, '$[{index}]') AS {name}" for index, name in enumerate(columns))
+        return f"(SELECT {fields} FROM json_each(:rows)) AS r"
+
+    def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
+        self._check()
+        return [self._read(lambda line: line(sql, params)) for sql, params in statements]  # noqa: B023
+
+    def write(self, sql: str, params: Params = {}, /, *, wakes: str | None = None) -> Rows:
+        return self.batch([(sql, params)])[0]
+
+    def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
+        with self.transaction() as session:
+            return [session(*statement) for statement in statements]
+
+    @contextmanager
+    def transaction(self, *, check: bool = True) -> Iterator[Session]:
+        if check:
+            self._check()
+        line = self._writer
+        self._acquire(line, self._begin)
+        try:
+            yield line
+            line("COMMIT")
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+        finally:
+            try:
+                if line.connection and line.connection.in_transaction:
+                    line.connection.rollback()
+            finally:
+                line.lock.release()
+
+    def script(self, session: Session, text: str) -> None:
+        # executescript would commit first, and so give up the lock.
+        statement = ""
+        for line in text.splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                session(statement)
+                statement = ""
+
+    def adopt(self, session: Session) -> None:
+        file = session("PRAGMA database_list")[0][2]
+        if not self.path or (file != str(self.path) and Path(file).resolve() != self.path):
+            raise InvalidInput(f"connection: it is open on {file or MEMORY}, but the jobs live in {self.label}")
+        # The user's transaction may hold the only write lock, so a first use migrates inside it.
+        if not self.checked and schema.must_migrate(self, session):
+            session("SAVEPOINT onceper")
+            try:
+                schema.migrate(self, session)
+            except BaseException:
+                session("ROLLBACK TO onceper")
+                raise
+            finally:
+                session("RELEASE onceper")
+
+    def notify(self, lanes: Iterable[str]) -> None:
+        """Listeners see every commit by themselves."""
+
+    def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
+        seen = None
+        while not stop.wait(WATCH_SECONDS if self.path else None):
+            if seen != (seen := self.read("PRAGMA data_version")):
+                heard("")
+
+    def server_time(self) -> None:
+        return None
+
+    def fold_totals(self) -> None:
+        self.write("DELETE FROM onceper_totals WHERE jobs = 0 AND pruned = 0")
+
+    def close(self) -> None:
+        for line in self.file_lines():
+            if line.lock.acquire(timeout=0.1):
+                line.close()
+                line.lock.release()
+
+    def file_lines(self) -> list[_Line]:
+        return [self._writer, self._reader] if self.path else []
+
+    def _check(self) -> None:
+        if not self.checked:
+            if self._read(lambda line: schema.must_migrate(self, line)):
+                with self.transaction(check=False) as session:
+                    schema.migrate(self, session)
+            self.checked = True
+
+    def _read(self, step: Callable[[_Line], T]) -> T:
+        result = self._acquire(self._reader, step)
+        self._reader.lock.release()
+        return result
+
+    def _acquire(self, line: _Line, step: Callable[[_Line], T]) -> T:
+        """Lock the line and run its first step, again while the file is busy. On success the line stays locked."""
+        give_up = time.monotonic() + BUSY_SECONDS
+        while True:
+            line.lock.acquire()
+            try:
+                if not line.connection:
+                    self._connect(line)
+                return step(line)
+            except BaseException as error:
+                line.lock.release()
+                if not isinstance(error, sqlite3.Error):
+                    raise
+                if not _busy(error) or time.monotonic() > give_up:
+                    raise self._failure(error) from None
+            time.sleep(0.002)
+
+    def _connect(self, line: _Line) -> None:
+        address = f"{self.path.as_uri()}?mode={'rwc' if self.may_migrate else 'rw'}" if self.path else MEMORY
+        line.connection = sqlite3.connect(
+            address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if line is self._writer:
+                line("PRAGMA journal_mode = WAL")
+                line("PRAGMA synchronous = FULL")  # with less, a power cut can undo a mark and so double a send
+        except BaseException:
+            line.close()
+            raise
+
+    @staticmethod
+    def _begin(line: _Line) -> None:
+        line("BEGIN IMMEDIATE")
+
+    def _failure(self, error: sqlite3.Error) -> DatabaseError:
+        self.checked = False
+        hint = " (if the caller holds an open transaction on it, pass connection=)" if _busy(error) else ""
+        return DatabaseError(f"cannot use {self.label}: {error}{hint}")
+
+
+def _busy(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+# A connection that is open across a fork makes the child's locks void, and its commits can then vanish.
+_open: weakref.WeakSet[Sqlite] = weakref.WeakSet()
+_forking = threading.local()
+
+
+def _close_for_fork() -> None:
+    _forking.lines = sorted({line for db in list(_open) for line in (db._writer, db._reader)}, key=id)
+    for line in _forking.lines:
+        line.lock.acquire()
+    for database in list(_open):
+        for line in database.file_lines():
+            line.close()
+
+
+def _release_after_fork() -> None:
+    for line in vars(_forking).pop("lines", []):
+        line.lock.release()
+
+
+os.register_at_fork(before=_close_for_fork, after_in_parent=_release_after_fork, after_in_child=_release_after_fork)

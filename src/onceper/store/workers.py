@@ -1,0 +1,59 @@
+"""The workers' rows, which are their leases, and the pauses that they obey."""
+
+from collections.abc import Iterable
+
+from onceper.store.database import Database, pack
+from onceper.store.rows import WorkerRow
+
+_SELECT = f"SELECT {', '.join(WorkerRow._fields)} FROM onceper_workers"
+_ALL = f"{_SELECT} ORDER BY started_at, id"
+
+
+class Workers:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, worker: WorkerRow, names: Iterable[tuple[str, int]]) -> None:
+        row = f"""INSERT INTO onceper_workers VALUES ({", ".join(f":{name}" for name in worker._fields)})
+            ON CONFLICT DO NOTHING"""
+        known = f"""INSERT INTO onceper_worker_names SELECT name, version, :id FROM {self._db.rows(("name", "version"))}
+            WHERE TRUE ON CONFLICT DO NOTHING"""
+        self._db.batch([(row, worker._asdict()), (known, {"id": worker.id, "rows": pack(list(names))})], urgent=True)
+
+    def renew(self, worker: str, now: float, *, leader: bool) -> list[WorkerRow]:
+        """Renew a lease and return every worker. One that has lost its lease is not among them."""
+        sql = "UPDATE onceper_workers SET seen_at = :now, beats = beats + 1, leader = :leader WHERE id = :id"
+        params = {"id": worker, "now": now, "leader": int(leader)}
+        return list(map(WorkerRow._make, self._db.batch([(sql, params), (_ALL, {})], urgent=True)[1]))
+
+    def remove(self, worker: str, *, beats: int | None = None) -> bool:
+        """End a lease. With `beats`, only if it has not been renewed since."""
+        params = {"id": worker, "beats": beats}
+        row = f"DELETE FROM onceper_workers WHERE id = :id {'' if beats is None else 'AND beats = :beats'} RETURNING 1"
+        names = """DELETE FROM onceper_worker_names
+            WHERE worker = :id AND NOT EXISTS (SELECT 1 FROM onceper_workers WHERE id = :id)"""
+        return bool(self._db.batch([(row, params), (names, params)], urgent=True)[0])
+
+    def all(self) -> list[WorkerRow]:
+        return list(map(WorkerRow._make, self._db.read(_ALL)))
+
+    def busy(self) -> list[WorkerRow]:
+        sql = f"{_SELECT} WHERE id IN (SELECT worker FROM onceper_jobs WHERE state = 'running')"
+        return list(map(WorkerRow._make, self._db.read(sql)))
+
+    def live_names(self, now: float) -> set[tuple[str, int]]:
+        """Each name and version in a live worker's code."""
+        sql = """SELECT DISTINCT name, version FROM onceper_worker_names
+            JOIN onceper_workers w ON w.id = worker WHERE w.seen_at + w.lease > :now"""
+        return set(self._db.read(sql, {"now": now}))
+
+    def pause(self, name: str, activity: str, now: float, by: str) -> None:
+        sql = "INSERT INTO onceper_pauses VALUES (:name, :activity, :now, :by) ON CONFLICT DO NOTHING"
+        self._db.write(sql, {"name": name, "activity": activity, "now": now, "by": by})
+
+    def resume(self, name: str, activity: str) -> None:
+        sql = "DELETE FROM onceper_pauses WHERE activity = :activity AND name = :name"
+        self._db.write(sql, {"name": name, "activity": activity})
+
+    def pauses(self) -> list[tuple[str, str, float, str]]:
+        return self._db.read("SELECT name, activity, paused_at, paused_by FROM onceper_pauses ORDER BY 1, 2")

@@ -1,0 +1,193 @@
+"""Crossing between threads and event loops, so that each operation is written once, synchronously."""
+
+import asyncio
+import contextvars
+import functools
+import inspect
+import os
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+
+IDLE_SECONDS = 30
+
+
+class _Pool:
+    """Daemon threads, made on demand.
+
+    The standard executor would hold the process at exit for a stuck handler, and its cap would let calls that wait
+    on a lock starve the call that releases it.
+    """
+
+    def __init__(self) -> None:
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._idle: list[None] = []  # one token for each thread that no call has been promised to
+
+    def spawn(self, call: Callable[[], object]) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            threading.Thread(target=self._serve, name="onceper-run", daemon=True).start()
+        self._calls.put(call)
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                call = self._calls.get(timeout=IDLE_SECONDS)
+            except queue.Empty:
+                try:
+                    return self._idle.pop()
+                except IndexError:
+                    continue
+            contextvars.Context().run(call)
+            del call
+            self._idle.append(None)
+
+
+spawn = _Pool().spawn
+
+
+def in_thread(call: Callable[[], R]) -> Future[R]:
+    """Start `call` on a thread, with the caller's context variables."""
+    future: Future[R] = Future()
+    future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        try:
+            future.set_result(context.run(call))
+        except StopIteration as error:  # an asyncio future cannot carry it
+            future.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            future.set_exception(error)
+
+    spawn(run)
+    return future
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+class _Caller:
+    """The task that awaits a twin. It runs the steps that must not leave its thread, such as using its connection."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.steps: asyncio.Queue[tuple[Callable[[], Any], Future[Any]] | None] = asyncio.Queue()
+        self.gone = False
+
+    def ask(self, step: Callable[[], Any]) -> Any:
+        answer: Future[Any] = Future()
+        self.loop.call_soon_threadsafe(lambda: answer.cancel() if self.gone else self.steps.put_nowait((step, answer)))
+        return answer.result()
+
+    async def serve(self, call: Callable[[], R]) -> R:
+        result = asyncio.wrap_future(in_thread(functools.partial(self._enter, call)))
+        result.add_done_callback(lambda _: self.steps.put_nowait(None))
+        try:
+            while item := await self.steps.get():
+                step, answer = item
+                try:
+                    value = step()
+                    answer.set_result(await value if inspect.isawaitable(value) else value)
+                except Exception as error:
+                    answer.set_exception(error)
+                finally:
+                    answer.cancel()
+            return result.result()
+        finally:
+            self.gone = True
+            result.cancel()
+            while not self.steps.empty():
+                if item := self.steps.get_nowait():
+                    item[1].cancel()
+
+    def _enter(self, call: Callable[[], R]) -> R:
+        _caller.set(self)
+        return call()
+
+
+_caller: contextvars.ContextVar[_Caller | None] = contextvars.ContextVar("onceper_caller", default=None)
+
+
+def awaited() -> bool:
+    """Whether this thread works for an async twin."""
+    return _caller.get() is not None
+
+
+def on_caller(step: Callable[[], Any]) -> Any:
+    """Run `step` where the user called us: here, or in the task that awaits the twin, which also awaits its result."""
+    caller = _caller.get()
+    return caller.ask(step) if caller else step()
+
+
+def twin(function: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, R]]:
+    """The async form of a function or method that waits on the database."""
+
+    @functools.wraps(function)
+    async def call(first: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await _Caller().serve(lambda: function(first, *args, **kwargs))
+
+    return call
+
+
+class Loops:
+    """The event loop that async handlers and services run on: the caller's if one is lent, else one of our own."""
+
+    def __init__(self) -> None:
+        self._lent: asyncio.AbstractEventLoop | None = None
+        self._own: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if not self._lent and not self._own:
+                self._own = asyncio.new_event_loop()
+                threading.Thread(target=self._serve, args=[self._own], name="onceper-loop", daemon=True).start()
+            loop = self._lent or self._own
+        assert loop
+        return loop
+
+    def lend(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._lent = loop
+
+    def is_current(self) -> bool:
+        return running_loop() in {self._lent, self._own} - {None}
+
+    def run(self, coroutine: Coroutine[Any, Any, R], timeout: float | None = None) -> R:
+        """Run a coroutine on the loop and wait for it, from another thread."""
+        future = asyncio.run_coroutine_threadsafe(coroutine, self.get())
+        try:
+            return future.result(timeout)
+        finally:
+            future.cancel()
+
+    def close(self) -> None:
+        with self._lock:
+            own, self._own, self._lent = self._own, None, None
+        if own:
+            own.call_soon_threadsafe(own.stop)
+
+    @staticmethod
+    def _serve(loop: asyncio.AbstractEventLoop) -> None:
+        while True:
+            try:
+                loop.run_forever()
+            except (SystemExit, KeyboardInterrupt):  # raised in a task that a handler left behind
+                continue
+            loop.run_until_complete(loop.shutdown_asyncgens())
+            return loop.close()

@@ -1,0 +1,72 @@
+import os
+
+import pytest
+
+from onceper import App
+from onceper.testing import Clock
+from tests.servers import PgBouncer, Postgres
+from tests.support import Project
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome, report.longrepr = "failed", f"under CI=true a skip is a failure: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(fsync="off") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """The address of an empty database of each kind. Parametrize it indirectly with "pgbouncer" for the pooler."""
+    if request.param == "sqlite":
+        yield str(tmp_path / "jobs.db")
+        return
+    server = request.getfixturevalue("postgres")
+    url = server.new_database()
+    yield request.getfixturevalue("pgbouncer").url(url.rpartition("/")[2]) if request.param == "pgbouncer" else url
+    server.drop_database(url)
+
+
+@pytest.fixture
+def virtual():
+    """A virtual clock on Sunday 18 October 2026, the day before the digest of week 43."""
+    return Clock("2026-10-18T12:00:00+02:00")
+
+
+@pytest.fixture
+def make_app(database, virtual):
+    """Makes replicas on one database and one virtual clock, and stops them afterwards."""
+    apps = []
+
+    def make(**options):
+        apps.append(App(**{"database": database, "zone": "Europe/Paris", "clock": virtual} | options))
+        return apps[-1]
+
+    yield make
+    for app in apps:
+        app.stop(0)
+
+
+@pytest.fixture
+def app(make_app):
+    return make_app()
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    project.close()

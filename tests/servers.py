@@ -1,0 +1,110 @@
+"""Throwaway servers, on loopback and a free port."""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.programs import require
+from tests.support import until
+
+PASSWORD = "s3cret-Passw0rd"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Server:
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="onceper-server-"))
+        self.process = None
+        self.user = {}
+        if os.geteuid() == 0:  # PostgreSQL and PgBouncer refuse to run as root
+            nobody = pwd.getpwnam("nobody")
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            self.user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def start(self):
+        with open(self.folder / "log", "a") as log:
+            self.process = subprocess.Popen(self.command(), stdout=log, stderr=log, cwd=self.folder, **self.user)
+        until(lambda: self.process.poll() is not None or self.answers(), timeout=60)
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+
+    def stop(self, how=signal.SIGQUIT):
+        """For PostgreSQL, SIGQUIT is the immediate mode: a crash."""
+        self.process.send_signal(how)
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def url(self, database="postgres"):
+        return f"postgresql://onceper:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def answers(self):
+        try:
+            with psycopg.connect(self.url(), connect_timeout=2) as connection:
+                return connection.execute("SELECT 1").fetchone()
+        except psycopg.OperationalError:
+            return False
+
+
+class Postgres(Server):
+    def __init__(self, **settings):
+        initdb = Path(require("initdb"))
+        super().__init__()
+        self.binary = initdb.resolve().with_name("postgres")
+        self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": "", "max_connections": 200}
+        self.settings |= settings
+        self.numbers = itertools.count()
+        options = ["-D", "data", "-U", "onceper", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([initdb, *options], check=True, capture_output=True, cwd=self.folder, **self.user)
+
+    def command(self):
+        return [self.binary, "-D", "data", "-p", str(self.port), *(f"--{k}={v}" for k, v in self.settings.items())]
+
+    def new_database(self):
+        name = f"db{next(self.numbers)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def drop_database(self, url):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+class PgBouncer(Server):
+    """In transaction mode, with few server connections, so that clients really share them."""
+
+    def __init__(self, postgres):
+        self.binary = require("pgbouncer")
+        super().__init__()
+        (self.folder / "users").write_text(f'"onceper" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 4\n"
+            "server_round_robin = 1\nserver_login_retry = 1\nmax_client_conn = 200\n"
+        )
+
+    def command(self):
+        return [self.binary, "pgbouncer.ini"]
+
+    def stop(self, how=signal.SIGKILL):
+        super().stop(how)
