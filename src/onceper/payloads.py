@@ -79,7 +79,7 @@ class Codec:
     def _unwritable(self, payload: object, reason: str) -> str:
         if "surrogate" in reason:
             return "payload holds a lone surrogate, which is not valid Unicode"
-        if "Circular reference" in reason or "recursion" in reason:
+        if re.search("circular reference|recursion|depth", reason, re.I):
             return _TOO_DEEP
         if unknown := re.search(r"unknown type: <class '(.+?)'>", reason):
             return f"payload holds a value of type {unknown[1]}, which JSON cannot carry"
