@@ -1,8 +1,55 @@
 """`onceper demo`."""
 
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import click
+
+from onceper.cli.context import Failure, given, target_options
 
 
 @click.command()
-def demo() -> None:
-    """Run the weekly digest."""
+@target_options
+@click.option(
+    "--customers", type=click.IntRange(1, 100_000), default=2000, show_default=True, help="How many get a digest."
+)
+def demo(customers: int) -> None:
+    """Send a weekly digest, kill a worker halfway, and count what arrived.
+
+    It runs on a temporary SQLite file, or with --database in a PostgreSQL schema that it makes and drops.
+    It ignores $ONCEPER_DATABASE_URL and $ONCEPER_APP. It exits 1 on any duplicate or loss.
+
+    \b
+    Example: onceper demo --customers 500
+    """
+    if given("app"):
+        raise Failure("the demo runs an app of its own: leave out --app")
+    from onceper.demo import story
+
+    with _stop_on_signal() as stop, story.run(customers, given("database"), stop) as played:
+        if not played.tally.passed:
+            raise click.exceptions.Exit(1)
+
+
+@contextmanager
+def _stop_on_signal() -> Iterator[threading.Event]:
+    """A signal only sets the event, so that none can cut the clean-up short. The exit status then names it."""
+    from onceper.demo.story import Stopped
+
+    stop, received = threading.Event(), []
+
+    def on_signal(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            stop.set()
+
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    try:
+        yield stop
+    except Stopped:
+        raise Failure("the demo was interrupted", 128 + received[0]) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
