@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer"}
+PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "redis-server": "redis-server"}
 
 
 def find(program):

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+import redis
 
 from tests.programs import require
 from tests.support import until
@@ -108,3 +109,25 @@ class PgBouncer(Server):
 
     def stop(self, how=signal.SIGKILL):
         super().stop(how)
+
+
+class Redis(Server):
+    def __init__(self):
+        self.binary = require("redis-server")
+        super().__init__()
+
+    def command(self):
+        return [self.binary, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+
+    def stop(self, how=signal.SIGKILL):
+        super().stop(how)
+
+    def url(self):
+        return f"redis://127.0.0.1:{self.port}"
+
+    def answers(self):
+        try:
+            with redis.Redis.from_url(self.url()) as client:
+                return client.ping()
+        except redis.ConnectionError:
+            return False

@@ -62,7 +62,7 @@ def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
         raise Failure("this command runs your code, so name the app: --app module:attr, or $ONCEPER_APP")
     app = _imported(name) if name else App()
     old = app.registry.runtime
-    address = given("database") or old.address or os.environ.get("ONCEPER_DATABASE_URL")
+    address = given("database") or old.named
     if not address and not needs_code:
         raise Failure("name the database: --database URL, --app module:attr, or $ONCEPER_DATABASE_URL")
     app.registry.runtime = Runtime(address, old.clock, migrate=migrate and old.migrate)
@@ -79,7 +79,7 @@ def _imported(name: str) -> App:
     except Exception as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
         at = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-        raise Failure(f"cannot import {where}: {describe(error)}{at}") from None
+        raise Failure(f"cannot import {where}: {' '.join(describe(error).split())}{at}") from None
     app = getattr(module, attribute or "app", None)
     if not isinstance(app, App):
         apps = [f"{where}:{key}" for key, value in vars(module).items() if isinstance(value, App)]

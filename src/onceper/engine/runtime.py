@@ -19,10 +19,14 @@ class Runtime:
         self._lock = threading.Lock()
 
     @property
+    def named(self) -> str:
+        """The database's address, or "" if none is named anywhere."""
+        return (self.address or os.environ.get("ONCEPER_DATABASE_URL", "")).strip()
+
+    @property
     def store(self) -> Store:
         if not self._store:
-            address = (self.address or os.environ.get("ONCEPER_DATABASE_URL", "")).strip()
-            if not address:
+            if not (address := self.named):
                 raise DatabaseError(
                     'no database is named: pass one to App, such as App("postgresql://...") or App("jobs.db"), '
                     "or set ONCEPER_DATABASE_URL. All replicas must share it, or each would do the same work"

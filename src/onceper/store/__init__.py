@@ -3,6 +3,7 @@
 import re
 
 from onceper.errors import DatabaseError
+from onceper.extras import needs
 from onceper.store.database import Database, Session
 from onceper.store.jobs import Jobs
 from onceper.store.joined import join
@@ -40,8 +41,6 @@ def _database(address: str, migrate: bool) -> Database:
         return Sqlite(rest.removeprefix("/").partition("?")[0] or MEMORY, migrate=migrate)
     if scheme not in ("postgres", "postgresql"):
         raise DatabaseError(f"{scheme}:// is not a database that onceper can use: name PostgreSQL or SQLite")
-    try:
+    with needs("postgres", "PostgreSQL"):
         from onceper.store.postgres import Postgres
-    except ImportError as error:
-        raise DatabaseError("PostgreSQL needs the extra 'postgres': pip install 'onceper[postgres]'") from error
     return Postgres(f"postgresql://{rest}", migrate=migrate)

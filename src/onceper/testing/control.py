@@ -16,8 +16,13 @@ from onceper.threads import twin
 
 
 def run(app: App, name: str) -> None:
-    """Run one cron with its dependencies, and raise its error."""
-    app.run_cron(name)
+    """Run one cron with its dependencies, and raise its error. If no database is named, it uses one in memory."""
+    registry, runtime = app.registry, app.registry.runtime
+    registry.runtime = runtime if runtime.named else Runtime(":memory:", runtime.clock)
+    try:
+        app.run_cron(name)
+    finally:
+        registry.runtime = runtime
 
 
 def wait(app: App, timeout: Duration = 60) -> None:
