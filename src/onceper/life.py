@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from onceper import crons
 from onceper.engine import log
@@ -30,6 +31,7 @@ class Life:
         self.base = Plan(app, {}, (), (), schedules, concurrency, lease)
         self.only: Collection[str] | None = None  # the names to work on and schedule, if not all
         self._lock = threading.RLock()
+        self._displaced: dict[int, Any] = {}  # the signal handlers from before `run`
         _lives.add(self)
 
     def plan(self) -> Plan:
@@ -85,15 +87,20 @@ class Life:
                 hurry.set()
 
         main = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM) if main}
+        if main:
+            self._displaced = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             self.start()
             while self.engine and not received:
                 time.sleep(0.1)
             self.stop(timeout, hurry)
         finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+            if main:
+                self._restore_signals()
+
+    def _restore_signals(self) -> None:
+        while self._displaced:
+            signal.signal(*self._displaced.popitem())
 
     def run_cron(self, name: str) -> None:
         timers = {name: timer for name, timer in self.registry.build().timers.items() if timer.kind == Kind.CRON}
@@ -136,6 +143,7 @@ class Life:
         self.engine, self.registry.running, self._lock = None, False, threading.RLock()
         self.registry.runtime.listeners.clear()
         _inherited.append(self.registry.detach())
+        self._restore_signals()  # or SIGTERM would tell a loop that the child does not run, and end nothing
 
 
 _lives: weakref.WeakSet[Life] = weakref.WeakSet()
