@@ -2,8 +2,8 @@
 
 import re
 
-from .base import SpecError
 from .cron import Pattern
+from .errors import SpecError
 from .fields import DAY, FIELDS, HOUR, MINUTE, STARS, WEEKDAY, FieldError, LongStep, is_star
 
 _FIVE = "expected 5 fields (minute, hour, day of month, month, day of week)"

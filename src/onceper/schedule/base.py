@@ -1,28 +1,18 @@
 """What every kind of schedule has in common."""
 
 from abc import ABC, abstractmethod
+from copy import copy
 from datetime import UTC, datetime
-from typing import Literal
+from functools import cached_property
+from typing import Literal, Self
 from zoneinfo import ZoneInfo
+
+from .zones import get_zone, process_zone
 
 Direction = Literal[1, -1]
 
 # Instants are reckoned as the time since this one: unlike a datetime, that cannot overflow in years 1 and 9999.
 ORIGIN = datetime.min.replace(tzinfo=UTC)
-
-
-class SpecError(ValueError):
-    """A spec or zone that cannot be used. `reason` is the message without the spec."""
-
-    def __init__(self, reason: str, spec: str | None = None) -> None:
-        super().__init__(reason if spec is None else f"bad schedule {quoted(spec)}: {reason}")
-        self.reason = reason
-        self.spec = spec
-
-
-def quoted(text: str) -> str:
-    """A user's text, made safe and short enough for a message."""
-    return repr(text if len(text) <= 100 else text[:100] + "...")
 
 
 def require_aware(instant: datetime) -> None:
@@ -33,10 +23,26 @@ def require_aware(instant: datetime) -> None:
 class Schedule(ABC):
     """A series of instants. `str()` gives a spec that `parse` reads back to an equal schedule."""
 
-    def __init__(self, zone: ZoneInfo, *, local: bool = False) -> None:
-        self.zone = zone
-        self.local = local
-        """Whether no zone was named, so that the process's was taken."""
+    def __init__(self, zone: ZoneInfo | None, *, local: bool = False) -> None:
+        if zone is not None:
+            self.zone = zone
+        self.local = local or zone is None
+        """Whether no zone was named, so that the process's is taken."""
+
+    @cached_property
+    def zone(self) -> ZoneInfo:
+        """The zone whose clock is meant. The process's is looked up at first use, as it may have no name."""
+        return process_zone()
+
+    def in_zone(self, zone: str | ZoneInfo) -> Self:
+        """The same times on another zone's clock. `@every` keeps its instants."""
+        moved = copy(self)
+        moved.zone, moved.local = get_zone(zone), False
+        return moved
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The schedule in plain English, without its zone."""
 
     def next(self, instant: datetime) -> datetime | None:
         """The first run strictly after an aware instant, in UTC, or None if there is none."""
@@ -57,7 +63,7 @@ class Schedule(ABC):
     def __str__(self) -> str: ...
 
     def __repr__(self) -> str:
-        return f"<Schedule {self}>"
+        return f"<Schedule {self if 'zone' in vars(self) else self.describe()}>"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Schedule) and str(self) == str(other)

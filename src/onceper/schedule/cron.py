@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from .base import Direction
 from .clock import WallSchedule
 from .fields import DAY, FIELDS, FieldError, Value, is_star, read
+from .words import MONTHS, days_of_week, month_days, spans, times_of_day, weekdays_of_month
 
 # The weekday of a month's first day (0 is Monday) and its length: all that decides which of its days match.
 _Shape = tuple[int, int]
@@ -21,6 +22,7 @@ class Pattern:
 
     def __init__(self, texts: Sequence[str]) -> None:
         minutes, hours, days, months, weekdays = (read(*pair) for pair in zip(FIELDS, texts, strict=True))
+        self._hours, self._minutes = _numbers(hours), _numbers(minutes)
         self.every_hour = is_star(texts[1])
         # A day runs if either day field selects it, so a star beside a restriction must select nothing.
         self._days = frozenset() if is_star(texts[2]) and not is_star(texts[4]) else days
@@ -48,6 +50,26 @@ class Pattern:
             (year, month, day), index = found, 0
         minute = times[index] * direction
         return datetime(year, month, day, minute // 60, minute % 60)  # noqa: DTZ001
+
+    def describe(self) -> str:
+        times = times_of_day(self._hours, self._minutes)
+        months = self._months[1]
+        named = spans(months, lambda month: MONTHS[month - 1]) if len(months) < 12 else ""
+        dates, weekdays = _numbers(self._days), _numbers(self._weekdays)
+        if len(dates) == 31 or len(weekdays) == 7:
+            text = f"every day {times}" if times.startswith("at") and ":" in times else times
+            return text[0].upper() + text[1:] + (f" in {named}" if named else "")
+        of = f" of {named or 'the month'}"
+        choices = []
+        if self._days:
+            last = [words for key, words in (("LW", "the last weekday"), ("L", "the last day")) if key in self._days]
+            choices.append(month_days(dates, last) + of)
+        if nths := [((value[0] - 1) % 7, value[1]) for value in self._weekdays if isinstance(value, tuple)]:
+            choices.append(weekdays_of_month(nths) + of)
+        if weekdays:
+            every = "every " if choices else ""
+            choices.append(every + days_of_week((day - 1) % 7 for day in weekdays) + (f" in {named}" if named else ""))
+        return f"{times[0].upper()}{times[1:]} on {', and also on '.join(choices)}"
 
     def _find_day(self, year: int, month: int, day: int, direction: Direction) -> tuple[int, int, int] | None:
         # The longest wait is 40 years, for a fifth Monday of February.
@@ -108,6 +130,9 @@ class Cron(WallSchedule):
 
     def _find(self, wall: datetime, direction: Direction) -> datetime | None:
         return self._pattern.find(wall, direction)
+
+    def describe(self) -> str:
+        return self._pattern.describe()
 
     def __str__(self) -> str:
         return f"CRON_TZ={self.zone.key} {self._text}"

@@ -3,7 +3,7 @@
 import re
 from datetime import timedelta
 
-from .base import quoted
+from .errors import quoted
 
 Duration = timedelta | float | str
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from difflib import get_close_matches
 
-from .base import SpecError, quoted
+from .errors import SpecError, quoted
 
 STARS = ("*", "?", "*/1", "?/1")
 

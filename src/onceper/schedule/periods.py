@@ -6,8 +6,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
 
-from .base import quoted, require_aware
+from .base import require_aware
 from .clock import first_passing
+from .errors import quoted
 from .zones import get_zone
 
 Unit = Literal["day", "week", "month", "quarter", "year"]

@@ -6,8 +6,10 @@ from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from .advice import explain
-from .base import Schedule, SpecError, quoted
+from .base import Schedule
+from .calendars import read_calendar
 from .cron import Cron, Pattern
+from .errors import SpecError, quoted
 from .every import Every
 from .zones import get_zone, process_zone
 
@@ -25,9 +27,12 @@ _SHORTHANDS = {
 
 
 def parse(spec: str | Schedule, zone: str | ZoneInfo | None = None) -> Schedule:
-    """Read a spec, or raise SpecError. Its zone is the one in its prefix, else `zone`, else the process's."""
+    """Read a spec, or raise SpecError. Its zone is the one in its prefix, else `zone`, else the process's.
+
+    A schedule is returned as it is, except that one without a zone of its own is put in `zone`.
+    """
     if isinstance(spec, Schedule):
-        return spec
+        return spec.in_zone(zone) if spec.local and zone is not None else spec
     if not isinstance(spec, str):
         raise SpecError(f"a spec is text such as '0 9 * * MON', not {type(spec).__name__}")
     try:
@@ -57,6 +62,8 @@ def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
         if prefix:
             raise SpecError(f"@every counts elapsed time and takes no zone; write `{every}`")
         return every
+    if calendar := read_calendar(text, zone):
+        return calendar
     text = text.lower() if text.startswith("@") else text.upper()
     pattern = _pattern(_expand(text), prefix)
     return Cron(text, pattern, zone or process_zone(), local=zone is None)

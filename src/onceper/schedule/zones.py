@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
-from .base import SpecError, quoted
+from .errors import SpecError, quoted
 
 _EXAMPLE = "use an IANA name such as 'Europe/Berlin' or 'UTC'"
 
