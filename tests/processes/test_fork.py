@@ -1,5 +1,7 @@
 from collections import Counter
 
+import pytest
+
 SCRIPT = """
     import os, sys, time
     from tests.processes.apps.jobs import app, delivery, plain
@@ -71,6 +73,7 @@ HANDLER = """
 """
 
 
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_a_child_that_a_handler_forks_can_be_terminated(stage, project):
     project.write(HANDLER)
     stage.enqueue("forks:1")
