@@ -194,7 +194,7 @@ def test_a_connection_to_another_database_is_refused(app, tmp_path):
         job.enqueue(1, connection=other)
 
 
-def test_a_given_key_cannot_pass_for_a_subjects(app):
+def test_subjects_cannot_spell_each_others_keys_and_a_given_key_may_name_one(app):
     seen = []
 
     @app.job
@@ -203,11 +203,11 @@ def test_a_given_key_cannot_pass_for_a_subjects(app):
 
     app.fan_out(digest, "0 8 * * MON", period="week", name="customers")(lambda period: ["a", "a:2026-W43:again"])
     digest.enqueue("by hand", key="a:2026-W43")
-    digest.enqueue("by hand", key="a%3A2026-W43")
-    digest.enqueue("by hand", key="order:12")
     run_until(app, "2026-10-20T00:00Z")
-    assert len(set(seen)) == 5
-    assert {"digest:a:2026-W43", "digest:order:12"} < set(seen)
+    assert app.replay(digest, "2026-W43") == 0
+    assert app.replay(digest, "2026-W43", "a", again="2026-W43") == 1
+    wait(app)
+    assert seen == ["digest:a:2026-W43", "digest:a%3A2026-W43%3Aagain:2026-W43", "digest:a:2026-W43:again:2026-W43"]
 
 
 def test_with_no_database_named_the_first_use_is_an_error(monkeypatch, tmp_path):

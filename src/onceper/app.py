@@ -136,7 +136,6 @@ class App:
 
         def register(function: F) -> F:
             self.registry.add(FanOut(job, spec, period, function, options))
-            self.registry.fanned_out.add(job.name)
             return function
 
         return register
@@ -177,16 +176,22 @@ class App:
             raise InvalidInput(f"queued {report.queued}, but {report.rejects}")
         return report.queued
 
-    aresolve = twin(resolve)
     astop = twin(stop)
     arun_cron = twin(run_cron)
     areplay = twin(replay)
 
     async def astart(self) -> None:
         """Start, with async handlers and services on the caller's loop."""
+        self._lend_loop()
+        await twin(App.start)(self)
+
+    async def aresolve(self, kind: Callable[..., T]) -> T:
+        self._lend_loop()
+        return await twin(App.resolve)(self, kind)
+
+    def _lend_loop(self) -> None:
         if not self.life.engine:
             self.registry.loops.lend(asyncio.get_running_loop())
-        await twin(App.start)(self)
 
     def __enter__(self) -> Self:
         self.start()

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypedDict
@@ -99,34 +100,51 @@ class FanOut(Definition):
 
     def _conclude(self, attempt: Attempt, listed: Any) -> Result:
         row, rejects = attempt.claimed, Rejects()
-        for chunk in self.chunks(listed, attempt.place.loops, rejects):
-            try:
+        try:
+            for chunk in self.chunks(listed, attempt.place.loops, rejects, attempt.cancelled.future()):
                 self.add(attempt.place.runtime, chunk, period_of(row), row.tick)
-            except Refused as error:
-                raise Permanent(str(error)) from None
-            if attempt.cancelled.reason:
-                return cut_off(attempt.cancelled.reason)
+                if attempt.cancelled.reason:
+                    raise CancelledError
+        except Refused as error:
+            raise Permanent(str(error)) from None
+        except CancelledError:
+            if not attempt.cancelled.reason:
+                raise
+        if attempt.cancelled.reason:  # even at the end, since the function may have seen it and stopped short
+            return cut_off(attempt.cancelled.reason)
         return Result(Verdict.PERMANENT, "bad_subject", str(rejects)) if rejects.count else OK
 
-    def chunks(self, listed: Any, loops: Loops, rejects: Rejects) -> Iterator[Subjects]:
+    def chunks(
+        self, listed: Any, loops: Loops, rejects: Rejects, until: Future[None] | None = None
+    ) -> Iterator[Subjects]:
         """What the function listed, a chunk at a time. A bad subject is set aside, and the others go on."""
         if isinstance(listed, str | bytes) or not isinstance(listed, Iterable | AsyncIterable):
             raise TypeError(f"a fan-out must yield or return its subjects, and this returned a {type(listed).__name__}")
         source = aiter(listed) if isinstance(listed, AsyncIterable) else iter(listed)
         size, position = FIRST_CHUNK, 0
-        while (
-            taken := loops.run(_take(source, size))
-            if isinstance(source, AsyncIterator)
-            else list(itertools.islice(source, size))
-        ):
+        while True:
+            taken: list[Any] = []
+            failure = None
+            try:
+                if isinstance(source, AsyncIterator):
+                    loops.run(_take(source, size, taken), until=until)
+                else:
+                    taken.extend(itertools.islice(source, size))
+            except Exception as error:
+                failure = error  # those listed before it still get their jobs
             chunk: Subjects = {}
-            for subject in taken:
+            for subject in list(taken):
                 try:
                     chunk[keys.subject_text(subject)] = self.job.codec.encode(subject)
                 except InvalidInput as error:
                     rejects.add(position, error)
                 position += 1
-            yield chunk
+            if chunk:
+                yield chunk
+            if failure:
+                raise failure
+            if len(taken) < size:
+                return
             size = min(2 * size, CHUNK_JOBS)
 
     def add(
@@ -175,10 +193,8 @@ def period_of(row: Row) -> Period:
     return Period.parse(row.period or "", row.zone or "UTC")
 
 
-async def _take(source: AsyncIterator[Any], count: int) -> list[Any]:
-    taken = []
+async def _take(source: AsyncIterator[Any], count: int, taken: list[Any]) -> None:
     async for item in source:
         taken.append(item)
         if len(taken) == count:
             break
-    return taken

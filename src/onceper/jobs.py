@@ -27,7 +27,7 @@ from onceper.schedule import Duration, seconds
 from onceper.services import Injected
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Kind, Lane, Row
-from onceper.threads import twin
+from onceper.threads import from_caller, twin
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,7 +58,6 @@ class Enqueued(NamedTuple):
 
 class Owner(Protocol):
     runtime: Runtime
-    fanned_out: set[str]
 
     def changed(self) -> None: ...
 
@@ -99,7 +98,7 @@ class Job(Definition, Generic[T]):
     ) -> Enqueued:
         """Queue one job. With `connection`, it commits or rolls back with that connection's transaction."""
         text = self.codec.encode(payload)
-        return enqueue(self.owner.runtime, self.lane, text, self._key(key), at=at, delay=delay, connection=connection)
+        return enqueue(self.owner.runtime, self.lane, text, key, at=at, delay=delay, connection=connection)
 
     def enqueue_many(
         self,
@@ -119,10 +118,10 @@ class Job(Definition, Generic[T]):
         with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
             chunk: list[tuple[str, str]] = []
             sizes, size = [], 0
-            for index, payload in enumerate(payloads):
+            for index, payload in enumerate(from_caller(payloads)):
                 try:
                     text = encode(payload)
-                    chunk.append((self._key(key(payload), needed=True) if key else _generated(lane), text))
+                    chunk.append((keys.given(lane.name, key(payload)) if key else _generated(lane), text))
                 except InvalidInput as error:
                     raise InvalidInput(f"item {index}: {error}") from None
                 size += len(text)
@@ -141,11 +140,6 @@ class Job(Definition, Generic[T]):
 
     aenqueue = twin(enqueue)
     aenqueue_many = twin(enqueue_many)
-
-    def _key(self, key: object, *, needed: bool = False) -> Any:
-        if key is None and not needed:
-            return None
-        return keys.given(self.name, key, fanned_out=self.name in self.owner.fanned_out)
 
     @functools.cached_property
     def lane(self) -> Lane:
@@ -259,9 +253,10 @@ def enqueue(
     delay: Duration | None = None,
     connection: object = None,
 ) -> Enqueued:
-    """Queue a payload that is already JSON, under a key that is already whole."""
+    """Queue a payload that is already JSON."""
+    whole_key = _generated(lane) if key is None else keys.given(lane.name, key)
     shared = _shared(runtime, lane, key is not None, at, delay)
-    shared["key"], shared["payload"] = key or _generated(lane), payload
+    shared["key"], shared["payload"] = whole_key, payload
     session = None if connection is None else runtime.store.join(connection)
     created = runtime.store.jobs.add(NewJobs(shared), session, wakes=shared["lane"])
     if created and not session:

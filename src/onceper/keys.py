@@ -1,7 +1,7 @@
 """How jobs spell their keys. No two different jobs can spell the same one.
 
-A name holds no colon. The text that users choose inside a key that we compose has its colons escaped, and a user's own
-key is escaped only when it would pass for one that we compose.
+A name holds no colon. Nor do a subject and a label, once escaped. A given key is kept as it is, so one that spells
+`subject:period` names that subject's job for the period.
 """
 
 import hashlib
@@ -20,8 +20,6 @@ MAX_NAME_BYTES = 200
 MAX_WIRE_LENGTH = 255
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
-_LIKE_OURS = re.compile(r"^rule:\w{32}:|%3A|%25")
-_LIKE_A_SUBJECTS = re.compile(r"[^:]+:\d{4}[-\dWQ]*(:again:[^:]+)?")
 # "%" starts an escape and ";" starts what we append. A receiver may take the other three for quoting or a list.
 _KEPT_IN_KEYS = "".join(mark for mark in string.punctuation if mark not in '%;"\\,')
 
@@ -58,10 +56,8 @@ def unique() -> str:
     return f"{time.time_ns() >> 10:014x}{os.urandom(9).hex()}"
 
 
-def given(name: str, key: object, *, fanned_out: bool) -> str:
-    text = checked(key, "key")
-    clashes = _LIKE_OURS.search(text) or (fanned_out and _LIKE_A_SUBJECTS.fullmatch(text))
-    return f"{name}:{escape(text) if clashes else text}"
+def given(name: str, key: object) -> str:
+    return f"{name}:{checked(key, 'key')}"
 
 
 def instant(at: float) -> str:

@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from onceper import crons
@@ -19,6 +19,7 @@ from onceper.errors import CronRunning, NotFound, OnceperError, Refused
 from onceper.registry import Registry
 from onceper.store.rows import Kind
 from onceper.suggest import nearest
+from onceper.threads import spawn
 
 STOP_SECONDS = 30
 LAPSE_SECONDS = 6  # enough to see that a worker whose lease has expired is really gone
@@ -67,14 +68,23 @@ class Life:
                 engine.stop(timeout, hurry or threading.Event())
             self.engine, self.registry.running = None, False
             services, loops = self.registry.detach()
-            if services:
+            # A run whose services were closed under it would fail after its effect, and be repeated.
+            if services and not (engine and engine.in_user_code):
                 services.close(log.close_failed)
 
             def close() -> None:
+                if engine:
+                    engine.closed.wait()
+                if services:
+                    services.close(log.close_failed)
                 loops.close()
                 runtime.close()
 
-            engine.when_closed(close) if engine else close()
+            if engine and not engine.closed.is_set():
+                with suppress(RuntimeError):  # the interpreter is exiting
+                    spawn(close)
+            else:
+                close()
 
     def run(self, timeout: float) -> None:
         """Work until SIGTERM or SIGINT. A second signal ends the wait for the runs."""

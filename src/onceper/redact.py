@@ -8,8 +8,9 @@ MAX_ERROR_CHARS = 2000
 _URL = re.compile(
     r"""\b([a-z][a-z0-9+.-]{0,30}://)(?:[^\s/?#]*@|[^\s@:/]*:(?!\d+(?:[/?#\s]|$))[^\s@]*@)?([\w.:\[\]-]*)(\S*)""", re.I
 )
-# requests and urllib3 quote the path apart from its host.
-_BARE_PATH = re.compile(r"(with url: )/\S*")
+# HTTP clients also quote a path apart from its host, and a URL with a space leaves its query behind.
+_BARE_PATH = re.compile(r"""(with url: |URL can't contain control characters\. )(?:/\S*|'[^']*'|"[^"]*")""")
+_QUERY = re.compile(r"""[^\s'"?]{0,200}\?[\w.%-]{1,100}=[^\s'"]*""")
 _PASSWORD = re.compile(r"(password\s*=\s*)('[^']*'|\S+)", re.I)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,7 +18,7 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 
 def redact(text: str) -> str:
     """Cut each URL to its host, and replace the characters that a database would refuse."""
-    text = _BARE_PATH.sub(r"\1/...", _URL.sub(_host_only, text))
+    text = _QUERY.sub("...", _BARE_PATH.sub(r"\1/...", _URL.sub(_host_only, text)))
     return storable(_PASSWORD.sub(r"\1***", text))
 
 

@@ -36,7 +36,6 @@ class Registry:
         self.zone = zone
         self.definitions: list[Definition] = []
         self.factories: list[Function] = []
-        self.fanned_out: set[str] = set()
         self.ready: dict[Any, Any] = {}  # services that need no factory
         self.sandboxed = False
         self.running = False
@@ -67,7 +66,7 @@ class Registry:
         all_of = [d for d in self.definitions if isinstance(d, FanOut)]
         if found := [fan_out for fan_out in all_of if name in (fan_out.job.name, fan_out.name)]:
             return found
-        raise NotFound(f"the app has no fan-out for {name!r}{nearest(name, self.fanned_out)}")
+        raise NotFound(f"the app has no fan-out for {name!r}{nearest(name, (fan_out.job.name for fan_out in all_of))}")
 
     def build(self) -> Build:
         self._build = self._build or self._checked()

@@ -4,11 +4,12 @@ import asyncio
 import contextvars
 import functools
 import inspect
+import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -117,22 +118,37 @@ class _Caller:
                     item[1].cancel()
 
     def _enter(self, call: Callable[[], R]) -> R:
-        _caller.set(self)
-        return call()
+        _here.caller = self
+        try:
+            return call()
+        finally:
+            _here.caller = None
 
 
-_caller: contextvars.ContextVar[_Caller | None] = contextvars.ContextVar("onceper_caller", default=None)
+class _Here(threading.local):  # not a context variable, which a task made meanwhile would inherit
+    caller: _Caller | None = None
+
+
+_here = _Here()
 
 
 def awaited() -> bool:
     """Whether this thread works for an async twin."""
-    return _caller.get() is not None
+    return _here.caller is not None
 
 
 def on_caller(step: Callable[[], Any]) -> Any:
     """Run `step` where the user called us: here, or in the task that awaits the twin, which also awaits its result."""
-    caller = _caller.get()
-    return caller.ask(step) if caller else step()
+    return _here.caller.ask(step) if _here.caller else step()
+
+
+def from_caller(items: Iterable[R]) -> Iterator[R]:
+    """Read a user's iterable where the user called us, since it may hold a cursor that is tied to that thread."""
+    source = on_caller(lambda: iter(items))
+    if not awaited():
+        yield from source
+    while chunk := on_caller(lambda: list(itertools.islice(source, 100))):
+        yield from chunk
 
 
 def twin(function: Callable[Concatenate[S, P], R]) -> Callable[Concatenate[S, P], Coroutine[Any, Any, R]]:
@@ -155,6 +171,8 @@ class Loops:
 
     def get(self) -> asyncio.AbstractEventLoop:
         with self._lock:
+            if self._lent and self._lent.is_closed():
+                self._lent = None
             if not self._lent and not self._own:
                 self._own = asyncio.new_event_loop()
                 threading.Thread(target=self._serve, args=[self._own], name="onceper-loop", daemon=True).start()
@@ -168,9 +186,15 @@ class Loops:
     def is_current(self) -> bool:
         return running_loop() in {self._lent, self._own} - {None}
 
-    def run(self, coroutine: Coroutine[Any, Any, R], timeout: float | None = None) -> R:
-        """Run a coroutine on the loop and wait for it, from another thread."""
+    def run(
+        self, coroutine: Coroutine[Any, Any, R], timeout: float | None = None, until: Future[None] | None = None
+    ) -> R:
+        """Run a coroutine on the loop and wait for it, from another thread. It is cancelled when `until` is done."""
         future = asyncio.run_coroutine_threadsafe(coroutine, self.get())
+        if until:
+            either: list[Future[Any]] = [future, until]
+            wait(either, timeout, FIRST_COMPLETED)
+            future.cancel()
         try:
             return future.result(timeout)
         finally:

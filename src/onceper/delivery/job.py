@@ -21,6 +21,7 @@ from onceper.schedule import Duration, format_duration
 T = TypeVar("T")
 
 NOTHING_TO_SEND = Result(Verdict.OK, "nothing_to_send")
+WITHHELD = Result(Verdict.RETRY, outcome.WITHHELD, "nothing was sent: the database or the event loop was too slow")
 
 
 class DeliveryOptions(JobOptions, total=False):
@@ -90,7 +91,7 @@ async def _send(attempt: Attempt, request: Request, allowed: Allowed, retry_on: 
     if isinstance(deadline, Result):
         return deadline
     if deadline - time.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
-        return UNSTARTED  # the mark was slow, and a request with so little time would only end in doubt
+        return WITHHELD  # with so little time, the request would only end in doubt
     result: Result = await place.shared["sender"].send(
         request,
         key=wire_key(row.key, row.version),
@@ -99,4 +100,4 @@ async def _send(attempt: Attempt, request: Request, allowed: Allowed, retry_on: 
         retry_on=retry_on,
         may_start=lambda: place.holds(row),
     )
-    return result
+    return WITHHELD if result.verdict is Verdict.UNSTARTED and not attempt.cancelled.reason else result

@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from onceper.engine import outcome
 from onceper.engine.handler import Handler
@@ -22,6 +22,8 @@ from onceper.store.rows import Row
 from onceper.threads import Loops, in_thread, spawn
 
 UNSTARTED = Result(Verdict.UNSTARTED)
+
+Report = Result | asyncio.Future[float | Result]  # the run's result, or its wish to have its row marked
 
 _CUTS = {
     outcome.TIMEOUT: "the run was still going at its timeout",
@@ -46,7 +48,7 @@ class Workplace:
     runtime: Runtime
     services: Services
     loops: Loops
-    report: Callable[["Attempt"], None]  # the attempt has a result, or wants its row marked
+    report: Callable[["Attempt", Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
     shared: dict[str, Any] = field(default_factory=dict)  # made on the loop, and closed there with `await .close()`
 
@@ -54,6 +56,7 @@ class Workplace:
 class Attempt:
     __slots__ = (
         "began",
+        "called",
         "cancelled",
         "claimed",
         "destination",
@@ -61,7 +64,6 @@ class Attempt:
         "ended_at",
         "expires",
         "handler",
-        "mark",
         "place",
         "recorded",
         "result",
@@ -76,11 +78,11 @@ class Attempt:
         self.place = place
         self.step = handler.lookup if handler.lookup and row.doubt_since is not None else handler.work
         self.cancelled = Cancellation()
+        self.called = False  # until then, the run can have had no effect
         self.began = time.monotonic()
         timeout = handler.policy.timeout
         self.expires = None if timeout is None else place.runtime.clock.elapsed() + timeout
         self.task: asyncio.Task[Any] | None = None
-        self.mark: asyncio.Future[float | Result] | None = None
         self.destination = ""
         self.result: Result | None = None
         self.elapsed = self.ended_at = 0.0
@@ -97,7 +99,10 @@ class Attempt:
             elif attempt.step.function.function.is_async and not attempt.step.in_thread:
                 on_loop.append(attempt)
             else:
-                spawn(attempt._in_thread)
+                try:
+                    spawn(attempt._in_thread)
+                except RuntimeError as error:  # the process may start no more threads
+                    attempt.end(attempt._failure(error))
         if on_loop:
             _to_loop([(attempt, attempt._on_loop) for attempt in on_loop])
 
@@ -114,16 +119,16 @@ class Attempt:
         self.ended_at = self.place.runtime.clock.time()
         self.task = None
         self.result = result
-        self.place.report(self)
+        self.place.report(self, result)
 
     async def marked(self, destination: str) -> float | Result:
         """Have the row marked as sending. Returns the deadline on the monotonic clock, or why nothing may be sent."""
         self.expires = None  # from here on, the request has a deadline of its own
         self.destination = destination
-        self.mark = asyncio.get_running_loop().create_future()
-        self.place.report(self)
+        mark: asyncio.Future[float | Result] = asyncio.get_running_loop().create_future()
+        self.place.report(self, mark)
         try:
-            return await self.mark
+            return await mark
         except asyncio.CancelledError:
             return UNSTARTED
 
@@ -138,7 +143,11 @@ class Attempt:
         if step.function.given:
             run = Run(self.claimed, self.place.runtime, self.cancelled)
             given = {Run: run, Period: run.period} if Period in step.function.given.values() else {Run: run}
-        return step.function(self.place.services, given, step.payload(self.row) if step.payload else None)
+        payload = step.payload(self.row) if step.payload else None
+        if self.cancelled.is_set():
+            return None
+        self.called = True
+        return step.function(self.place.services, given, payload)
 
     def _conclude(self, value: Any) -> Result | Awaitable[Result]:
         if self.cancelled.noticed:
@@ -147,8 +156,7 @@ class Attempt:
 
     def _in_thread(self) -> None:
         try:
-            if self.cancelled.reason:
-                return self.end(UNSTARTED)
+            self.place.services.prepare(self.step.function)
             value = self._call()
             if value is not None and inspect.isawaitable(value):
                 return _to_loop([(self, lambda: self._on_loop(value))])
@@ -169,7 +177,7 @@ class Attempt:
                 if not self.place.services.ready_for(self.step.function):
                     await asyncio.wrap_future(in_thread(lambda: self.place.services.prepare(self.step.function)))
                 begun = self._call()
-            value = await begun
+            value = await cast(Awaitable[Any], begun) if self.called else None
             if concluded:
                 result = value
             elif self.step.in_thread:
@@ -181,12 +189,15 @@ class Attempt:
         except BaseException as error:
             if inspect.iscoroutine(begun):
                 begun.close()
-            result = UNSTARTED if begun is None and self.cancelled.reason == outcome.STOPPED else self._failure(error)
+            result = self._failure(error)
         self.end(self._cut_off() if result.verdict is Verdict.CUT else result)
 
     def _cut_off(self) -> Result:
-        # With no reason of ours, the loop itself is closing.
-        return cut_off(self.cancelled.reason or outcome.STOPPED)
+        reason = self.cancelled.reason or outcome.STOPPED  # with none of ours, the loop itself is closing
+        if self.called:
+            return cut_off(reason)
+        late = Result(Verdict.RETRY, reason, "its services were not ready by its timeout")
+        return late if reason == outcome.TIMEOUT else UNSTARTED
 
     def _failure(self, error: BaseException) -> Result:
         if self.cancelled.noticed or (

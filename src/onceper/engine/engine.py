@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -56,8 +56,7 @@ class Engine:
         self._keepers = [self.worker.loop, self._renewal, self._watch]
         self._closer = threading.Thread(target=self._close, name="onceper-closer", daemon=True)
         self._closing = threading.Event()
-        self._closed = threading.Event()
-        self._after: Callable[[], None] = lambda: None
+        self.closed = threading.Event()
 
     @property
     def loops(self) -> list[Loop]:
@@ -75,7 +74,10 @@ class Engine:
         log.started(self.lease.id, self.runtime.store.database.label)
 
     def stop(self, timeout: float, hurry: threading.Event) -> None:
-        """Take no more work, wait for the runs until `timeout` or `hurry`, then cut them off."""
+        """Take no more work, wait for the runs until `timeout` or `hurry`, then cut them off.
+
+        What is left then, such as a thread or an outcome not yet written, goes on under the lease until `closed`.
+        """
         deadline = time.monotonic() + timeout
         self.worker.claiming = False
         self.runtime.listeners.remove(self.worker.hint)
@@ -84,21 +86,19 @@ class Engine:
             loop.stop()
         log.stopping(self.lease.id, len(self.worker.attempts), timeout)
         self._closing.set()
-        while not self._closed.wait(0.01) and time.monotonic() < deadline and not hurry.is_set():
-            pass
+        while self.worker.attempts and time.monotonic() < deadline and not hurry.is_set():
+            time.sleep(0.005)
         self.worker.cut_all(outcome.STOPPED)
-        if not self._closed.wait(UNWIND_SECONDS):
+        if not self.closed.wait(UNWIND_SECONDS):
             for attempt in list(self.worker.attempts):
                 if attempt.result:
                     log.unrecorded(attempt.row, attempt.result)
                 else:
                     log.still_running(attempt.row)
 
-    def when_closed(self, action: Callable[[], None]) -> None:
-        """Do this once the last run has ended, which for a thread can be long after `stop`."""
-        self._after = action
-        if self._closed.is_set():
-            action()
+    @property
+    def in_user_code(self) -> bool:
+        return any(not attempt.result for attempt in list(self.worker.attempts))
 
     def _close(self) -> None:
         self._closing.wait()
@@ -120,8 +120,7 @@ class Engine:
         for resource in place.shared.values():
             with suppress(RuntimeError, TimeoutError):  # the caller's loop is gone
                 place.loops.run(resource.close(), UNWIND_SECONDS)
-        self._closed.set()
-        self._after()
+        self.closed.set()
 
     def _listen(self) -> float:
         self.runtime.store.database.listen(self.worker.hint, self._listener.stopping)

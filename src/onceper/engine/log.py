@@ -30,13 +30,21 @@ class Redacted(Exception):
 def _emit(level: int, message: str, error: BaseException | None = None, **fields: Any) -> None:
     if not logger.isEnabledFor(level):
         return
-    record = logger.makeRecord(logger.name, level, __file__, 0, "%s", (message,), None, extra=fields)
+    try:
+        logger.handle(_record(level, message, error, fields))
+    except Exception:  # a user's filter or record factory must not stop the worker
+        traceback.print_exc()
+
+
+def _record(level: int, message: str, error: BaseException | None, fields: dict[str, Any]) -> logging.LogRecord:
+    record = logger.makeRecord(logger.name, level, __file__, 0, "%s", (message,), None)
+    vars(record).update(fields)  # as `extra` does, but a record factory may have set the same names
     if error:
         stack = "".join(traceback.format_exception(error)).rstrip()
         record.exc_text = redact(stack)
         shown = error if record.exc_text == stack else Redacted(describe(error))
         record.exc_info = (type(shown), shown, error.__traceback__)
-    logger.handle(record)
+    return record
 
 
 def successes() -> bool:

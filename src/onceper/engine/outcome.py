@@ -13,6 +13,7 @@ MAX_ASKED = 15  # lookups in a row that cannot tell
 
 # Why a run was cut off.
 TIMEOUT, STOPPED, CANCELLED, WORKER_LOST = "timeout", "stopped", "cancelled", "worker_lost"
+WITHHELD = "withheld"  # the request could not leave in good time after its mark, so it was kept back
 
 _ANSWERS = {Verdict.HAPPENED: "happened", Verdict.NOT_HAPPENED: "not_happened", Verdict.CANNOT_TELL: "cannot_tell"}
 
@@ -35,14 +36,14 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
 def _counted(row: Row, result: Result, policy: Policy, now: float) -> Row:
     """Count the result against the job's limits, and raise or clear its doubt."""
     verdict, cause, lookup = result.verdict, result.error_class, is_lookup(row, policy)
-    blameless = verdict is Verdict.CUT and cause in (STOPPED, WORKER_LOST)
+    blameless = cause in (STOPPED, WORKER_LOST, WITHHELD)
     if verdict is Verdict.CUT and cause == WORKER_LOST:
         row = row._replace(lost=row.lost + 1)
     if verdict is Verdict.NOT_HAPPENED:
         return row._replace(doubt_since=None, asked=0)
     if lookup:
         return row._replace(asked=row.asked + (not blameless and verdict is not Verdict.UNSTARTED))
-    nothing_left = verdict is Verdict.UNSTARTED or cause == "connect"
+    nothing_left = verdict is Verdict.UNSTARTED or cause in ("connect", WITHHELD)
     if nothing_left and row.doubt_since is None and (row.first_sent_at or 0) >= (row.started_at or 0):
         row = row._replace(first_sent_at=None)
     if verdict is Verdict.UNSTARTED:
@@ -85,6 +86,8 @@ def _placed(row: Row, result: Result, policy: Policy, lookup: bool, now: float) 
         return ended(row, now)
     if cut == STOPPED:
         return queued(row._replace(attempt=row.attempt - (row.doubt_since is None)), row.run_at)
+    if result.error_class == WITHHELD:
+        return queued(row, now + min(2 ** min(row.attempt - 1, 10), policy.delay(row.key, row.attempt)))
     if cut == WORKER_LOST or not row.spent:
         return queued(row, row.run_at, suspect=suspect)
     if row.spent >= (row.max_attempts or policy.attempts):
@@ -140,7 +143,8 @@ def ended(row: Row, now: float) -> Row:
 def late(row: Row, result: Result, now: float) -> Row | None:
     """What a worker that has lost the job may still change: only its success counts."""
     succeeded = result.verdict is Verdict.HAPPENED or (result.verdict is Verdict.OK and not result.error_class)
-    if not succeeded or row.state not in (State.QUEUED, State.UNKNOWN):
+    being_settled = row.state == State.RUNNING and row.doubt_since is not None
+    if not succeeded or not (row.state in (State.QUEUED, State.UNKNOWN) or being_settled):
         return None
     return noted(done(row, now), now, what="late", outcome="ok", host=result.host)
 

@@ -40,13 +40,13 @@ class Cancellation:
     def wait(self, timeout: Duration | None = None) -> bool:
         """Block until it is set, or for `timeout` at most. In an async handler, `await run.cancelled`."""
         try:
-            self._waiter().result(None if timeout is None else seconds(timeout, "timeout"))
+            self.future().result(None if timeout is None else seconds(timeout, "timeout"))
         except TimeoutError:
             return False
         return self.is_set()
 
     def __await__(self) -> Generator[Any, None, bool]:
-        yield from asyncio.wrap_future(self._waiter()).__await__()
+        yield from asyncio.wrap_future(self.future()).__await__()
         return self.is_set()
 
     def trigger(self, reason: str) -> bool:
@@ -58,7 +58,7 @@ class Cancellation:
                 self._future.set_result(None)
             return True
 
-    def _waiter(self) -> Future[None]:
+    def future(self) -> Future[None]:
         with _lock:
             if not self._future:
                 self._future = Future()

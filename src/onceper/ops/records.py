@@ -88,7 +88,11 @@ def record(row: Row) -> JobRecord:
         success = {"what": "attempt", "at": row.finished_at, "state": row.state, "outcome": row.error_class or "ok"}
         stored.append(success | {"attempt": row.attempt, "started_at": row.started_at, "worker": row.worker})
     entries = [
-        {name: moment(value) if name in ("at", "started_at") else value for name, value in entry.items() if name in _ENTRY}
+        {
+            name: moment(value) if name in ("at", "started_at") else value
+            for name, value in entry.items()
+            if name in _ENTRY
+        }
         for entry in stored
     ]
     error = f"{(row.error or 'in doubt').rstrip('.')}. {WAYS_OUT}" if row.state == State.UNKNOWN else row.error

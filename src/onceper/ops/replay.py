@@ -134,7 +134,7 @@ def _one(occasion: Occasion, subject: str) -> Iterator[Subjects]:
     job = occasion.fan_out.job
     key = keys.of_subject(job.name, subject, str(occasion.period))
     row = occasion.registry.runtime.store.jobs.get([key]).get(key)
-    if row and row.version == job.version:
+    if row and row.subject and row.version == job.version:
         yield {subject: row.payload}
     elif chunk := next((chunk for chunk in occasion.chunks(Rejects()) if subject in chunk), None):
         yield {subject: chunk[subject]}
@@ -146,19 +146,20 @@ def _replay_chunk(occasion: Occasion, chunk: Subjects, again: str, by: str, prev
     if store.jobs.sealed(name, period, again):
         raise occasion.fan_out.pruned(period, again)
 
-    def rows(label: str) -> list[Row]:
-        return list(store.jobs.get([keys.of_subject(name, subject, period, label) for subject in chunk]).values())
+    def stored(label: str) -> dict[str, str]:
+        subjects = {keys.of_subject(name, subject, period, label): subject for subject in chunk}
+        return {subjects[key]: row.state for key, row in store.jobs.get(list(subjects)).items()}
 
     # A copy that is still on its way makes another one pointless.
     going = (State.QUEUED, State.RUNNING)
     others = {t.again for t in store.search.totals(name) if t.period == period and t.state in going and t.jobs} - {
         again
     }
-    states = {row.subject: row.state for row in rows(again)}
+    states = stored(again)
     for label in others:
-        for row in rows(label):
-            if row.state in going and states.get(row.subject, State.FAILED) == State.FAILED:
-                states[row.subject] = row.state
+        for subject, state in stored(label).items():
+            if state in going and states.get(subject, State.FAILED) == State.FAILED:
+                states[subject] = state
     report.left.update(_WHY.get(State(state), state) for state in states.values() if state != State.FAILED)
     missing = {subject: payload for subject, payload in chunk.items() if subject not in states}
     failed = [keys.of_subject(name, subject, period, again) for subject in chunk if states.get(subject) == State.FAILED]

@@ -29,7 +29,7 @@ _TEXT = re.compile(
 
 
 class Calendar(WallSchedule):
-    """`days` are weekdays (0 is Monday). `place` is a day of the month, or with a weekday, which of them; -1 is last."""
+    """`days` are weekdays (0 is Monday). `place` is a day of the month or, with a weekday, which one; -1 is last."""
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ import select
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import psycopg
@@ -53,6 +53,17 @@ def _run(connection: Connection, sql: str, params: Params = {}, /) -> Rows:
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
+@contextmanager
+def _turn(turns: threading.Semaphore | None) -> Iterator[None]:
+    """Keeps busy threads to a few connections. It gives way when those are stuck, as behind a user's transaction."""
+    taken = turns and turns.acquire(timeout=0.5)
+    try:
+        yield
+    finally:
+        if turns and taken:
+            turns.release()
+
+
 class Postgres(Database):
     dialect = "postgres"
     row_id = "ctid"
@@ -94,13 +105,13 @@ class Postgres(Database):
             sql = f"WITH w AS ({sql}) SELECT w.* FROM w, pg_notify('onceper', :wakes)"
             params = {**params, "wakes": wakes}
         self._check()
-        with self._connection() as connection:
+        with self._connection("writes") as connection:
             return _run(connection, sql, params)
 
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
         self._check()
-        with self._connection(urgent=urgent) as connection:
+        with self._connection("urgent" if urgent else "batches") as connection:
             cursor = psycopg.ClientCursor(connection)
             texts = [cursor.mogrify(placeholders(sql), params) if params else sql for sql, params in statements]
             cursor.execute(";\n".join([_SETTINGS, *texts]))
@@ -112,7 +123,7 @@ class Postgres(Database):
     def transaction(self, *, check: bool = True) -> Iterator[Session]:
         if check:
             self._check()
-        with self._connection(urgent=True) as connection:
+        with self._connection() as connection:
             connection.execute(f"BEGIN; {_SETTINGS}; SET LOCAL idle_in_transaction_session_timeout = '5s'")
             yield functools.partial(_run, connection)
             connection.execute("COMMIT")
@@ -136,7 +147,7 @@ class Postgres(Database):
                     heard(notice.payload)
 
     def server_time(self) -> float:
-        with self._connection(urgent=True) as connection:
+        with self._connection() as connection:
             return float(_run(connection, "SELECT extract(epoch FROM clock_timestamp())")[0][0])
 
     def fold_totals(self) -> None:
@@ -177,10 +188,11 @@ class Postgres(Database):
         return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
 
     @contextmanager
-    def _connection(self, *, urgent: bool = False) -> Iterator[Connection]:
+    def _connection(self, group: str = "urgent") -> Iterator[Connection]:
         if self._pid != os.getpid():
-            self._idle, self._turns, self._pid = [], threading.Semaphore(POOL_SIZE), os.getpid()
-        with nullcontext() if urgent else self._turns, self._translated():
+            self._idle, self._pid = [], os.getpid()
+            self._turns = {group: threading.Semaphore(POOL_SIZE) for group in ("writes", "batches")}
+        with _turn(self._turns.get(group)), self._translated():
             connection = self._reuse() or self._connect()
             try:
                 yield connection

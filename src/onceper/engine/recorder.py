@@ -1,0 +1,127 @@
+"""Keeps what runs have reported until it is written: their outcomes, and the marks of requests about to leave."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from onceper.engine import log, outcome
+from onceper.engine.attempt import UNSTARTED, Attempt
+from onceper.engine.lease import Lease
+from onceper.engine.result import Result, Verdict
+from onceper.engine.runtime import Runtime
+from onceper.store.rows import Claim, Row, State
+
+Answer = tuple["asyncio.Future[float | Result]", float | Result]
+
+
+class Recorder:
+    """Used by the worker's thread alone. `settled` is told of each attempt that needs nothing more written."""
+
+    def __init__(self, runtime: Runtime, lease: Lease, settled: Callable[[Attempt, Result, Row | None], None]) -> None:
+        self.held: dict[str, Attempt] = {}  # the newest attempt at each key
+        self.endings: dict[Attempt, Result] = {}
+        self.marks: dict[Attempt, asyncio.Future[float | Result]] = {}
+        self.missed: list[Attempt] = []  # their last write did not apply
+        self._runtime = runtime
+        self._lease = lease
+        self._settled = settled
+
+    @property
+    def pending(self) -> bool:
+        return bool(self.endings or self.marks)
+
+    def exchange(self, worker: str, now: float, claims: Sequence[Claim]) -> list[list[Row]]:
+        """Write all that is pending and make these claims, in one round trip."""
+        began = time.monotonic()
+        marks = self._decide_marks(now)
+        successes, endings = self._decide_endings(worker, now)
+        if not (marks or successes or endings or claims):
+            return []
+        written, claimed = self._runtime.store.jobs.exchange(
+            worker=worker,
+            now=now,
+            finished=[(attempt.row.key, attempt.ended_at) for attempt in successes],
+            changes=[outcome.change(row, now) for _, row in (*marks, *endings.values())],
+            claims=claims,
+        )
+        answers: list[Answer] = []
+        for attempt, row in marks:
+            if self._applied(attempt, written):
+                attempt.row = row._replace(revision=row.revision + 1)
+                answers.append((self.marks.pop(attempt), began + (attempt.handler.policy.timeout or 0)))
+        _answer(answers)
+        logged = log.successes()
+        for attempt in successes:
+            if self._applied(attempt, written):
+                self._settle(attempt, outcome.done(attempt.row, now) if logged else None, logged)
+        for attempt, row in endings.values():
+            if self._applied(attempt, written):
+                self._settle(attempt, row)
+        return claimed
+
+    def reread(self) -> bool:
+        """Learn what became of the rows that a write missed, to decide again. Returns whether any has changed."""
+        attempts, self.missed = self.missed, []
+        rows = self._runtime.store.jobs.get([attempt.row.key for attempt in attempts]) if attempts else {}
+        before = [attempt.row for attempt in attempts]
+        for attempt in attempts:
+            attempt.row = rows.get(attempt.row.key) or attempt.row._replace(state=State.CANCELLED)  # it was deleted
+        return before != [attempt.row for attempt in attempts]
+
+    def _decide_marks(self, now: float) -> list[tuple[Attempt, Row]]:
+        marks, refusals = [], list[Answer]()
+        for attempt in list(self.marks):
+            row, policy = attempt.row, attempt.handler.policy
+            if not self._owns(attempt) or row.worker != self._lease.id or row.cancelling:
+                refusals.append((self.marks.pop(attempt), UNSTARTED))
+            elif reason := outcome.hold_reason(row, policy, now, attempt.destination):
+                refusals.append((self.marks.pop(attempt), Result(Verdict.HOLD, detail=reason)))
+            elif self._lease.good:
+                marks.append((attempt, outcome.marked(row, policy, now, attempt.destination)))
+        _answer(refusals)
+        return marks
+
+    def _decide_endings(self, worker: str, now: float) -> tuple[list[Attempt], dict[str, tuple[Attempt, Row]]]:
+        successes, endings = [], {}
+        for attempt, result in list(self.endings.items()):
+            row = attempt.row
+            if self._owns(attempt):
+                if result.verdict is Verdict.OK and not result.error_class and row.worker == worker:
+                    successes.append(attempt)
+                else:
+                    endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)
+            elif not (new := outcome.late(row, result, now)):
+                self._settle(attempt, row if row.state == State.DONE else None)
+            elif (newer := self.held.get(row.key, attempt)) is attempt or not (
+                newer in self.endings or newer in self.marks
+            ):
+                endings[row.key] = attempt, new  # one write to a key at a time, so that we know whose applied
+        return successes, endings
+
+    def _owns(self, attempt: Attempt) -> bool:
+        row = attempt.row
+        return row.state == "running" and row.worker == attempt.claimed.worker and self.held.get(row.key) is attempt
+
+    def _applied(self, attempt: Attempt, written: set[str]) -> bool:
+        if attempt.row.key not in written:
+            self.missed.append(attempt)
+            return False
+        return True
+
+    def _settle(self, attempt: Attempt, stored: Row | None, logged: bool = True) -> None:
+        result = self.endings.pop(attempt)
+        if self.held.get(attempt.row.key) is attempt:
+            del self.held[attempt.row.key]
+        if logged:
+            log.attempt(attempt.claimed, stored, result, attempt.elapsed)
+        self._settled(attempt, result, stored)
+
+
+def _answer(answers: Sequence[Answer]) -> None:
+    def give() -> None:
+        for future, answer in answers:
+            if not future.done():
+                future.set_result(answer)
+
+    if answers and not (loop := answers[0][0].get_loop()).is_closed():
+        loop.call_soon_threadsafe(give)
