@@ -11,6 +11,7 @@ from .calendars import read_calendar
 from .cron import Cron, Pattern
 from .errors import SpecError, quoted
 from .every import Every
+from .rrule import is_rule, read_recurrence
 from .zones import get_zone, process_zone
 
 _LONGEST = 1000
@@ -27,7 +28,7 @@ _SHORTHANDS = {
 
 
 def parse(spec: str | Schedule, zone: str | ZoneInfo | None = None) -> Schedule:
-    """Read a spec, or raise SpecError. Its zone is the one in its prefix, else `zone`, else the process's.
+    """Read a spec, or raise SpecError. Its zone is that of its prefix or DTSTART, else `zone`, else the process's.
 
     A schedule is returned as it is, except that one without a zone of its own is put in `zone`.
     """
@@ -46,7 +47,7 @@ def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
     # The prefix is not counted, since str() adds one to a spec of any length.
     named = _PREFIX.match(spec[:_LONGEST])
     rest = spec[named.end() :] if named else spec
-    if len(rest) > _LONGEST:
+    if len(rest) > _LONGEST and not is_rule(rest):
         raise SpecError(f"it has {len(spec):,} characters; the limit is {_LONGEST:,}")
     text = " ".join(rest.split())
     if re.search(r"\{\{|\$[{(A-Za-z]", spec):
@@ -57,6 +58,8 @@ def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
     if named:
         zone = get_zone(named[1].strip("\"'"))
         prefix = f"CRON_TZ={zone.key} "
+    if is_rule(rest):
+        return read_recurrence(rest, zone, prefixed=bool(named))
     if text.lower().startswith("@every"):
         every = Every(text[len("@every") :].strip(), zone or get_zone("UTC"))
         if prefix:

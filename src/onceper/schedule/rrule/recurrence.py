@@ -1,0 +1,101 @@
+"""A rule on a zone's clock, with its end and its exceptions."""
+
+from dataclasses import replace
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from ..base import ORIGIN, Direction
+from ..clock import WallSchedule, first_passing
+from ..errors import SpecError
+from ..zones import get_zone, process_zone
+from .english import describe
+from .search import Times
+from .text import Moment, Rule, read, write
+
+# The calendar repeats after 400 years.
+_HORIZON = 146_097
+_TICK = timedelta(microseconds=1)
+_NEVER = datetime.max.replace(tzinfo=UTC) - _TICK
+
+
+class Recurrence(WallSchedule):
+    def __init__(self, rule: Rule, zone: ZoneInfo, *, local: bool = False) -> None:
+        super().__init__(zone, local=local)
+        # A rule with a run in every hour is what the hour field `*` is to a cron spec.
+        most = {"MINUTELY": 60, "HOURLY": 1}.get(rule.freq, 0)
+        self.follows_clock = rule.interval <= most and "BYHOUR" not in rule.by
+        # If DTSTART is in a repeated hour, times before it on the clock pass again after it.
+        self._rule, self._times = rule, Times(rule, rule.start - timedelta(days=self.follows_clock))
+        self._start = first_passing(rule.start, zone)
+        horizon = min(rule.start.toordinal() + _HORIZON, date.max.toordinal())
+        if self._times.find(rule.start - _TICK, 1, horizon) is None:
+            raise SpecError("it can never fire: no time in the 400 years from DTSTART matches all parts of the RRULE")
+        # COUNT includes the runs that EXDATE then takes out.
+        self._skipped_days: set[date] = set()
+        self._end = self._last_instant(rule.until) if rule.until else _NEVER
+        if rule.count:
+            self._end = self._counted(rule.count)
+        self._skipped_days = {moment for moment in rule.excluded if not isinstance(moment, datetime)}
+        self._skipped = {self._last_instant(moment) for moment in rule.excluded - self._skipped_days}
+        if self.next(ORIGIN) is None:
+            cause = "EXDATE takes out every run" if rule.excluded else "UNTIL is before the first run"
+            raise SpecError(f"it can never fire: {cause}{' up to UNTIL' * bool(rule.excluded and rule.until)}")
+
+    def _counted(self, count: int) -> datetime:
+        last = self._start - _TICK
+        for _ in range(count):
+            if (run := super()._nearest(last, 1)) is None:
+                break
+            last = run
+        return last
+
+    def _last_instant(self, moment: Moment) -> datetime:
+        if not isinstance(moment, datetime):
+            return first_passing(datetime.combine(moment + timedelta(1), time()), self.zone) - _TICK
+        return moment if moment.tzinfo else first_passing(moment, self.zone)
+
+    def _find(self, wall: datetime, direction: Direction) -> datetime | None:
+        while (found := self._times.find(wall, direction)) and found.date() in self._skipped_days:
+            wall = datetime.combine(found, time.max if direction > 0 else time.min)
+        return found
+
+    def _nearest(self, instant: datetime, direction: Direction) -> datetime | None:
+        run = super()._nearest(min(max(instant, self._start - _TICK), self._end + _TICK), direction)
+        while run and run in self._skipped:
+            run = super()._nearest(run, direction)
+        return run if run and self._start <= run <= self._end else None
+
+    def in_zone(self, zone: str | ZoneInfo) -> Self:
+        """UNTIL and EXDATE move along with the runs, unless the rule had no zone of its own."""
+        zone, rule = get_zone(zone), self._rule
+        if not self.local and zone != self.zone:
+            excluded = frozenset(map(self._on_clock, rule.excluded))
+            rule = replace(rule, until=rule.until and self._on_clock(rule.until), excluded=excluded)
+        return type(self)(rule, zone)
+
+    def _on_clock(self, moment: Moment) -> Moment:
+        if isinstance(moment, datetime) and moment.tzinfo is UTC:
+            return moment.astimezone(self.zone).replace(tzinfo=None, fold=0)
+        return moment
+
+    def describe(self) -> str:
+        return describe(self._rule, self._times, self._on_clock)
+
+    def __str__(self) -> str:
+        return write(self._rule, self.zone)
+
+
+def read_recurrence(text: str, zone: ZoneInfo | None, *, prefixed: bool) -> Recurrence:
+    """`zone` is for a DTSTART that names none. If it is from a prefix, DTSTART must not name another."""
+    rule, own = read(text, zone)
+    if prefixed and own and own != zone:
+        raise SpecError(f"the prefix names {zone}, but DTSTART is in {own}; leave out the prefix")
+    return _built(rule, own or zone or process_zone(), not (own or zone))
+
+
+# A stored rule is read again at each of its runs, and finding the end of a COUNT takes a step per run.
+@lru_cache(maxsize=256)
+def _built(rule: Rule, zone: ZoneInfo, local: bool) -> Recurrence:
+    return Recurrence(rule, zone, local=local)
