@@ -17,8 +17,10 @@ from onceper.errors import (
     Retry,
     Unknown,
 )
+from onceper.events import Event
 from onceper.jobs import Enqueued, Job
 from onceper.ops.records import JobRecord
+from onceper.ops.rules import Rule
 from onceper.schedule import Period, SpecError
 from onceper.store.rows import State
 
@@ -29,6 +31,7 @@ __all__ = [
     "CronRunning",
     "DatabaseError",
     "Enqueued",
+    "Event",
     "InvalidInput",
     "Job",
     "JobLost",
@@ -41,6 +44,7 @@ __all__ = [
     "Refused",
     "Request",
     "Retry",
+    "Rule",
     "Run",
     "SpecError",
     "State",

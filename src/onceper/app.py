@@ -15,12 +15,14 @@ from onceper.delivery.request import Request
 from onceper.engine.clock import Clock
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
+from onceper.events import Events
 from onceper.fanouts import FanOut, FanOutOptions
 from onceper.functions import Function
 from onceper.jobs import Job, JobOptions
 from onceper.life import STOP_SECONDS, Life
 from onceper.ops import replay
 from onceper.ops.jobs import Jobs
+from onceper.ops.rules import Rules
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
 from onceper.threads import twin
@@ -75,6 +77,8 @@ class App:
             lease=seconds(lease),
         )
         self.jobs = Jobs(self.registry)
+        self.rules = Rules(self.registry)
+        self.events = Events(self.registry)
 
     @property
     def clock(self) -> Clock:

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from onceper import keys
 from onceper.engine.handler import Handler
 from onceper.engine.ticks import CatchUp, Timer
+from onceper.errors import InvalidInput
 from onceper.functions import Function, Mistakes
 from onceper.schedule import Duration, seconds
 
@@ -59,13 +60,18 @@ def duration(value: Duration | None, what: str, mistakes: Mistakes, *, zero: boo
 
 def whole(value: object, what: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= 1_000_000:
-        raise ValueError(f"{what} must be a whole number from 1 to 1,000,000, not {value!r}")
+        raise InvalidInput(f"{what} must be a whole number from 1 to 1,000,000, not {value!r}")
     return value
+
+
+def page(limit: int | None, offset: int) -> None:
+    if not (0 <= offset < 2**31 and 0 <= (limit or 0) < 2**31):
+        raise InvalidInput("limit and offset cannot be negative, or over 2 billion")
 
 
 def one_of(value: object, choices: Sequence[str], what: str) -> None:
     if value not in choices:
-        raise ValueError(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        raise InvalidInput(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def check_catch_up(value: object) -> None:

@@ -64,6 +64,11 @@ def instant(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).isoformat().replace("+00:00", "Z")
 
 
+def of_rule(name: str, rule_id: str) -> str:
+    """How the keys of a rule's jobs begin."""
+    return f"{name}:rule:{rule_id}"
+
+
 def by_hand(prefix: str, now: float) -> str:
     """The key of a cron's or a rule's run that someone asked for, outside its schedule."""
     return f"{prefix}:{instant(int(now))}:now-{unique()}"

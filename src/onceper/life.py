@@ -42,7 +42,7 @@ class Life:
                 raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
         names = list(self.only or build.handlers)
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
-        return dataclasses.replace(self.base, handlers=build.handlers, works=names, timers=timers)
+        return dataclasses.replace(self.base, handlers=build.handlers, works=names, timers=timers, tell=build.tell)
 
     def start(self) -> None:
         with self._lock:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from onceper.errors import InvalidInput
+from onceper.redact import storable
 
 MAX_PAYLOAD_BYTES = 1 << 20
 MAX_DEPTH = 100
@@ -14,6 +15,10 @@ MAX_DEPTH = 100
 _TOO_DEEP = f"payload is nested over {MAX_DEPTH} deep, or holds itself"
 # pydantic writes a NaN as null and a secret as asterisks, without a word. Only these signs call for a closer look.
 _SUSPICIOUS = re.compile(rb"null|NaN|Infinity|\*{10}")
+
+
+class Json(str):
+    """A payload that is JSON text already, as a command or an HTTP request gives it."""
 
 
 class Codec:
@@ -34,6 +39,8 @@ class Codec:
         self._serializer, self._validator = adapter.serializer, adapter.validator
 
     def encode(self, payload: object) -> str:
+        if type(payload) is Json:
+            payload = self.decode(storable(payload))
         try:
             data = self._serializer.to_json(payload, warnings="error", round_trip=True, by_alias=False)
         except (ValueError, TypeError, RecursionError) as error:

@@ -28,6 +28,7 @@ class Build:
     handlers: Mapping[str, Handler]
     timers: Mapping[str, Timer]
     lock: Any  # the type of the service that is the cron lock, if any
+    tell: tuple[str, ...]
 
 
 class Registry:
@@ -108,4 +109,4 @@ class Registry:
                 if built.timer:
                     timers[definition.name] = built.timer
         mistakes.raise_any()
-        return Build(zone, providers, handlers, timers, lock)
+        return Build(zone, providers, handlers, timers, lock, tell)

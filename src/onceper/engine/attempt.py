@@ -177,7 +177,7 @@ class Attempt:
                 if not self.place.services.ready_for(self.step.function):
                     await asyncio.wrap_future(in_thread(lambda: self.place.services.prepare(self.step.function)))
                 begun = self._call()
-            value = await cast(Awaitable[Any], begun) if self.called else None
+            value = await begun if self.called else None
             if concluded:
                 result = value
             elif self.step.in_thread:
@@ -185,7 +185,7 @@ class Attempt:
             else:
                 result = self._conclude(value)
             if not isinstance(result, Result):
-                result = await result
+                result = await cast(Awaitable[Result], result)
         except BaseException as error:
             if inspect.iscoroutine(begun):
                 begun.close()

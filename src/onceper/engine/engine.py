@@ -1,6 +1,5 @@
 """One replica's life: starts its threads, and stops them in order."""
 
-import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -10,8 +9,10 @@ from dataclasses import dataclass
 from onceper.engine import log, outcome
 from onceper.engine.handler import Handler
 from onceper.engine.intake import Intake
+from onceper.engine.leader import Leader
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
+from onceper.engine.rules import RuleRunner
 from onceper.engine.runtime import Runtime
 from onceper.engine.scheduler import Gate, Scheduler
 from onceper.engine.ticks import Timer
@@ -35,6 +36,7 @@ class Plan:
     schedules: bool
     concurrency: int
     lease: float
+    tell: Sequence[str] = ()  # the names of its trouble hooks
 
 
 class Engine:
@@ -47,12 +49,16 @@ class Engine:
         intake = Intake(runtime, working, plan.concurrency)
         self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake)
         self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, gate)
-        self.upkeep = Upkeep(runtime, plan.app if plan.schedules else None)
+        self.leader = Leader(runtime, self.lease, stands=plan.schedules)
+        self.rules = RuleRunner(runtime, self.leader, plan.tell)
+        self.upkeep = Upkeep(runtime, plan.app, self.leader)
+        self.leader.on_change = self._rank_changed
         self.lease.on_lapse, self.lease.on_lost = self.upkeep.hurry, self._lease_lost
         self._renewal = Loop("lease", self.lease.renew)
         self._watch = Loop("timeouts", self.worker.watch)
         self._listener = Loop("listener", self._listen)
-        self._seekers = [self.scheduler.loop, self.upkeep.loop, self._listener]  # these bring new work
+        self._makers = [self.scheduler.loop, self.rules.loop, self.upkeep.loop]  # of jobs that are due
+        self._seekers = [*self._makers, self.leader.loop, self._listener]  # these bring new work
         self._keepers = [self.worker.loop, self._renewal, self._watch]
         self._closer = threading.Thread(target=self._close, name="onceper-closer", daemon=True)
         self._closing = threading.Event()
@@ -66,6 +72,7 @@ class Engine:
         self.scheduler.check_zones()
         self.lease.take()
         self.scheduler.register()
+        self.leader.elect()
         self.runtime.listeners.append(self.worker.hint)
         self.runtime.clock.sleepers.append(self)
         for loop in self.loops:
@@ -102,6 +109,8 @@ class Engine:
 
     def _close(self) -> None:
         self._closing.wait()
+        self.leader.loop.join()
+        self.leader.resign()
         self.scheduler.loop.join()
         self.worker.loop.sync()  # a claim may be under way
         while self.worker.attempts:
@@ -112,7 +121,7 @@ class Engine:
             time.sleep(0.005)
         for loop in self._keepers:
             loop.stop()
-        for loop in [*self._keepers, self.upkeep.loop]:
+        for loop in [*self._keepers, *self._makers]:
             loop.join()
         with suppress(DatabaseError):
             self.lease.release()
@@ -125,6 +134,10 @@ class Engine:
     def _listen(self) -> float:
         self.runtime.store.database.listen(self.worker.hint, self._listener.stopping)
         return 0
+
+    def _rank_changed(self) -> None:
+        self._renewal.wake()
+        self.rules.loop.wake()
 
     def _lease_lost(self) -> None:
         self.worker.lease_lost()
@@ -142,6 +155,7 @@ class Engine:
             self.scheduler.loop.wake()
         else:
             self.scheduler.loop.sync()
+        self.rules.loop.sync()
         self.upkeep.loop.wake()
         self.worker.intake.look_now()
         self.worker.loop.wake()
@@ -152,22 +166,20 @@ class Engine:
         if self.worker.attempts:
             return False
         self.upkeep.hurry()
-        for loop in (self.scheduler.loop, self.upkeep.loop):
+        for loop in self._makers:
             loop.sync()
         self.worker.audit_now()
         self.worker.loop.sync()
-        if error := next(
-            (loop.error for loop in (self.scheduler.loop, self.upkeep.loop, self.worker.loop) if loop.error), None
-        ):
+        if error := next((loop.error for loop in (*self._makers, self.worker.loop) if loop.error), None):
             raise error
         now = self.runtime.clock.time()
         lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
-        return not lapsing and not self.worker.attempts and self.worker.activity == before and self.worker.rested
+        idle = not self.worker.attempts and self.worker.activity == before and self.worker.rested
+        return idle and self.rules.rested and not lapsing
 
     def next_event(self) -> float:
         """The next instant at which there is something to do."""
         now = self.runtime.clock.time()
         lapses = [w.seen_at + w.lease for w in self.runtime.store.workers.busy() if w.id != self.lease.id]
-        return min(
-            [*self.ticks(), self.worker.intake.next_due(now), *(at for at in lapses if at > now)], default=math.inf
-        )
+        due = [self.worker.intake.next_due(now), self.rules.next_event()]
+        return min(*self.ticks(), *due, *(at for at in lapses if at > now))

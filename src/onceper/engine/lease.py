@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from onceper.engine import log
 from onceper.engine.runtime import Runtime
-from onceper.store.rows import WorkerRow
+from onceper.store.rows import Rank, WorkerRow
 
 MAX_INTERVAL = 1.0
 PATIENCE = 3 * MAX_INTERVAL
@@ -16,7 +16,9 @@ PATIENCE = 3 * MAX_INTERVAL
 class Lease:
     def __init__(self, runtime: Runtime, seconds: float, concurrency: int, names: Sequence[tuple[str, int]]) -> None:
         self.id = ""  # new for each lease, so that nothing can renew a dead one
-        self.leader = False
+        self.rank = Rank.FOLLOWER
+        self.started_at = 0.0
+        self.heard: list[WorkerRow] | None = None  # the other workers that were renewing when we last looked
         self.on_lost: Callable[[], None] = lambda: None
         self.on_lapse: Callable[[], None] = lambda: None
         self._runtime = runtime
@@ -38,6 +40,7 @@ class Lease:
         host, pid = socket.gethostname(), os.getpid()
         row = WorkerRow(f"{host}-{pid}-{os.urandom(4).hex()}", host, pid, self._concurrency, self._seconds, now, now)
         self._runtime.store.workers.add(row, self._names)
+        self.started_at = now
         self.id, self._good_until, self._renewed_at = row.id, began + self._seconds, time.monotonic()
 
     def release(self) -> None:
@@ -48,7 +51,7 @@ class Lease:
         runtime = self._runtime
         runtime.clock.follow(runtime.store.database.server_time, max_age=self._interval / 2)
         began, now = time.monotonic(), runtime.clock.time()
-        workers = runtime.store.workers.renew(self.id, now, leader=self.leader)
+        workers = runtime.store.workers.renew(self.id, now, leader=self.rank)
         if all(worker.id != self.id for worker in workers):
             self._good_until, lost = 0, self.id
             self.take()
@@ -59,6 +62,7 @@ class Lease:
         self._good_until = began + self._seconds
         others = [worker for worker in workers if worker.id != self.id]
         self._watch(others, now)
+        self.heard = [w for w in others if self._renewed_at - self._watched[w.id][1] < PATIENCE and not w.expired(now)]
         lapses = [worker.seen_at + worker.lease - now for worker in others if not worker.expired(now)]
         return min([self._interval, *lapses])
 

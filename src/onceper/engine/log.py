@@ -110,6 +110,10 @@ def ticks_missed(name: str, first: float, last: float) -> None:
     _emit(WARNING, f"ticks missed: {name} ({span})", job=name)
 
 
+def rule_broken(name: str, rule_id: str, why: str | None) -> None:
+    _emit(ERROR, f"rule {rule_id} of {name}: {why}", job=name, rule_id=rule_id)
+
+
 def bad_backoff(name: str, error: BaseException) -> None:
     _emit(ERROR, f"the backoff function of {name} failed, so the default applies", error, job=name)
 
@@ -124,6 +128,10 @@ def started(worker: str, database: str) -> None:
 
 def stopping(worker: str, running: int, timeout: float) -> None:
     _emit(INFO, f"worker {worker} stopping: it waits up to {timeout:g}s for {running} runs", worker=worker)
+
+
+def leadership(worker: str, *, leads: bool) -> None:
+    _emit(INFO, f"worker {worker} {'leads' if leads else 'no longer leads'}", worker=worker)
 
 
 def lease_lost(worker: str) -> None:

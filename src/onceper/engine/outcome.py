@@ -1,6 +1,7 @@
 """What becomes of a job after each kind of result. Every function here is pure: a row goes in, a row comes out."""
 
 import json
+from collections.abc import Sequence
 
 from onceper.engine.history import noted
 from onceper.engine.policy import Policy
@@ -173,9 +174,11 @@ def change(row: Row, now: float) -> Change:
     """The write for a row's new state, with the jobs that tell someone if it ended in trouble."""
     if row.state not in (State.FAILED, State.UNKNOWN) or row.kind == Kind.TROUBLE:
         return Change(row)
-    shared = {"kind": Kind.TROUBLE, "payload": json.dumps(row.key), "created_at": now, "run_at": now}
-    hooks = [
-        NewJobs({**shared, "key": f"{name}:{row.key}:{row.revision}", "name": name, "lane": str(Lane(name))})
-        for name in Policy.from_terms(row.terms).tell
+    return Change(row, telling(row.key, row.revision, Policy.from_terms(row.terms).tell, now))
+
+
+def telling(key: str, revision: int, hooks: Sequence[str], now: float) -> list[NewJobs]:
+    shared = {"kind": Kind.TROUBLE, "payload": json.dumps(key), "created_at": now, "run_at": now}
+    return [
+        NewJobs({**shared, "key": f"{name}:{key}:{revision}", "name": name, "lane": str(Lane(name))}) for name in hooks
     ]
-    return Change(row, hooks)

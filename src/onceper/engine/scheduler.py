@@ -112,11 +112,7 @@ class Scheduler:
         for timer in due:
             debt = owed(timer.schedule, stored[timer.name].cursor, now - timer.offset, timer.catch_up, timer.grace)
             runs += [(timer, tick) for tick in debt.run]
-            for tick in debt.missed:
-                why = "no replica was scheduling at the time"
-                if debt.earlier and tick == debt.missed[0]:
-                    why += f", nor at any tick since {keys.instant(debt.earlier)}"
-                missed.append((timer, tick, timer.key(tick), why))
+            missed += [(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
         gaps: dict[str, list[float]] = {}
         for timer, tick, _, _ in self._skip(missed, "missed", now):
             gaps.setdefault(timer.name, []).append(tick)

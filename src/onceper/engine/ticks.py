@@ -23,24 +23,29 @@ class Owed(NamedTuple):
     missed: list[float]
     earlier: float | None = None
 
+    def why_missed(self, tick: float) -> str:
+        since = f", nor at any tick since {keys.instant(self.earlier)}" if self.earlier else ""
+        return f"no replica was scheduling at the time{since if tick == self.missed[0] else ''}"
+
 
 def after(schedule: Schedule, instant: float) -> float | None:
     tick = schedule.next(to_datetime(instant))
     return tick.timestamp() if tick else None
 
 
-def owed(schedule: Schedule, cursor: float, now: float, catch_up: str, grace: float) -> Owed:
+def owed(schedule: Schedule, cursor: float, now: float, catch_up: str, grace: float, listed: int = MAX_MISSED) -> Owed:
     """The ticks after `cursor` and up to `now`. It walks back from now, so a long gap costs little."""
     allowed = MAX_CATCH_UP if catch_up == "all" else 1
     ticks: list[float] = []
     tick = schedule.previous(to_datetime(now + _INSTANT))
-    while tick and tick.timestamp() > cursor and len(ticks) < allowed + MAX_MISSED:
+    while tick and tick.timestamp() > cursor and len(ticks) < allowed + listed:
         ticks.append(tick.timestamp())
         tick = schedule.previous(tick)
     if catch_up == "none" and ticks and now - ticks[0] > grace:
         allowed = 0
-    earlier = after(schedule, cursor) if tick and tick.timestamp() > cursor else None
-    return Owed(ticks[:allowed][::-1], ticks[allowed:][::-1], earlier)
+    unlisted = len(ticks) > allowed + listed or (tick and tick.timestamp() > cursor)
+    missed = ticks[allowed : allowed + listed]
+    return Owed(ticks[:allowed][::-1], missed[::-1], after(schedule, cursor) if unlisted else None)
 
 
 @dataclass(frozen=True)

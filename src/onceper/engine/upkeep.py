@@ -4,11 +4,13 @@ import time
 
 from onceper.engine import log, outcome
 from onceper.engine.attempt import cut_off
+from onceper.engine.leader import Leader
 from onceper.engine.loop import Loop
 from onceper.engine.policy import Policy
 from onceper.engine.runtime import Runtime
 
 CHORE_SECONDS = 5
+FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
 
 
 def rescue(runtime: Runtime) -> int:
@@ -27,12 +29,12 @@ def rescue(runtime: Runtime) -> int:
 
 
 class Upkeep:
-    def __init__(self, runtime: Runtime, app: str | None) -> None:
-        """`app` is None on a replica that schedules nothing, and so cannot tell which schedules are gone."""
+    def __init__(self, runtime: Runtime, app: str, leader: Leader) -> None:
         self.loop = Loop("upkeep", self._pass)
         self._runtime = runtime
         self._app = app
-        self._done_at = 0.0
+        self._leader = leader
+        self._done_at = self._tidied_at = 0.0
 
     def hurry(self) -> None:
         self._done_at = 0
@@ -44,7 +46,10 @@ class Upkeep:
             self._done_at = began
             if rescue(self._runtime):
                 self._done_at = 0
-            store.database.fold_totals()
-            if self._app:
+            if self._leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
                 store.schedules.retire(self._app, self._runtime.now())
+            if self._leader.leads or not self._leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
+                self._tidied_at = began
+                store.database.fold_totals()
+                store.events.trim()
         return 0.5

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
 from onceper import keys
+from onceper.definition import page
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.ops import repairs
@@ -63,8 +64,7 @@ class Jobs:
 
     def list(self, *, limit: int | None = None, offset: int = 0, **where: Unpack[Where]) -> builtins.list[JobRecord]:
         """The matching jobs, newest first."""
-        if offset < 0 or (limit or 0) < 0:
-            raise InvalidInput("limit and offset cannot be negative")
+        page(limit, offset)
         return [record(row) for row in self._registry.runtime.store.search.rows(to_filter(where), limit, offset)]
 
     def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:

@@ -5,8 +5,10 @@ import re
 from onceper.errors import DatabaseError
 from onceper.extras import needs
 from onceper.store.database import Database, Session
+from onceper.store.events import Events
 from onceper.store.jobs import Jobs
 from onceper.store.joined import join
+from onceper.store.rules import Rules
 from onceper.store.schedules import Schedules
 from onceper.store.search import Search
 from onceper.store.sqlite import MEMORY, Sqlite
@@ -22,6 +24,8 @@ class Store:
         self.search = Search(self.database, self.jobs)
         self.workers = Workers(self.database)
         self.schedules = Schedules(self.database)
+        self.rules = Rules(self.database, self.jobs)
+        self.events = Events(self.database)
 
     def join(self, connection: object) -> Session:
         return join(self.database, connection)

@@ -21,6 +21,13 @@ class Session(Protocol):
     def __call__(self, sql: str, params: Params = ..., /) -> Rows: ...
 
 
+class Lock(Protocol):
+    def hold(self) -> bool:
+        """Take it if it is free, and tell whether it is ours. It never waits."""
+
+    def release(self) -> None: ...
+
+
 class Database(ABC):
     dialect: str
     label: str  # for messages: never holds a password
@@ -38,6 +45,10 @@ class Database(ABC):
     @abstractmethod
     def rows(self, columns: tuple[str, ...]) -> str:
         """SQL for a table `r` with these columns, read from `:rows`, a packed list of lists."""
+
+    def returned(self, alias: str, column: str) -> str:
+        """In RETURNING, SQLite sees only the changed table and knows no alias for it."""
+        return column if self.dialect == "sqlite" else f"{alias}.{column}"
 
     @abstractmethod
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]: ...
@@ -71,6 +82,9 @@ class Database(ABC):
     @abstractmethod
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
         """Until `stop`, call `heard` with each lane that may have new work, or with "" for any."""
+
+    @abstractmethod
+    def leader_lock(self) -> Lock: ...
 
     @abstractmethod
     def server_time(self) -> float | None:

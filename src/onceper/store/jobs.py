@@ -48,10 +48,11 @@ class Jobs:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
         self._finish = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.at
-            FROM {db.rows(("key", "at"))} WHERE {by_key} AND {_HELD} RETURNING {self._own("key")}"""
+            FROM {db.rows(("key", "at"))} WHERE {by_key} AND {_HELD} RETURNING {db.returned("j", "key")}"""
         changes = ", ".join(f"{name} = r.{name}" for name in MUTABLE if name != "revision")
         self._change = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
-            FROM {db.rows(("key", *MUTABLE))} WHERE {by_key} AND j.revision = r.revision RETURNING {self._own("key")}"""
+            FROM {db.rows(("key", *MUTABLE))} WHERE {by_key} AND j.revision = r.revision
+            RETURNING {db.returned("j", "key")}"""
         due = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE state = 'queued' AND lane = :lane AND run_at <= :now ORDER BY run_at LIMIT :limit {db.skip_locked}"""
         self._claim = f"""UPDATE onceper_jobs
@@ -61,10 +62,6 @@ class Jobs:
               AND EXISTS (SELECT 1 FROM onceper_workers WHERE id = :worker)
               AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name IN ('*', :name) AND activity = 'working')
             RETURNING {COLUMNS}"""
-
-    def _own(self, column: str) -> str:
-        """In RETURNING, SQLite sees only the changed table and knows no alias for it."""
-        return column if self._db.dialect == "sqlite" else f"j.{column}"
 
     def insertion(self, jobs: NewJobs, condition: str = "TRUE", returning: str = "key", **params: Any) -> Statement:
         source = f"FROM {self._db.rows(jobs.columns)}" if jobs.columns else ""

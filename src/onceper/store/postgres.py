@@ -1,4 +1,4 @@
-"""PostgreSQL, through a small pool. Nothing here needs a session to outlast a transaction, so a pooler is safe."""
+"""PostgreSQL, through a small pool. Nothing depends on a session that outlasts a transaction, so a pooler is safe."""
 
 import functools
 import os
@@ -53,6 +53,13 @@ def _run(connection: Connection, sql: str, params: Params = {}, /) -> Rows:
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
+def _alive(connection: Connection) -> bool:
+    """An idle connection has something to read only when the server has closed it."""
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    return not poller.poll(0)
+
+
 @contextmanager
 def _turn(turns: threading.Semaphore | None) -> Iterator[None]:
     """Keeps busy threads to a few connections. It gives way when those are stuck, as behind a user's transaction."""
@@ -78,6 +85,7 @@ class Postgres(Database):
         super().__init__(migrate=migrate)
         self._pid = 0
         self._idle: list[Connection] = []
+        self._withdrawn: set[Connection] = set()  # from the pool, since they hold a session's lock
         try:
             given = conninfo_to_dict(url)
         except psycopg.Error:
@@ -146,6 +154,9 @@ class Postgres(Database):
                 for notice in connection.notifies(timeout=0.5):
                     heard(notice.payload)
 
+    def leader_lock(self) -> "_AdvisoryLock":
+        return _AdvisoryLock(self)
+
     def server_time(self) -> float:
         with self._connection() as connection:
             return float(_run(connection, "SELECT extract(epoch FROM clock_timestamp())")[0][0])
@@ -199,6 +210,8 @@ class Postgres(Database):
             except BaseException:
                 connection.close()
                 raise
+            if connection in self._withdrawn:
+                return
             if len(self._idle) < POOL_SIZE:
                 self._idle.append(connection)
             else:
@@ -210,9 +223,7 @@ class Postgres(Database):
                 connection = self._idle.pop()
             except IndexError:
                 return None
-            poller = select.poll()
-            poller.register(connection, select.POLLIN)
-            if not poller.poll(0):  # an idle connection has something to read only when the server has closed it
+            if _alive(connection):
                 return connection
             connection.close()
 
@@ -225,3 +236,31 @@ class Postgres(Database):
                 self.checked = False
             cause = redact(str(error).strip().partition("\n")[0])
             raise DatabaseError(f"cannot use {self.label}: {cause}") from None
+
+
+class _AdvisoryLock:
+    """Held by a session. A pooler would lend that session to others, so behind one the lock is never taken."""
+
+    # A pooler makes up the process id that it gives its client. The table's id tells two schemas apart.
+    _TAKE = """SELECT CASE WHEN pg_backend_pid() = CAST(:pid AS bigint) THEN pg_try_advisory_lock(
+        hashtext('onceper_leader'), CAST(CAST(CAST('onceper_jobs' AS regclass) AS oid) AS integer)) END"""
+
+    def __init__(self, database: Postgres) -> None:
+        self._db = database
+        self._holder: Connection | None = None
+
+    def hold(self) -> bool:
+        if self._holder and not _alive(self._holder):
+            self.release()
+        if not self._holder:
+            with self._db._connection() as connection:
+                if _run(connection, self._TAKE, {"pid": connection.info.backend_pid})[0][0]:
+                    self._holder = connection
+                    self._db._withdrawn.add(connection)
+        return self._holder is not None
+
+    def release(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder:
+            self._db._withdrawn.discard(holder)
+            holder.close()

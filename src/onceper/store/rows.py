@@ -1,6 +1,6 @@
 """The rows that cross between the store and the engine. Instants are seconds since 1970 UTC."""
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
 
@@ -99,6 +99,12 @@ class Claim(NamedTuple):
     asks: bool  # a job in doubt is claimed for its lookup, which is no attempt
 
 
+class Rank(IntEnum):
+    FOLLOWER = 0
+    STAND_IN = 1
+    HOLDER = 2  # of the leader's lock
+
+
 class WorkerRow(NamedTuple):
     id: str
     host: str
@@ -108,7 +114,7 @@ class WorkerRow(NamedTuple):
     started_at: float
     seen_at: float
     beats: int = 0
-    leader: int = 0
+    leader: int = 0  # its rank
 
     def expired(self, now: float) -> bool:
         return self.seen_at + self.lease <= now
@@ -127,6 +133,32 @@ class ScheduleRow(NamedTuple):
     cursor: float  # nothing up to this instant is owed
     next_at: float | None
     retired_at: float | None = None
+
+
+class RuleState(StrEnum):
+    ACTIVE = "active"
+    PAUSED = "paused"
+    FINISHED = "finished"  # its schedule is over
+    BROKEN = "broken"  # it could not be read
+
+
+class RuleRow(NamedTuple):
+    id: str
+    name: str  # the job's
+    key: str | None
+    version: int
+    payload: str
+    schedule: str
+    zone: str
+    catch_up: str
+    attempts: int
+    created_at: float
+    cursor: float  # nothing up to this instant is owed
+    next_at: float | None  # None unless it is active
+    state: str = "active"
+    revision: int = 0
+    error: str | None = None
+    pruned_success: str | None = None  # how the key of the newest done job that was pruned ends
 
 
 class Total(NamedTuple):

@@ -14,6 +14,7 @@ from typing import TypeVar
 from onceper.errors import DatabaseError, InvalidInput
 from onceper.store import schema
 from onceper.store.database import Database, Params, Rows, Session, Statement
+from onceper.store.locks import FileLock
 
 T = TypeVar("T")
 
@@ -126,6 +127,9 @@ class Sqlite(Database):
         while not stop.wait(WATCH_SECONDS if self.path else None):
             if seen != (seen := self.read("PRAGMA data_version")):
                 heard("")
+
+    def leader_lock(self) -> FileLock:
+        return FileLock(self.path and self.path.with_name(f"{self.path.name}-leader"))
 
     def server_time(self) -> None:
         return None

@@ -20,7 +20,7 @@ class Workers:
             WHERE TRUE ON CONFLICT DO NOTHING"""
         self._db.batch([(row, worker._asdict()), (known, {"id": worker.id, "rows": pack(list(names))})], urgent=True)
 
-    def renew(self, worker: str, now: float, *, leader: bool) -> list[WorkerRow]:
+    def renew(self, worker: str, now: float, *, leader: int) -> list[WorkerRow]:
         """Renew a lease and return every worker. One that has lost its lease is not among them."""
         sql = "UPDATE onceper_workers SET seen_at = :now, beats = beats + 1, leader = :leader WHERE id = :id"
         params = {"id": worker, "now": now, "leader": int(leader)}

@@ -44,3 +44,13 @@ def book(payload: str, run: Run) -> None:
         call("before commit")
         connection.commit()
         call("after commit")
+
+
+@app.job(if_unknown="retry")
+def create_task(payload: str, run: Run) -> None:
+    from tests.support import connect
+
+    with closing(connect(os.environ["ONCEPER_DATABASE_URL"])) as connection:
+        connection.execute(f"INSERT INTO tasks VALUES ('{run.key}')")
+        run.complete_in(connection)
+        connection.commit()

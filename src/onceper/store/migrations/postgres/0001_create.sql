@@ -83,6 +83,39 @@ CREATE TABLE onceper_schedules (
     retired_at DOUBLE PRECISION
 );
 
+-- `writer` tells the transaction that advanced a rule that its jobs are its own to insert.
+CREATE TABLE onceper_rules (
+    id TEXT COLLATE "C" NOT NULL PRIMARY KEY,
+    name TEXT COLLATE "C" NOT NULL,
+    key TEXT COLLATE "C",
+    version INTEGER NOT NULL,
+    payload TEXT NOT NULL,
+    schedule TEXT NOT NULL,
+    zone TEXT NOT NULL,
+    catch_up TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    created_at DOUBLE PRECISION NOT NULL,
+    cursor DOUBLE PRECISION NOT NULL,
+    next_at DOUBLE PRECISION,
+    state TEXT COLLATE "C" NOT NULL,
+    revision INTEGER NOT NULL,
+    error TEXT,
+    pruned_success TEXT COLLATE "C",
+    writer TEXT
+);
+CREATE UNIQUE INDEX onceper_rules_by_key ON onceper_rules (key, name) WHERE key IS NOT NULL;
+CREATE INDEX onceper_rules_by_name ON onceper_rules (name, id);
+CREATE INDEX onceper_rules_due ON onceper_rules (next_at) WHERE state = 'active';
+CREATE INDEX onceper_rules_broken ON onceper_rules (name) WHERE state = 'broken';
+
+CREATE TABLE onceper_events (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    xid XID8 NOT NULL DEFAULT pg_current_xact_id(),
+    name TEXT NOT NULL,
+    data TEXT NOT NULL
+);
+CREATE INDEX onceper_events_by_xid ON onceper_events (xid);
+
 -- The name '*' pauses everything.
 CREATE TABLE onceper_pauses (
     name TEXT COLLATE "C" NOT NULL,

@@ -83,6 +83,37 @@ CREATE TABLE onceper_schedules (
     retired_at REAL
 );
 
+-- `writer` tells the transaction that advanced a rule that its jobs are its own to insert.
+CREATE TABLE onceper_rules (
+    id TEXT NOT NULL PRIMARY KEY,
+    name TEXT NOT NULL,
+    key TEXT,
+    version INTEGER NOT NULL,
+    payload TEXT NOT NULL,
+    schedule TEXT NOT NULL,
+    zone TEXT NOT NULL,
+    catch_up TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    created_at REAL NOT NULL,
+    cursor REAL NOT NULL,
+    next_at REAL,
+    state TEXT NOT NULL,
+    revision INTEGER NOT NULL,
+    error TEXT,
+    pruned_success TEXT,
+    writer TEXT
+);
+CREATE UNIQUE INDEX onceper_rules_by_key ON onceper_rules (key, name) WHERE key IS NOT NULL;
+CREATE INDEX onceper_rules_by_name ON onceper_rules (name, id);
+CREATE INDEX onceper_rules_due ON onceper_rules (next_at) WHERE state = 'active';
+CREATE INDEX onceper_rules_broken ON onceper_rules (name) WHERE state = 'broken';
+
+CREATE TABLE onceper_events (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    data TEXT NOT NULL
+);
+
 -- The name '*' pauses everything.
 CREATE TABLE onceper_pauses (
     name TEXT NOT NULL,

@@ -1,0 +1,33 @@
+"""What the benchmarks share."""
+
+import statistics
+import tempfile
+import time
+from contextlib import contextmanager
+
+from tests.servers import Postgres
+
+
+def databases():
+    """Yields the name of each kind of database, and a function that makes an empty one. Both flush each commit."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield "SQLite", lambda: f"{tempfile.mkdtemp(dir=folder)}/jobs.db"
+    with Postgres() as server:
+        yield "PostgreSQL", server.new_database
+
+
+@contextmanager
+def stopwatch():
+    """Yields a function that tells the seconds so far, or after the block, the seconds that it took."""
+    times = [time.perf_counter()]
+    yield lambda: (times[1] if times[1:] else time.perf_counter()) - times[0]
+    times.append(time.perf_counter())
+
+
+def median_ms(call, times=21):
+    taken = []
+    for _ in range(times):
+        with stopwatch() as seconds:
+            call()
+        taken.append(seconds() * 1000)
+    return statistics.median(taken)

@@ -1,0 +1,57 @@
+"""Which replica makes the rules' jobs and does the upkeep. That only saves work: two leaders are harmless."""
+
+from collections.abc import Callable
+
+from onceper.engine import log
+from onceper.engine.lease import Lease
+from onceper.engine.loop import Loop
+from onceper.engine.runtime import Runtime
+from onceper.store.rows import Rank
+
+LOOK_SECONDS = 0.5
+OVERDUE_SECONDS = 10  # then any replica does the leader's work
+
+
+class Leader:
+    """Whoever holds the lock leads. While no such worker is heard from, the oldest that offers stands in.
+
+    That covers a frozen holder, and a pooler, behind which nobody can hold the lock.
+    """
+
+    def __init__(self, runtime: Runtime, lease: Lease, *, stands: bool) -> None:
+        self.loop = Loop("leader", self.elect)
+        self.stands = stands
+        self.on_change: Callable[[], None] = lambda: None
+        self._lock = runtime.store.database.leader_lock()
+        self._lease = lease
+
+    @property
+    def leads(self) -> bool:
+        return self._lease.rank != Rank.FOLLOWER
+
+    @property
+    def another_leads(self) -> bool:
+        return any(worker.leader for worker in self._lease.heard or ())
+
+    def elect(self) -> float:
+        if not self.stands:
+            return 3600
+        lease, rank = self._lease, Rank.FOLLOWER
+        rivals = [worker for worker in lease.heard or () if worker.leader]
+        if self._lock.hold():
+            rank = Rank.HOLDER
+        elif lease.heard is not None and not any(
+            not self.leads or w.leader == Rank.HOLDER or (w.started_at, w.id) < (lease.started_at, lease.id)
+            for w in rivals
+        ):
+            rank = Rank.STAND_IN
+        if rank != lease.rank:
+            log.leadership(lease.id, leads=rank != Rank.FOLLOWER)
+            lease.rank = rank
+            self.on_change()
+        return LOOK_SECONDS
+
+    def resign(self) -> None:
+        self._lease.rank = Rank.FOLLOWER
+        self._lock.release()
+        self.on_change()

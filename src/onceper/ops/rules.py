@@ -1,0 +1,279 @@
+"""`app.rules`: recurring work that is data, which an application's own users can edit while it runs."""
+
+import builtins
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, TypeVar
+from zoneinfo import ZoneInfo
+
+from onceper import keys
+from onceper.definition import check_catch_up, one_of, page, whole
+from onceper.engine.clock import to_datetime
+from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, schedule_of
+from onceper.engine.ticks import CatchUp, after
+from onceper.errors import InvalidInput, NotFound
+from onceper.jobs import Enqueued, Job
+from onceper.ops.handles import handle
+from onceper.ops.records import JobRecord, moment, record
+from onceper.redact import storable
+from onceper.registry import Registry
+from onceper.schedule import Schedule, SpecError, parse
+from onceper.store.database import Session
+from onceper.store.rows import Lane, RuleRow, RuleState, State
+from onceper.threads import twin
+
+T = TypeVar("T")
+
+UNCHANGED: Any = object()
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    job: str
+    key: str | None
+    schedule: str  # text that `parse` reads back, given the zone
+    zone: str
+    catch_up: str
+    attempts: int
+    state: RuleState
+    created_at: datetime
+    next_run_at: datetime | None
+    last_run_at: datetime | None
+    last_outcome: State | None
+    last_error: str | None
+    failures: int  # in a row
+    last_job: JobRecord | None = field(repr=False)  # None too once it has been pruned
+    payload_json: str = field(repr=False)
+
+    @property
+    def paused(self) -> bool:
+        return self.state == RuleState.PAUSED
+
+    @property
+    def payload(self) -> Any:
+        return json.loads(self.payload_json)
+
+    @property
+    def description(self) -> str:
+        """The schedule in plain English."""
+        try:
+            return schedule_of(self.schedule, self.zone).describe()
+        except SpecError:
+            return "Unreadable"
+
+
+class Rules:
+    """A rule is named by its id or by itself. With `connection`, a write commits with that connection's transaction."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+
+    def create(
+        self,
+        job: Job[T] | str,
+        payload: T,
+        schedule: str | Schedule,
+        *,
+        zone: str | ZoneInfo | None = None,
+        key: str | None = None,
+        catch_up: CatchUp = "latest",
+        attempts: int = 1,
+        connection: object = None,
+    ) -> Rule:
+        """Run `job` at each occurrence from now on. If the job has a rule with this key, return that one unchanged."""
+        runtime, target = self._registry.runtime, handle(self._registry, job)
+        parsed, text = _zoned(schedule, zone or self._registry.zone), target.codec.encode(payload)
+        check_catch_up(catch_up)
+        key, now = None if key is None else keys.checked(key, "key"), runtime.now()
+        what = (target.lane.name, key, target.lane.version, text, str(parsed), parsed.zone.key)
+        row = RuleRow(keys.unique(), *what, catch_up, whole(attempts, "attempts"), now, now, after(parsed, now))
+        with self._writing(connection) as session:
+            while not (row.next_at and runtime.store.rules.add(session, row)):
+                if key and (same := runtime.store.rules.find(session, 1, name=row.name, key=key)):
+                    return self._described(session, same)[0]
+                _must_fire(row)
+            return self._described(session, [row])[0]
+
+    def get(self, rule: Rule | str) -> Rule | None:
+        store = self._registry.runtime.store
+        rows = store.rules.find(store.database.read, 1, id=_id(rule))
+        return self._described(store.database.read, rows)[0] if rows else None
+
+    def list(
+        self,
+        *,
+        job: Job[Any] | str | None = None,
+        state: str | None = None,
+        key: str | None = None,
+        key_prefix: str | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+    ) -> builtins.list[Rule]:
+        """The matching rules, oldest first."""
+        store = self._registry.runtime.store
+        if state is not None:
+            one_of(state := state.strip().lower(), [one.value for one in RuleState], "state")
+        given = {"name": job.name if isinstance(job, Job) else job, "key": key, "key_prefix": key_prefix}
+        where = {name: text and storable(text) for name, text in given.items()}
+        page(limit, offset)
+        rows = store.rules.find(store.database.read, 2**62 if limit is None else limit, offset, state=state, **where)
+        return self._described(store.database.read, rows)
+
+    def update(
+        self,
+        rule: Rule | str,
+        *,
+        payload: Any = UNCHANGED,
+        schedule: str | Schedule | None = None,
+        zone: str | ZoneInfo | None = None,
+        catch_up: CatchUp | None = None,
+        attempts: int | None = None,
+        connection: object = None,
+    ) -> Rule:
+        """Edit a rule from now on. An occurrence that is already due still happens, as the rule stood."""
+        store = self._registry.runtime.store
+        changes: dict[str, Any] = {}
+        if catch_up is not None:
+            check_catch_up(catch_up)
+            changes["catch_up"] = catch_up
+        if attempts is not None:
+            changes["attempts"] = whole(attempts, "attempts")
+
+        def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
+            new = row._replace(**changes)
+            if payload is not UNCHANGED:
+                target = handle(self._registry, row.name)
+                new = new._replace(payload=target.codec.encode(payload), version=target.version)
+            if zone or schedule is not None:
+                same = schedule is None or schedule == row.schedule
+                parsed = _zoned(row.schedule if schedule is None else schedule, zone or row.zone)
+                parsed = parsed.in_zone(zone) if same and zone else parsed
+                new = new._replace(schedule=str(parsed), zone=parsed.zone.key)
+            rescheduled = (new.schedule, new.zone) != (row.schedule, row.zone)
+            if rescheduled:
+                _must_fire(from_now(new, now))
+            due = row.next_at is not None and row.next_at <= now
+            if row.state == RuleState.PAUSED or not (due or rescheduled):
+                return new
+            if due and store.rules.held_back(session, row.name):
+                return new  # what a pause of the app holds back stays owed
+            new = from_now(new, now)
+            if due:
+                store.jobs.add(as_jobs(caught_up(row, now)[1], now), session)
+            return new
+
+        return self._change(rule, edit, connection)
+
+    def pause(self, rule: Rule | str, *, connection: object = None) -> Rule:
+        def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
+            return row._replace(state=RuleState.PAUSED.value, next_at=None) if row.state == RuleState.ACTIVE else row
+
+        return self._change(rule, edit, connection)
+
+    def resume(self, rule: Rule | str, *, connection: object = None) -> Rule:
+        """Go on from the next occurrence. Nothing is owed for the time between."""
+
+        def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
+            return from_now(row, now) if row.state in (RuleState.PAUSED, RuleState.BROKEN) else row
+
+        return self._change(rule, edit, connection)
+
+    def delete(self, rule: Rule | str, *, connection: object = None) -> bool:
+        """Returns whether there was such a rule. The jobs that it made stay."""
+        with self._writing(connection) as session:
+            return self._registry.runtime.store.rules.delete(session, _id(rule))
+
+    def run_now(self, rule: Rule | str, *, connection: object = None) -> Enqueued:
+        """Queue one more job, even for a paused rule. The schedule stays where it was."""
+        runtime = self._registry.runtime
+        now = runtime.now()
+        with self._writing(connection) as session:
+            [row] = runtime.store.rules.find(session, 1, id=_id(rule)) or _missing(rule)
+            job = occurrence(row, now, keys.by_hand(keys.of_rule(row.name, row.id), now))
+            runtime.store.jobs.add(as_jobs([job], now), session)
+        if connection is None:
+            runtime.wake([str(Lane(row.name, row.version))])
+        return Enqueued(job.key, True)
+
+    acreate = twin(create)
+    aget = twin(get)
+    alist = twin(list)
+    aupdate = twin(update)
+    apause = twin(pause)
+    aresume = twin(resume)
+    adelete = twin(delete)
+    arun_now = twin(run_now)
+
+    @contextmanager
+    def _writing(self, connection: object) -> Iterator[Session]:
+        store = self._registry.runtime.store
+        if connection is None:
+            with store.database.transaction() as session:
+                yield session
+        else:
+            yield store.join(connection)
+
+    def _change(self, rule: Rule | str, edit: Callable[[Session, RuleRow, float], RuleRow], connection: object) -> Rule:
+        runtime = self._registry.runtime
+        with self._writing(connection) as session:
+            while True:  # more than once only on a connection in autocommit, where the lock does not last
+                row = runtime.store.rules.lock(session, _id(rule)) or _missing(rule)
+                if runtime.store.rules.replace(session, new := edit(session, row, runtime.now())):
+                    return self._described(session, [new])[0]
+
+    def _described(self, session: Session, rows: Sequence[RuleRow]) -> builtins.list[Rule]:
+        # What is older than the newest success that was pruned says nothing about today.
+        spans = [
+            (f"{keys.of_rule(r.name, r.id)}:{r.pruned_success or ''}", f"{keys.of_rule(r.name, r.id)};") for r in rows
+        ]
+        outcomes = self._registry.runtime.store.rules.outcomes(session, spans) if rows else {}
+        rules = []
+        for row in rows:
+            last, failures = outcomes.get(row.id, (None, 0))
+            job = last and record(last)
+            pruned_at = datetime.fromisoformat(row.pruned_success.partition(":now-")[0]) if row.pruned_success else None
+            rules.append(
+                Rule(
+                    id=row.id,
+                    job=row.name,
+                    key=row.key,
+                    schedule=row.schedule,
+                    zone=row.zone,
+                    catch_up=row.catch_up,
+                    attempts=row.attempts,
+                    state=RuleState(row.state),
+                    created_at=to_datetime(row.created_at),
+                    next_run_at=moment(row.next_at),
+                    last_run_at=job.tick if job else pruned_at,
+                    last_outcome=job.state if job else State.DONE if pruned_at else None,
+                    last_error=row.error or (job.error if job else None),
+                    failures=failures,
+                    last_job=job or None,
+                    payload_json=row.payload,
+                )
+            )
+        return rules
+
+
+def _id(rule: Rule | str) -> str:
+    return rule.id if isinstance(rule, Rule) else storable(str(rule))
+
+
+def _missing(rule: Rule | str) -> Any:
+    raise NotFound(f"there is no rule with the id {_id(rule)!r}")
+
+
+def _zoned(schedule: str | Schedule, zone: str | ZoneInfo | None) -> Schedule:
+    parsed = parse(schedule, zone)
+    if parsed.local:
+        raise InvalidInput("a rule needs a zone, since replicas may differ in theirs: pass zone= here or to App")
+    return parsed
+
+
+def _must_fire(row: RuleRow) -> None:
+    if row.next_at is None:
+        raise SpecError("its last occurrence is in the past, so it would never fire", row.schedule)

@@ -1,0 +1,46 @@
+"""The newest events, as a ring that subscribers poll. LISTEN would hear nothing behind a pooler."""
+
+from typing import Any
+
+from onceper.store.database import Database, Session
+
+KEPT = 10_000
+
+# Ids are not committed in order on PostgreSQL, so there a position is a snapshot: what it could not see is new.
+_SNAPSHOT = "CAST(:position AS pg_snapshot)"
+_NEW = {
+    "sqlite": "SELECT id, name, data FROM onceper_events WHERE id > :position",
+    "postgres": f"""SELECT id, name, data FROM onceper_events WHERE xid >= pg_snapshot_xmax({_SNAPSHOT}) UNION ALL
+        SELECT id, name, data FROM onceper_events WHERE xid = ANY(ARRAY(SELECT pg_snapshot_xip({_SNAPSHOT})))""",
+}
+_POSITION = {
+    "sqlite": "SELECT coalesce(max(id), 0) AS position FROM onceper_events",
+    "postgres": "SELECT CAST(pg_current_snapshot() AS text) AS position",
+}
+
+
+class Events:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, session: Session, name: str, data: str) -> None:
+        session("INSERT INTO onceper_events (name, data) VALUES (:name, :data)", {"name": name, "data": data})
+
+    def position(self) -> Any:
+        return self._db.read(_POSITION[self._db.dialect])[0][0]
+
+    def since(self, position: Any) -> tuple[list[tuple[str, str]], Any]:
+        """The events committed since then, `KEPT` at most, and the position after them."""
+        dialect = self._db.dialect
+        sql = f"""SELECT position, name, data FROM ({_POSITION[dialect]}) AS p
+            LEFT JOIN ({_NEW[dialect]} ORDER BY id DESC LIMIT {KEPT}) AS e ON TRUE ORDER BY id"""
+        rows = self._db.read(sql, {"position": position})
+        return [(name, data) for _, name, data in rows if name is not None], rows[0][0]
+
+    def trim(self) -> None:
+        db = self._db
+        old = f"SELECT {db.row_id} FROM onceper_events WHERE id <= (SELECT max(id) FROM onceper_events) - {KEPT}"
+        while db.read(f"{old} LIMIT 1") and db.write(
+            f"DELETE FROM onceper_events WHERE {db.among.format(f'{old} LIMIT 2000 {db.skip_locked}')} RETURNING 1"
+        ):
+            pass

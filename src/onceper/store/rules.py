@@ -1,0 +1,101 @@
+"""The recurring rules, and what their jobs came to."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from onceper.store.database import Database, Session, pack
+from onceper.store.jobs import COLUMNS, Jobs, NewJobs
+from onceper.store.rows import Row, RuleRow
+
+_COLUMNS = ", ".join(RuleRow._fields)
+_ADVANCED = ("id", "revision", "state", "cursor", "next_at", "error")
+
+
+class Rules:
+    def __init__(self, database: Database, jobs: Jobs) -> None:
+        self._db = database
+        self._jobs = jobs
+
+    def add(self, session: Session, rule: RuleRow) -> bool:
+        sql = f"""INSERT INTO onceper_rules ({_COLUMNS}) VALUES ({", ".join(f":{name}" for name in rule._fields)})
+            ON CONFLICT DO NOTHING RETURNING 1"""
+        return bool(session(sql, rule._asdict()))
+
+    def find(self, session: Session, limit: int, offset: int = 0, **where: str | None) -> list[RuleRow]:
+        """Oldest first. `where` takes id, name, key, state and key_prefix."""
+        params: dict[str, Any] = {name: value for name, value in where.items() if value is not None}
+        terms = [f"{name} = :{name}" for name in params if name != "key_prefix"]
+        if "key_prefix" in params:
+            terms.append("key >= :key_prefix AND key < :key_end")
+            params["key_end"] = params["key_prefix"] + "\U0010ffff"
+        sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE {" AND ".join(terms) or "TRUE"}
+            ORDER BY id LIMIT :limit OFFSET :offset"""
+        return list(map(RuleRow._make, session(sql, params | {"limit": limit, "offset": offset})))
+
+    def lock(self, session: Session, id: str) -> RuleRow | None:
+        """Read a rule, and keep the leader off it until the session's transaction ends."""
+        rows = session(f"UPDATE onceper_rules SET revision = revision WHERE id = :id RETURNING {_COLUMNS}", {"id": id})
+        return RuleRow._make(rows[0]) if rows else None
+
+    def replace(self, session: Session, rule: RuleRow) -> bool:
+        changes = ", ".join(f"{name} = :{name}" for name in rule._fields if name not in ("id", "revision"))
+        sql = f"""UPDATE onceper_rules SET {changes}, revision = revision + 1
+            WHERE id = :id AND revision = :revision RETURNING 1"""
+        return bool(session(sql, rule._asdict()))
+
+    def delete(self, session: Session, id: str) -> bool:
+        return bool(session("DELETE FROM onceper_rules WHERE id = :id RETURNING 1", {"id": id}))
+
+    def first_due(self, after: float | None = None) -> float | None:
+        sql = "SELECT min(next_at) FROM onceper_rules WHERE state = 'active'"
+        [(at,)] = self._db.read(sql if after is None else f"{sql} AND next_at > :after", {"after": after}, urgent=True)
+        return None if at is None else float(at)
+
+    def due(self, by: float, limit: int) -> list[RuleRow]:
+        """Those due by then, but for any that a pause or a user's open transaction holds."""
+        paused = "SELECT name FROM onceper_pauses WHERE activity = 'scheduling'"
+        sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE state = 'active' AND next_at <= :by
+            AND NOT EXISTS ({paused} AND name = '*') AND name NOT IN ({paused})
+            ORDER BY next_at LIMIT :limit {self._db.skip_locked}"""
+        return list(map(RuleRow._make, self._db.read(sql, {"by": by, "limit": limit})))
+
+    def held_back(self, session: Session, name: str) -> bool:
+        sql = "SELECT 1 FROM onceper_pauses WHERE activity = 'scheduling' AND name IN ('*', :name)"
+        return bool(session(sql, {"name": name}))
+
+    def advance(self, rules: Sequence[RuleRow], jobs: NewJobs, followers: Sequence[tuple[str, NewJobs]]) -> set[str]:
+        """In one transaction, move on each rule whose revision still stands and insert its jobs. Returns their ids.
+
+        Each follower is inserted if the job with its key then exists.
+        """
+        db, writer = self._db, os.urandom(8).hex()
+        changes = ", ".join(f"{name} = r.{name}" for name in _ADVANCED[2:])
+        sql = f"""UPDATE onceper_rules AS s SET {changes}, revision = r.revision + 1, writer = :writer
+            FROM {db.rows(_ADVANCED)}
+            WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_rules WHERE id = r.id {db.skip_locked})
+              AND s.revision = r.revision RETURNING {db.returned("s", "id")}"""
+        rows = pack([(r.id, r.revision, r.state, r.cursor, r.next_at, r.error) for r in rules])
+        ours = "(SELECT writer FROM onceper_rules WHERE id = r.rule_id) = :writer"
+        insertions = [self._jobs.insertion(jobs, ours, "1", writer=writer)]
+        cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND state = 'failed')"
+        insertions += [self._jobs.insertion(follower, cause, cause=key) for key, follower in followers]
+        return {id for (id,) in db.batch([(sql, {"rows": rows, "writer": writer}), *insertions])[0]}
+
+    def outcomes(self, session: Session, spans: Sequence[tuple[str, str]]) -> dict[str, tuple[Row, int]]:
+        """For each rule with an ended job between these two keys: its newest, and how many have failed in a row."""
+
+        def newest(states: str) -> str:
+            return f"""(SELECT key FROM onceper_jobs WHERE key > r.low AND key < r.high AND state || '' IN ({states})
+                ORDER BY key DESC LIMIT 1)"""
+
+        failures = f"""(SELECT count(*) FROM onceper_jobs WHERE key > coalesce({newest("'done'")}, r.low)
+            AND key < r.high AND state || '' IN ('failed', 'unknown'))"""
+        sql = f"""SELECT {COLUMNS}, {failures} FROM {self._db.rows(("low", "high"))}
+            CROSS JOIN onceper_jobs j WHERE j.key = {newest("'done', 'failed', 'unknown', 'cancelled'")}"""
+        found = [(Row._make(row[:-1]), row[-1]) for row in session(sql, {"rows": pack(spans)})]
+        return {job.rule_id or "": (job, count) for job, count in found}
+
+    def broken(self) -> dict[str, int]:
+        """How many rules are set aside as broken, by job name."""
+        return dict(self._db.read("SELECT name, count(*) FROM onceper_rules WHERE state = 'broken' GROUP BY name"))
