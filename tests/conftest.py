@@ -4,6 +4,7 @@ import pytest
 
 from onceper import App
 from onceper.testing import Clock
+from tests.browser import browser, page  # noqa: F401
 from tests.servers import PgBouncer, Postgres
 from tests.support import Project
 

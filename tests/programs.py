@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "redis-server": "redis-server"}
+PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "redis-server": "redis-server", "chromium": "chromium"}
 
 
 def find(program):

@@ -1,0 +1,1 @@
+"""A task board whose users make their own recurring tasks."""

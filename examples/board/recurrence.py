@@ -1,0 +1,38 @@
+"""From the form's fields to a schedule, and from a schedule to its next dates."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from onceper.schedule import Schedule, daily, get_zone, monthly, parse, weekly
+
+
+class Recurrence(BaseModel):
+    repeat: Literal["day", "week", "month", "custom"]
+    zone: str
+    at: str = "09:00"
+    every: int = 1
+    weekdays: list[str] = []
+    day: str = "1"
+    spec: str = ""
+
+    def schedule(self) -> Schedule:
+        # "Every second week" counts from today.
+        start = datetime.now(get_zone(self.zone)).date() if self.every > 1 else None
+        match self.repeat:
+            case "day":
+                return daily(self.at, zone=self.zone, every=self.every, start=start)
+            case "week":
+                return weekly(self.weekdays, self.at, zone=self.zone, every=self.every, start=start)
+            case "month":
+                return monthly(self.day, self.at, zone=self.zone, every=self.every, start=start)
+            case "custom":
+                return parse(self.spec, self.zone)
+
+
+def next_dates(schedule: Schedule, count: int) -> list[datetime]:
+    dates = [datetime.now(UTC)]
+    while len(dates) <= count and (following := schedule.next(dates[-1])):
+        dates.append(following)
+    return [date.astimezone(schedule.zone) for date in dates[1:]]

@@ -1,0 +1,226 @@
+"""examples/board, on real uvicorn processes and in a browser."""
+
+import re
+import signal
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from onceper import App
+from onceper.testing import Receiver
+from tests.servers import free_port
+from tests.support import at, sql, until
+
+ROOT = Path(__file__).parents[2]
+MARKUP = '<b>Q&A</b> "50%" ? {{ 1 + 1 }}'
+DAILY = {"repeat": "day", "zone": "UTC"}
+one_database = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+
+
+class Replica:
+    def __init__(self, project, database):
+        port = free_port()
+        env = {"BOARD_WEBHOOK_NETWORKS": "127.0.0.1/32"} | ({"ONCEPER_DATABASE_URL": database} if database else {})
+        command = ["-m", "uvicorn", "--app-dir", ROOT, "--port", str(port), "examples.board.web:api"]
+        self.process = project.python(*command, **env)
+        self.url = f"http://127.0.0.1:{port}"
+
+    def ready(self):
+        until(lambda: "Uvicorn running" in self.process.output() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.process.output()
+        return self
+
+    def get(self, path, **options):
+        return httpx.get(self.url + path, trust_env=False, timeout=30, **options)
+
+    def post(self, path, headers={"X-Board": "1"}, **body):
+        return httpx.post(self.url + path, json=body, headers=headers, trust_env=False, timeout=30)
+
+    def template(self, title="Report"):
+        return {"title": title, "column_id": re.search(r'data-id="(\w+)"', self.get("/columns").text)[1]}
+
+
+@pytest.fixture
+def board(project, database):
+    return Replica(project, database).ready()
+
+
+def visit(page, replica):
+    page.on("dialog", lambda question: question.accept())
+    page.goto(replica.url)
+    expect(page.locator(".column")).to_have_count(3)
+    page.evaluate("window.neverReloaded = true")
+
+
+def click(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def fill_in(page, title, repeat):
+    click(page, "New task")
+    page.get_by_label("Title").fill(title)
+    page.get_by_label("Repeat").select_option(label=repeat)
+
+
+def dates(part):
+    return [at(one.get_attribute("datetime")) for one in part.locator("time").all()]
+
+
+def test_a_rule_from_its_form_to_its_deletion(board, database, page):
+    visit(page, board)
+    rule, cards = page.locator(".rule"), page.locator(".card")
+    with Receiver() as receiver:
+        click(page, "Webhook")
+        page.get_by_label("Post each new task to").fill(receiver.url)
+        click(page, "Save")
+
+        fill_in(page, MARKUP, "Weekly")
+        page.get_by_label("Design").check()
+        page.get_by_label("Support").check()
+        page.get_by_label("Time zone").fill("Asia/Tehran")
+        expect(page.locator("#preview time").first).to_have_attribute("datetime", re.compile(r"09:00:00\+03:30"))
+        expect(page.locator("#preview h3")).to_have_text("Every week on Monday at 09:00")
+        promised = dates(page.locator("#preview"))
+        assert promised == [promised[0] + timedelta(weeks=n) for n in range(5)]
+        assert promised[0].weekday() == 0 and promised[0] <= datetime.now(UTC) + timedelta(weeks=1)
+        click(page, "Create")
+        expect(rule.locator("h3")).to_have_text(MARKUP)
+        assert dates(rule) == promised[:3]
+        expect(cards).to_have_count(0)
+
+        click(page, "Run now")
+        expect(cards.locator("h3")).to_have_text([MARKUP])
+        expect(cards.locator(".tag")).to_have_text(["Design", "Support", "Recurring"])
+        notified = [f"{person} was assigned {MARKUP}" for person in ("Design", "Support")]
+        expect(page.locator("#notifications li")).to_have_text(notified)
+        assert dates(rule) == promised[:3]
+
+        app = App(database)
+        [stored] = app.rules.list()
+        click(page, "Pause")
+        expect(rule.locator(".tag")).to_have_text("Paused")
+        assert dates(rule) == [] and app.rules.get(stored).paused
+        click(page, "Resume")
+        expect(rule.locator("time")).to_have_count(3)
+        click(page, "Delete")
+        expect(rule).to_have_count(0)
+        expect(cards).to_have_count(1)
+
+        until(lambda: app.jobs.list(name="webhook", state="done"))
+        assert app.rules.list() == [] and len(app.jobs.list(name="webhook")) == 1
+        app.stop()
+        [request] = receiver.requests
+    task = request.json["task"]
+    assert (task["title"], task["people"], task["rule_id"]) == (MARKUP, ["Design", "Support"], stored.id)
+    assert page.evaluate("window.neverReloaded")
+
+
+def test_a_card_made_by_another_replica_arrives_live_and_each_occurrence_once(project, database, page):
+    ours, other = [one.ready() for one in [Replica(project, database), Replica(project, database)]]
+    visit(page, ours)
+    with Receiver() as receiver:
+        other.post("/webhook", url=receiver.url).raise_for_status()
+        other.post("/tasks", **other.template("By hand")).raise_for_status()
+        expect(page.locator(".card h3")).to_have_text(["By hand"])
+
+        often = {"repeat": "custom", "spec": "@every 1s", "zone": "UTC"}
+        id = other.post("/rules", template=other.template(), recurrence=often).json()
+        receiver.wait_for(4, timeout=30)
+        other.post(f"/rules/{id}/pause").raise_for_status()
+        expect(page.locator(".rule .tag")).to_have_text("Paused")
+        app = App(database)
+        until(lambda: all(job.state == "done" for job in app.jobs.list()))
+        ticks = {job.tick for job in app.jobs.list(name="recurring_task")}
+        app.stop()
+        expect(page.locator(".card h3")).to_have_text(["Report"] * len(ticks) + ["By hand"])
+        assert Counter(request.json["task"]["rule_id"] for request in receiver.requests) == {None: 1, id: len(ticks)}
+    assert page.evaluate("window.neverReloaded")
+
+
+def test_a_rule_whose_column_was_deleted_shows_its_error_and_the_others_go_on(board, page):
+    visit(page, board)
+    for title, column in [("Orphan", "To do"), ("Healthy", "Done")]:
+        fill_in(page, title, "Monthly")
+        page.locator("[name=column_id]").select_option(label=column)
+        click(page, "Create")
+    orphan, healthy = (page.locator(".rule", has_text=title) for title in ("Orphan", "Healthy"))
+    click(page, "Delete column To do")
+    expect(page.locator(".column")).to_have_count(2)
+    for count in ("once", "2 times in a row"):
+        click(orphan, "Run now")
+        expect(orphan.locator(".error")).to_have_text(f"Failed {count}. The task's column was deleted.")
+    click(healthy, "Run now")
+    expect(page.locator(".card h3")).to_have_text(["Healthy"])
+    expect(healthy.locator(".error")).to_have_count(0)
+
+
+@one_database
+def test_a_task_by_hand_a_new_column_and_a_schedule_that_never_fires(board, page):
+    visit(page, board)
+    click(page, "Add column")
+    page.get_by_label("Name").fill(MARKUP)
+    click(page, "Add")
+    expect(page.locator(".column h2").last).to_have_text(MARKUP)
+
+    fill_in(page, "Once", "Custom")
+    page.get_by_label("Cron spec").fill("0 0 30 2 *")
+    expect(page.locator("#preview .error")).to_contain_text("never")
+    click(page, "Create")
+    expect(page.locator("#new-task [role=alert]")).to_contain_text("never")
+    assert "422" in page.errors.pop()
+
+    page.get_by_label("Repeat").select_option(label="Never")
+    click(page, "Create")
+    click(page, "Move to In progress")
+    expect(page.locator(".column", has=page.get_by_role("heading", name="In progress")).locator("h3")).to_have_text(
+        "Once"
+    )
+    expect(page.locator(".rule")).to_have_count(0)
+
+
+def test_bad_input_and_requests_from_elsewhere_are_refused(board, database):
+    good = board.template()
+    for path, body, status, cause in [
+        ("/tasks", good | {"title": " "}, 422, "title"),
+        ("/tasks", good | {"title": "a\0"}, 422, "title"),
+        ("/tasks", good | {"column_id": "gone"}, 422, "column was deleted"),
+        ("/rules", {"template": good, "recurrence": DAILY | {"zone": "Paris"}}, 422, "Paris"),
+        ("/rules", {"template": good, "recurrence": DAILY | {"every": 0}}, 422, "every"),
+        ("/rules/gone/run_now", {}, 404, "no rule"),
+        ("/webhook", {"url": "not a URL"}, 422, "http://"),
+        ("/tasks", good | {"headers": {}}, 403, "X-Board"),
+        (f"/columns/{good['column_id']}/delete", {"headers": {}}, 403, "X-Board"),
+    ]:
+        reply = board.post(path, **body)
+        assert (reply.status_code, cause in reply.text) == (status, True), (path, reply.text)
+    assert board.get("/", headers={"Host": "elsewhere.invalid"}).status_code == 400
+    counts = [
+        sql(database, f"SELECT count(*) FROM {table}") for table in ("board_tasks", "onceper_rules", "board_columns")
+    ]
+    assert counts == [[(0,)], [(0,)], [(3,)]]
+
+
+@one_database
+def test_an_unreadable_rule_does_not_hide_the_others(board, database):
+    ids = [board.post("/rules", template=board.template(), recurrence=DAILY).json() for _ in range(2)]
+    sql(database, f"UPDATE onceper_rules SET schedule = 'nonsense' WHERE id = '{ids[0]}'")
+    listing = board.get("/rules").text
+    assert "Unreadable" in listing and "Every day at 09:00" in listing
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=lambda how: how.name)
+def test_it_needs_no_set_up_and_an_open_stream_does_not_hold_up_its_shutdown(project, how):
+    board = Replica(project, None).ready()
+    assert (project.folder / "board.db").exists()
+    with httpx.stream("GET", f"{board.url}/events", trust_env=False, timeout=20) as stream:
+        chunks = stream.iter_text()
+        next(chunks)
+        board.process.send_signal(how)
+        assert list(chunks) == []
+    board.process.wait(20)
+    assert "Application shutdown complete" in board.process.output()
+    assert "Traceback" not in board.process.output()
