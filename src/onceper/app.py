@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
@@ -20,16 +20,21 @@ from onceper.fanouts import FanOut, FanOutOptions
 from onceper.functions import Function
 from onceper.jobs import Job, JobOptions
 from onceper.life import STOP_SECONDS, Life
-from onceper.ops import replay
+from onceper.ops import pauses, replay
+from onceper.ops.dry_run import DryRun, dry_run
 from onceper.ops.jobs import Jobs
+from onceper.ops.records import JobRecord
 from onceper.ops.rules import Rules
+from onceper.ops.status import Status, Thresholds, status
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
 from onceper.threads import twin
+from onceper.trouble import TroubleHook
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Sends = Request | Awaitable[Request | None] | None
+Hook = Callable[Concatenate[JobRecord, ...], object]
 
 
 class JobDecorator(Protocol):
@@ -131,6 +136,14 @@ class App:
 
         return register if fn is None else register(fn)
 
+    @overload
+    def on_trouble(self, fn: Hook, /, **options: Unpack[JobOptions]) -> Job[str]: ...
+    @overload
+    def on_trouble(self, /, **options: Unpack[JobOptions]) -> Callable[[Hook], Job[str]]: ...
+    def on_trouble(self, fn: Any = None, /, **options: Any) -> Any:
+        """Register a function that gets the `JobRecord` of each job that ends failed or unknown. It runs as a job."""
+        return self._register(TroubleHook, fn, options)
+
     def fan_out(
         self, job: Job[Any], spec: str | Schedule, *, period: Unit, **options: Unpack[FanOutOptions]
     ) -> Callable[[F], F]:
@@ -180,6 +193,37 @@ class App:
             raise InvalidInput(f"queued {report.queued}, but {report.rejects}")
         return report.queued
 
+    def dry_run(
+        self, job: str | Job[Any], period: str | Period, *, expect: Iterable[object] | None = None, show: int = 0
+    ) -> DryRun:
+        """List a period's subjects, compare them with `expect` and build `show` requests. Nothing is queued or sent."""
+        return dry_run(self.registry, job, period, expect=expect, show=show)
+
+    def pause(
+        self,
+        name: str | Job[Any] | None = None,
+        *,
+        scheduling: bool | None = None,
+        working: bool | None = None,
+        by: str | None = None,
+    ) -> None:
+        """On every replica, stop making jobs, starting them, or by default both. Without a name, for all names."""
+        pauses.pause(self.registry, name, scheduling, working, by)
+
+    def resume(
+        self, name: str | Job[Any] | None = None, *, scheduling: bool | None = None, working: bool | None = None
+    ) -> None:
+        """Undo a `pause` that was given the same name, or none."""
+        pauses.resume(self.registry, name, scheduling, working)
+
+    def status(self, /, **thresholds: Any) -> Status:
+        """Whether the work is being done. It takes the fields of `Thresholds`."""
+        return status(self.registry, Thresholds(**thresholds))
+
+    adry_run = twin(dry_run)
+    apause = twin(pause)
+    aresume = twin(resume)
+    astatus = twin(status)
     astop = twin(stop)
     arun_cron = twin(run_cron)
     areplay = twin(replay)

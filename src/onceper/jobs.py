@@ -12,8 +12,8 @@ from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeV
 
 from onceper import keys
 from onceper.definition import Built, Definition, Setting, duration, one_of, whole
-from onceper.engine import log
-from onceper.engine.attempt import Attempt, BadPayload
+from onceper.engine import history, log
+from onceper.engine.attempt import Attempt, BadPayload, current
 from onceper.engine.handler import Handler, Step
 from onceper.engine.policy import FIRST_BACKOFF, Policy
 from onceper.engine.result import Result, Verdict
@@ -252,11 +252,14 @@ def enqueue(
     at: datetime | None = None,
     delay: Duration | None = None,
     connection: object = None,
+    by: str | None = None,
 ) -> Enqueued:
-    """Queue a payload that is already JSON."""
+    """Queue a payload that is already JSON. `by` is the operator, if one did it."""
     whole_key = _generated(lane) if key is None else keys.given(lane.name, key)
     shared = _shared(runtime, lane, key is not None, at, delay)
     shared["key"], shared["payload"] = whole_key, payload
+    if by:
+        shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
     session = None if connection is None else runtime.store.join(connection)
     created = runtime.store.jobs.add(NewJobs(shared), session, wakes=shared["lane"])
     if created and not session:
@@ -278,12 +281,14 @@ def _shared(runtime: Runtime, lane: Lane, keyed: bool, at: datetime | None, dela
     if at is not None and not 1970 < at.year < 9999:
         raise InvalidInput("at must be in the years 1971 to 9998")
     wait = 0 if delay is None else seconds(delay, "delay")
-    now = runtime.now()
+    now, kind = runtime.now(), Kind.KEYED if keyed else Kind.JOB
+    if (attempt := current.get()) and attempt.row.kind == Kind.TROUBLE:
+        kind = Kind.TROUBLE  # or the failure of a hook's own message would call the hook again, for ever
     return {
         "name": lane.name,
         "version": lane.version,
         "lane": str(lane),
-        "kind": (Kind.KEYED if keyed else Kind.JOB).value,
+        "kind": kind.value,
         "created_at": now,
         "run_at": at.timestamp() if at else round(now + wait, 6),
     }

@@ -74,6 +74,11 @@ def by_hand(prefix: str, now: float) -> str:
     return f"{prefix}:{instant(int(now))}:now-{unique()}"
 
 
+def tick_in(rest: str) -> datetime:
+    """The instant in what follows a cron's name or a rule's id in a key."""
+    return datetime.fromisoformat(rest.partition("Z")[0] + "Z")
+
+
 def subject_text(subject: object) -> str:
     if isinstance(subject, bool) or not isinstance(subject, str | int | UUID):
         raise InvalidInput(f"a subject must be a str, an int or a UUID, not {type(subject).__name__}")

@@ -112,7 +112,7 @@ class Life:
         while self._displaced:
             signal.signal(*self._displaced.popitem())
 
-    def run_cron(self, name: str) -> None:
+    def run_cron(self, name: str, by: str | None = None) -> None:
         timers = {name: timer for name, timer in self.registry.build().timers.items() if timer.kind == Kind.CRON}
         if name not in timers:
             raise NotFound(f"the app has no cron named {name!r}{nearest(name, timers)}")
@@ -120,7 +120,7 @@ class Life:
             raise Refused("run_cron would block the loop that the app runs on: use `await app.arun_cron`")
         with self._any_engine() as engine:
             give_up = time.monotonic() + LAPSE_SECONDS
-            while not (run := engine.scheduler.run_now(timers[name])):
+            while not (run := engine.scheduler.run_now(timers[name], by)):
                 store, now = engine.runtime.store, engine.runtime.now()
                 holder = store.jobs.running_crons().get(name)
                 if time.monotonic() > give_up or any(

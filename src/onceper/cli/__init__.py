@@ -2,12 +2,12 @@
 
 import click
 
-from onceper.cli import demo, run, status
-from onceper.cli.context import Group, target_options
+from onceper.cli import crons, database, demo, jobs, options, periods, rules, run, status
+from onceper.cli.context import Group
 
 
 @click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@target_options
+@options.common
 @click.version_option(package_name="onceper")
 def main() -> None:
     """Scheduled work that happens once.
@@ -17,5 +17,11 @@ def main() -> None:
     """
 
 
-for command in (run.run, status.status, demo.demo):
+for command in (
+    *(run.run, status.status, demo.demo),
+    *(crons.check, crons.crons, crons.run_now, crons.next_runs),
+    *(jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.resolve, jobs.enqueue),
+    *(periods.replay, periods.dry_run, rules.rules),
+    *(database.pause, database.resume, database.migrate, database.prune),
+):
     main.add_command(command)

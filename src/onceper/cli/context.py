@@ -1,8 +1,11 @@
 """Which app and database a command acts on, and how its failures are shown."""
 
 import importlib
+import json
+import logging
 import os
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +17,6 @@ from onceper.app import App
 from onceper.engine.runtime import Runtime
 from onceper.errors import CronRunning, NotFound, OnceperError, Refused
 from onceper.redact import describe, printable
-from onceper.schedule import SpecError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,26 +29,47 @@ class Failure(click.ClickException):
 
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        logging.getLogger("onceper").addHandler(logging.NullHandler())  # or Python would print errors with stacks
         try:
             return super().invoke(ctx)
+        except (click.UsageError, click.Abort, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Failure as error:
+            failure = error
         except (CronRunning, NotFound, Refused) as error:
-            raise Failure(str(error), 1) from None
-        except (OnceperError, SpecError) as error:
-            raise Failure(str(error)) from None
+            failure = Failure(str(error), 1)
+        except OnceperError as error:
+            failure = Failure(str(error))
+        except Exception as error:
+            failure = Failure(blamed(error))
+        if ctx.meta.get("onceper.json"):
+            problem = {"kind": "cannot_tell", "message": failure.message}
+            verdict = {"healthy": False, "problems": [problem]} if ctx.invoked_subcommand == "status" else {}
+            click.echo(json.dumps({"error": failure.message, **verdict}))
+        raise failure
+
+
+def blamed(error: BaseException) -> str:
+    """One line: the error, and the innermost place in the user's code that it passed through."""
+    libraries = (*map(sysconfig.get_path, ["stdlib", "purelib"]), str(Path(__file__).parents[1]), "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    frames[:] = [frame for frame in frames if not frame.filename.startswith(libraries)] or frames
+    return " ".join(describe(error).split()) + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")
+
+
+def kept(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    if value is not None and value is not False:
+        ctx.meta[f"onceper.{option.name}"] = value
 
 
 def target_options(command: F) -> F:
     """--app and --database, which may stand before the command's name or after it."""
 
-    def keep(ctx: click.Context, option: click.Parameter, value: str | None) -> None:
-        if value is not None:
-            ctx.meta[f"onceper.{option.name}"] = value
-
     for flag, metavar, text in [
         ("--database", "URL", "A PostgreSQL URL or a SQLite path. Default: the app's, or $ONCEPER_DATABASE_URL."),
         ("--app", "MODULE:ATTR", "The app, as in jobs:app. Default: $ONCEPER_APP."),
     ]:
-        command = click.option(flag, metavar=metavar, help=text, callback=keep, expose_value=False)(command)
+        command = click.option(flag, metavar=metavar, help=text, callback=kept, expose_value=False)(command)
     return command
 
 
@@ -56,7 +79,7 @@ def given(name: str) -> str | None:
 
 
 def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
-    """The named app, or else an empty one on the database. Only with `migrate` may it create anything."""
+    """The named app, or else an empty one on the database. Only with `migrate`, and an app, may it create anything."""
     name = given("app") or os.environ.get("ONCEPER_APP")
     if needs_code and not name:
         raise Failure("this command runs your code, so name the app: --app module:attr, or $ONCEPER_APP")
@@ -65,7 +88,7 @@ def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
     address = given("database") or old.named
     if not address and not needs_code:
         raise Failure("name the database: --database URL, --app module:attr, or $ONCEPER_DATABASE_URL")
-    app.registry.runtime = Runtime(address, old.clock, migrate=migrate and old.migrate)
+    app.registry.runtime = Runtime(address, old.clock, migrate=migrate and bool(name) and old.migrate)
     return app
 
 
@@ -77,9 +100,8 @@ def _imported(name: str) -> App:
     try:
         module = importlib.import_module(where)
     except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-        at = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
-        raise Failure(f"cannot import {where}: {' '.join(describe(error).split())}{at}") from None
+        absent = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}.")
+        raise Failure(f"cannot import {where}: {describe(error) if absent else blamed(error)}") from None
     app = getattr(module, attribute or "app", None)
     if not isinstance(app, App):
         apps = [f"{where}:{key}" for key, value in vars(module).items() if isinstance(value, App)]

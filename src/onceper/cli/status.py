@@ -1,29 +1,88 @@
 """`onceper status`."""
 
-from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from onceper.cli.context import open_app, target_options
-from onceper.redact import printable
+from onceper.cli import options
+from onceper.cli.context import F, open_app
+from onceper.cli.output import report, say, table
+from onceper.ops.pauses import Pause
+from onceper.ops.periods import Progress
+from onceper.ops.signals import Signals
+from onceper.ops.status import Status, Thresholds, age, classes, plural
 from onceper.store.rows import State
 
 
+def _threshold(name: str, text: str, kind: Any = options.DURATION) -> Callable[[F], F]:
+    default = getattr(Thresholds, name.replace("-", "_"))
+    return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
+
+
 @click.command()
-@target_options
-def status() -> None:
-    """Count the jobs by name and state.
+@options.common
+@_threshold("overdue", "How long a due job may wait.")
+@_threshold("in-doubt", "How long a lookup or a dedupe window may take to settle a doubt.")
+@_threshold("late", "How late a tick or a rule may be.")
+@_threshold("no-worker", "How long a job may wait that no live worker knows.")
+@_threshold("failed", "How many failed jobs a name may have.", options.COUNT)
+@_threshold("skipped", "This many skipped ticks in a row are a problem.", click.IntRange(1, 100))
+def status(**thresholds: Any) -> None:
+    """Tell whether the work is being done, and if not, what to do next.
+
+    It exits 1 if there is a problem, and 2 if it cannot tell.
 
     \b
-    Example: onceper --database jobs.db status
+    Example: onceper --database jobs.db status --overdue 30m
     """
-    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for total in open_app().registry.runtime.store.search.totals():
-        counts[total.name][total.state] += total.jobs
-    table = Table("job", *State, box=None)
-    for name, by_state in counts.items():
-        table.add_row(Text(printable(name)), *(f"{by_state[state]:,}" for state in State))
-    Console().print(table)
+    found = open_app().status(**thresholds)
+    report(
+        {"healthy": found.healthy, "problems": found.problems, **vars(found)}, lambda: _show(found), ok=found.healthy
+    )
+
+
+def _show(found: Status) -> None:
+    say(
+        "Healthy" if found.healthy else plural(len(found.problems), "problem"),
+        f"bold {'green' if found.healthy else 'red'}",
+    )
+    for problem in found.problems:
+        say()
+        say(f"{problem.name or 'rules'}: {problem.message}", "bold")
+        say(f"  {problem.advice}")
+        if problem.command:
+            say(f"  $ {problem.command}", "cyan")
+    jobs = found.jobs.values()
+    states = [s for s in State if s not in (State.CANCELLED, State.SKIPPED) or any(job.counts[s] for job in jobs)]
+    if jobs:
+        say()
+        table(["job", *states, "oldest due", "oldest doubt"], [_row(job, states) for job in jobs])
+    say()
+    for job in jobs:
+        if job.current_period:
+            say(f"{job.name}: {_progress(job.current_period)}; last full period: {job.last_full_period or 'none'}")
+        if job.retries:
+            say(f"{job.name}: retrying {classes(job.retries)}")
+    show_pauses(found.pauses)
+    say(f"{plural(len(found.workers), 'live worker')}; leader: {found.leader or 'none'}")
+    for worker in found.workers:
+        seen = age(max(0, (found.at - worker.seen_at).total_seconds()))
+        say(f"  {worker.id}: running {worker.running} of {worker.concurrency}, seen {seen} ago")
+
+
+def show_pauses(pauses: list[Pause]) -> None:
+    for pause in pauses:
+        since = f"{pause.since:%Y-%m-%dT%H:%M:%SZ}"
+        say(f"paused: {pause.activity} of {pause.name or 'everything'}, since {since}, by {pause.by}", "yellow")
+
+
+def _row(job: Signals, states: list[State]) -> list[object]:
+    ages = [None if seconds is None else age(seconds) for seconds in (job.oldest_due, job.oldest_in_doubt)]
+    return [job.name, *(job.counts[state] for state in states), *ages]
+
+
+def _progress(period: Progress) -> str:
+    text = f"{period.period} has {period.counts[State.DONE]:,} of {period.total:,} done"
+    text += f", {period.nothing_to_send:,} with nothing to send" * bool(period.nothing_to_send)
+    return text + f" (its fan-out is {period.listing})" * (period.listing not in (None, State.DONE))

@@ -25,6 +25,8 @@ UNSTARTED = Result(Verdict.UNSTARTED)
 
 Report = Result | asyncio.Future[float | Result]  # the run's result, or its wish to have its row marked
 
+current: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar("onceper_attempt", default=None)
+
 _CUTS = {
     outcome.TIMEOUT: "the run was still going at its timeout",
     outcome.STOPPED: "the worker was stopped before the run ended",
@@ -155,6 +157,7 @@ class Attempt:
         return self.step.conclude(self, value) if self.step.conclude else OK
 
     def _in_thread(self) -> None:
+        current.set(self)
         try:
             self.place.services.prepare(self.step.function)
             value = self._call()
@@ -169,6 +172,7 @@ class Attempt:
 
     async def _on_loop(self, begun: Any = None, *, concluded: bool = False) -> None:
         self.task = asyncio.current_task()
+        current.set(self)
         try:
             if self.cancelled.reason:
                 self._cancel_task()

@@ -38,6 +38,9 @@ class Plan:
     lease: float
     tell: Sequence[str] = ()  # the names of its trouble hooks
 
+    def record_names(self, runtime: Runtime) -> None:
+        runtime.store.names.put((h.name, h.versions[-1], h.keep) for h in self.handlers.values())
+
 
 class Engine:
     def __init__(self, plan: Plan, runtime: Runtime, services: Services, loops: Loops, gate: Gate | None) -> None:
@@ -51,7 +54,7 @@ class Engine:
         self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, gate)
         self.leader = Leader(runtime, self.lease, stands=plan.schedules)
         self.rules = RuleRunner(runtime, self.leader, plan.tell)
-        self.upkeep = Upkeep(runtime, plan.app, self.leader)
+        self.upkeep = Upkeep(runtime, plan.app, self.leader, [h.name for h in working.values() if h.lookup])
         self.leader.on_change = self._rank_changed
         self.lease.on_lapse, self.lease.on_lost = self.upkeep.hurry, self._lease_lost
         self._renewal = Loop("lease", self.lease.renew)
@@ -70,6 +73,7 @@ class Engine:
 
     def start(self) -> None:
         self.scheduler.check_zones()
+        self.plan.record_names(self.runtime)
         self.lease.take()
         self.scheduler.register()
         self.leader.elect()

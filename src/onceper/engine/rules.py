@@ -48,8 +48,8 @@ def occurrence(rule: RuleRow, tick: float, key: str | None = None) -> Occurrence
     return Occurrence(key, *own, tick, tick, State.QUEUED, None, None, None)
 
 
-def as_jobs(occurrences: Sequence[Occurrence], now: float) -> NewJobs:
-    return NewJobs({"kind": Kind.RULE.value, "created_at": now}, Occurrence._fields, occurrences)
+def as_jobs(occurrences: Sequence[Occurrence], now: float, **shared: object) -> NewJobs:
+    return NewJobs({"kind": Kind.RULE.value, "created_at": now, **shared}, Occurrence._fields, occurrences)
 
 
 def from_now(rule: RuleRow, now: float) -> RuleRow:

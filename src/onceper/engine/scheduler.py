@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from onceper import keys
-from onceper.engine import log
+from onceper.engine import history, log
 from onceper.engine.handler import Handler
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
@@ -16,7 +16,7 @@ from onceper.engine.ticks import Timer, finite, owed
 from onceper.engine.worker import Worker
 from onceper.functions import Mistakes
 from onceper.store.jobs import NewJobs
-from onceper.store.rows import Kind, Lane, State
+from onceper.store.rows import EVERYTHING, Kind, Lane, State
 
 LOOK_SECONDS = 0.5  # how soon a step of the clock, or the end of a pause, is noticed
 OVERLAP = "the previous run is still running"
@@ -83,10 +83,11 @@ class Scheduler:
         self._wakes = {row.name: math.inf if row.next_at is None else row.next_at for row in rows}
         self._seen, self.registered = now, True
 
-    def run_now(self, timer: Timer) -> "Future[Result] | None":
+    def run_now(self, timer: Timer, by: str | None) -> "Future[Result] | None":
         """Start a cron outside its schedule. None if it has a run going."""
         now = self._runtime.now()
-        started = self._start([(timer, now)], [keys.by_hand(timer.name, now)], now)
+        noted = by and history.begun(now, what="run_now", by=by)
+        started = self._start([(timer, now)], [keys.by_hand(timer.name, now)], now, history=noted)
         return started[0] if started else None
 
     def _pass(self) -> float:
@@ -101,7 +102,7 @@ class Scheduler:
 
     def _fire(self, due: Sequence[Timer], now: float) -> None:
         store = self._runtime.store
-        pauses = {(name, activity) for name, activity, *_ in store.workers.pauses()}
+        pauses = {(name, activity) for name, activity, *_ in store.names.pauses()}
         due = [timer for timer in due if not _paused(timer, pauses)]
         stored = store.schedules.get([timer.name for timer in due]) if due else {}
         if len(stored) < len(due):
@@ -163,7 +164,9 @@ class Scheduler:
             for timer, _, key, why in self._skip(overlaps, "overlap", now):
                 log.cron_skipped(timer.name, key, why)
 
-    def _start(self, ticks: Sequence[Tick], their_keys: Sequence[str], now: float) -> list["Future[Result]"]:
+    def _start(
+        self, ticks: Sequence[Tick], their_keys: Sequence[str], now: float, **shared: Any
+    ) -> list["Future[Result]"]:
         if not ticks:
             return []
         policies = [self._handlers[timer.name].policy for timer, _ in ticks]
@@ -171,7 +174,7 @@ class Scheduler:
             "terms": [p.terms for p in policies],
             "deadline": [p.timeout and now + p.timeout for p in policies],
         }
-        return self._worker.start(_new(ticks, their_keys, extra, created_at=now, run_at=now), now)
+        return self._worker.start(_new(ticks, their_keys, extra, created_at=now, run_at=now, **shared), now)
 
     def _skip(self, skips: Sequence[Skip], error_class: str, now: float) -> list[Skip]:
         """Record ticks that did not run, and return those that no other replica had recorded."""
@@ -186,7 +189,7 @@ class Scheduler:
 def _paused(timer: Timer, pauses: set[tuple[str, str]]) -> bool:
     """A cron runs as it is scheduled, so either pause holds it. A paused tick stays owed, as in any downtime."""
     activities = ["scheduling", "working"] if timer.kind == Kind.CRON else ["scheduling"]
-    return any((name, activity) in pauses for name in ("*", timer.name, timer.target) for activity in activities)
+    return any((name, activity) in pauses for name in (EVERYTHING, timer.name, timer.target) for activity in activities)
 
 
 def _new(

@@ -1,5 +1,6 @@
 """The chores that keep a database in order. Each is safe to do twice at once, and none waits for a lock."""
 
+import math
 import time
 
 from onceper.engine import log, outcome
@@ -7,9 +8,14 @@ from onceper.engine.attempt import cut_off
 from onceper.engine.leader import Leader
 from onceper.engine.loop import Loop
 from onceper.engine.policy import Policy
+from onceper.engine.prune import prune
 from onceper.engine.runtime import Runtime
+from onceper.store.jobs import Change
+from onceper.store.rows import State
+from onceper.store.search import Filter
 
 CHORE_SECONDS = 5
+PRUNE_SECONDS = 30
 FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
 
 
@@ -28,28 +34,51 @@ def rescue(runtime: Runtime) -> int:
     return len(rows) - len(written)
 
 
+def ask_again(runtime: Runtime, name: str) -> None:
+    """Hand a name's lookup the jobs that ended `unknown` before it had one."""
+    store = runtime.store
+    found = store.search.keys(Filter(name, (State.UNKNOWN,)))
+    for start in range(0, len(found), 500):
+        now, rows = runtime.now(), store.jobs.get(found[start : start + 500]).values()
+        unasked = [
+            r for r in rows if r.state == State.UNKNOWN and not (r.cancelling or Policy.from_terms(r.terms).asks)
+        ]
+        if unasked:
+            store.jobs.exchange(changes=[Change(outcome.queued(row, max(now, row.deadline or 0))) for row in unasked])
+            runtime.wake([""])
+
+
 class Upkeep:
-    def __init__(self, runtime: Runtime, app: str, leader: Leader) -> None:
+    def __init__(self, runtime: Runtime, app: str, leader: Leader, with_lookups: list[str]) -> None:
         self.loop = Loop("upkeep", self._pass)
         self._runtime = runtime
         self._app = app
         self._leader = leader
+        self._unasked = with_lookups
         self._done_at = self._tidied_at = 0.0
+        self._pruned_at = -math.inf  # on the app's clock
 
     def hurry(self) -> None:
         self._done_at = 0
         self.loop.wake()
 
     def _pass(self) -> float:
-        if time.monotonic() >= self._done_at + CHORE_SECONDS:
-            began, store = time.monotonic(), self._runtime.store
-            self._done_at = began
-            if rescue(self._runtime):
-                self._done_at = 0
-            if self._leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
-                store.schedules.retire(self._app, self._runtime.now())
-            if self._leader.leads or not self._leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
-                self._tidied_at = began
-                store.database.fold_totals()
-                store.events.trim()
+        runtime, leader, began = self._runtime, self._leader, time.monotonic()
+        if began < self._done_at + CHORE_SECONDS:
+            return 0.5
+        self._done_at = 0 if rescue(runtime) else began
+        while self._unasked:
+            ask_again(runtime, self._unasked[-1])
+            self._unasked.pop()
+        if leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
+            runtime.store.schedules.retire(self._app, runtime.now())
+        if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
+            self._tidied_at = began
+            runtime.store.database.fold_totals()
+            runtime.store.events.trim()
+            if abs((now := runtime.now()) - self._pruned_at) >= PRUNE_SECONDS:
+                if not prune(runtime, 0.5):
+                    self._done_at = 0
+                    return 0
+                self._pruned_at = now
         return 0.5

@@ -1,18 +1,31 @@
-"""A job's handle by its name, also in a process that has none of the user's code."""
+"""Jobs by their name, also in a process that has none of the user's code."""
 
 from typing import Any
 
 from onceper import keys
+from onceper.errors import NotFound
 from onceper.jobs import Job
 from onceper.registry import Registry
-from onceper.store.search import Filter
+from onceper.store.rows import EVERYTHING
+from onceper.suggest import nearest
 
 
 def handle(registry: Registry, job: "str | Job[Any]") -> Job[Any]:
-    """In an app that registers nothing, a stand-in: it takes any JSON, as the newest version in the database."""
+    """In an app that registers nothing, a stand-in: it takes any JSON, as the version that the workers last had."""
     if isinstance(job, Job) or registry.definitions:
         return registry.job(job)
     store, name = registry.runtime.store, keys.checked_name(job)
-    versions = [version for known, version in store.workers.live_names(0) if known == name and version]
-    versions = versions or [row.version for row in store.search.rows(Filter(name), 1)]
-    return Job(registry, lambda payload: None, {"name": name, "version": max(versions, default=1)})
+    if store.schedules.get([name]):
+        raise NotFound(f"{name} is a cron or a fan-out, which takes no payload")
+    known = store.names.all().get(name)
+    return Job(registry, lambda payload: None, {"name": name, "version": known.version if known else 1})
+
+
+def known_name(registry: Registry, job: "str | Job[Any]") -> str:
+    """The name, unless it looks mistyped: others are known here or in the database, and it is not."""
+    store, name = registry.runtime.store, keys.checked_name(job.name if isinstance(job, Job) else job)
+    known = {*store.names.all(), *(definition.name for definition in registry.definitions)}
+    known |= {total.name for total in store.search.totals()} | {p.name for p in store.names.pauses()} - {EVERYTHING}
+    if known and name not in known:
+        raise NotFound(f"nothing is named {name!r}{nearest(name, known)}")
+    return name

@@ -2,16 +2,18 @@
 
 import builtins
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from onceper import keys
 from onceper.definition import page
+from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.ops import repairs
 from onceper.ops.records import JobRecord, record
-from onceper.ops.repairs import Repair
+from onceper.ops.repairs import Repair, Repaired
 from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Period
@@ -26,11 +28,12 @@ class Where(TypedDict, total=False):
     period: str | Period | None
     subject: object
     error_class: str | None
+    key_prefix: str | None
 
 
 def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
     if unknown := where.keys() - Where.__optional_keys__:
-        raise TypeError(f"jobs cannot be filtered by {min(unknown)!r}: use name, state, period, subject or error_class")
+        raise TypeError(f"jobs cannot be filtered by {min(unknown)!r}: use {', '.join(Where.__annotations__)}")
     name, state, period, subject = where.get("name"), where.get("state"), where.get("period"), where.get("subject")
     if state is not None:
         try:
@@ -38,7 +41,7 @@ def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
         except ValueError:
             raise InvalidInput(f"state must be one of {', '.join(State)}, not {state!r}") from None
     text = None if subject is None else keys.subject_text(subject)
-    error_class = where.get("error_class")
+    error_class, prefix = where.get("error_class"), where.get("key_prefix")
     return Filter(
         name=name.name if isinstance(name, Job) else name and storable(name),
         states=states,
@@ -46,6 +49,7 @@ def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
         error_class=error_class and storable(error_class),
         subject=text,
         key_part=text and f"{keys.escape(text)}:",
+        key_prefix=prefix and storable(prefix),
     )
 
 
@@ -95,17 +99,39 @@ class Jobs:
     acancel = twin(cancel)
     aresolve = twin(resolve)
 
-    def _repair(self, repair: Repair, key: str | None, by: str | None, where: Where) -> int:
+    def require(self, key: str) -> JobRecord:
+        """As `get`, but a key that no job has raises `NotFound`, with the reason if it is known."""
+        if found := self.get(key):
+            return found
+        name, _, rest = storable(key).partition(":")
+        if self._registry.runtime.store.jobs.sealed(name, rest.rpartition(":")[2], ""):
+            raise NotFound(f"there is no job with the key {key!r}: its period has been pruned")
+        raise NotFound(f"there is no job with the key {key!r}{'' if rest else ', and a key begins with name:'}")
+
+    def select(self, repair: Repair, key: str | None, where: Where) -> "Selection":
+        """What a repair would touch, to be shown before it is applied."""
         runtime = self._registry.runtime
         if (key is None) == all(value is None for value in where.values()):
-            raise InvalidInput(f"{repair.name} takes a key or a filter such as name=, and not both")
-        if key is None:
-            chosen = to_filter(where, repair.states)
-            return repairs.apply(
-                runtime, repair, runtime.store.search.keys(chosen), by=by, states=chosen.states
-            ).changed
-        if not self.get(key):
-            raise NotFound(f"there is no job with the key {key!r}")
-        for reason in repairs.apply(runtime, repair, [key], by=by).left:
-            raise Refused(f"cannot {repair.name} {key}: {reason}")
-        return 1
+            raise InvalidInput(f"{repair.name} takes a key or a filter, such as a name or a state, and not both")
+        if key is not None:
+            return Selection(runtime, repair, [self.require(key).key], None)
+        chosen = to_filter(where, repair.states)
+        return Selection(runtime, repair, runtime.store.search.keys(chosen), chosen.states)
+
+    def _repair(self, repair: Repair, key: str | None, by: str | None, where: Where) -> int:
+        return self.select(repair, key, where).apply(by).changed
+
+
+@dataclass(frozen=True)
+class Selection:
+    runtime: Runtime
+    repair: Repair
+    keys: list[str]
+    states: Sequence[str] | None  # of the filter; None for one job by its key
+
+    def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
+        states = self.states or tuple(State)
+        report = repairs.apply(self.runtime, self.repair, self.keys, by=by, states=states, progress=progress)
+        if report.left and self.states is None:
+            raise Refused(f"cannot {self.repair.name} {self.keys[0]}: {next(iter(report.left))}")
+        return report

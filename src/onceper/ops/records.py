@@ -20,7 +20,7 @@ WAYS_OUT = (
 class Entry:
     """One thing that happened to a job."""
 
-    what: str  # "attempt", "lookup", "hold", "late", or an operator's "retry", "cancel", "resolve", "replay"
+    what: str  # "attempt", "lookup", "hold", "late", or an operator's "retry", "cancel", "resolve", and so on
     at: datetime  # when it ended
     state: str  # the job's, afterwards
     outcome: str | None = None  # "ok", an error class, or a lookup's answer

@@ -11,6 +11,7 @@ from onceper.engine import outcome
 from onceper.engine.history import noted
 from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
+from onceper.redact import storable
 from onceper.store.jobs import Change
 from onceper.store.rows import Row, State
 
@@ -76,7 +77,10 @@ NOT_HAPPENED = Repair("resolve", lambda row, now: _resolve(row, now, False), (St
 REPLAY = Repair("replay", _replay, (State.FAILED,))
 
 
-def operator() -> str:
+def operator(given: str | None = None) -> str:
+    """Who is recorded as having acted."""
+    if given:
+        return storable(given[:200])
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
@@ -94,7 +98,7 @@ def apply(
     progress: Callable[[int], None] = lambda count: None,
 ) -> Repaired:
     """Repair these jobs, if they are still in one of `states`. A row that changes meanwhile is judged again."""
-    report, by = Repaired(), by or operator()
+    report, by = Repaired(), operator(by)
     for start in range(0, len(keys), BATCH):
         batch = waiting = keys[start : start + BATCH]
         give_up = time.monotonic() + LOCKED_SECONDS

@@ -112,7 +112,7 @@ def replay(
         chunks = occasion.chunks(report.rejects) if subject is None else _one(occasion, keys.subject_text(subject))
         for chunk in chunks:
             listed = True
-            _replay_chunk(occasion, chunk, label, by or repairs.operator(), preview, report)
+            _replay_chunk(occasion, chunk, label, repairs.operator(by), preview, report)
             progress(len(chunk))
     if subject is not None and not listed:
         raise NotFound(f"{subject!r} has no job for {period}, and the fan-out does not list it")

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 from onceper import keys
 from onceper.definition import check_catch_up, one_of, page, whole
+from onceper.engine import history
 from onceper.engine.clock import to_datetime
 from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, schedule_of
 from onceper.engine.ticks import CatchUp, after
@@ -18,6 +19,7 @@ from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Enqueued, Job
 from onceper.ops.handles import handle
 from onceper.ops.records import JobRecord, moment, record
+from onceper.ops.repairs import operator
 from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Schedule, SpecError, parse
@@ -187,14 +189,15 @@ class Rules:
         with self._writing(connection) as session:
             return self._registry.runtime.store.rules.delete(session, _id(rule))
 
-    def run_now(self, rule: Rule | str, *, connection: object = None) -> Enqueued:
+    def run_now(self, rule: Rule | str, *, by: str | None = None, connection: object = None) -> Enqueued:
         """Queue one more job, even for a paused rule. The schedule stays where it was."""
         runtime = self._registry.runtime
         now = runtime.now()
         with self._writing(connection) as session:
-            [row] = runtime.store.rules.find(session, 1, id=_id(rule)) or _missing(rule)
+            [row] = runtime.store.rules.find(session, 1, id=_id(rule)) or missing(rule)
             job = occurrence(row, now, keys.by_hand(keys.of_rule(row.name, row.id), now))
-            runtime.store.jobs.add(as_jobs([job], now), session)
+            noted = history.begun(now, what="run_now", by=operator(by))
+            runtime.store.jobs.add(as_jobs([job], now, history=noted), session)
         if connection is None:
             runtime.wake([str(Lane(row.name, row.version))])
         return Enqueued(job.key, True)
@@ -221,7 +224,7 @@ class Rules:
         runtime = self._registry.runtime
         with self._writing(connection) as session:
             while True:  # more than once only on a connection in autocommit, where the lock does not last
-                row = runtime.store.rules.lock(session, _id(rule)) or _missing(rule)
+                row = runtime.store.rules.lock(session, _id(rule)) or missing(rule)
                 if runtime.store.rules.replace(session, new := edit(session, row, runtime.now())):
                     return self._described(session, [new])[0]
 
@@ -235,7 +238,7 @@ class Rules:
         for row in rows:
             last, failures = outcomes.get(row.id, (None, 0))
             job = last and record(last)
-            pruned_at = datetime.fromisoformat(row.pruned_success.partition(":now-")[0]) if row.pruned_success else None
+            pruned_at = keys.tick_in(row.pruned_success) if row.pruned_success else None
             rules.append(
                 Rule(
                     id=row.id,
@@ -263,7 +266,7 @@ def _id(rule: Rule | str) -> str:
     return rule.id if isinstance(rule, Rule) else storable(str(rule))
 
 
-def _missing(rule: Rule | str) -> Any:
+def missing(rule: Rule | str) -> Any:
     raise NotFound(f"there is no rule with the id {_id(rule)!r}")
 
 

@@ -3,6 +3,8 @@
 import re
 from datetime import timedelta
 
+from onceper.errors import InvalidInput
+
 from .errors import quoted
 
 Duration = timedelta | float | str
@@ -35,24 +37,26 @@ def seconds(value: Duration, what: str = "duration") -> float:
     else:
         raise TypeError(f"{what} must be a timedelta, seconds or text such as '1h30m', not {type(value).__name__}")
     if total < 0:
-        raise ValueError(f"{what} must not be negative")
+        raise InvalidInput(f"{what} must not be negative")
     if total > _LONGEST:
-        raise ValueError(f"{what} must be 100 years at most")
+        raise InvalidInput(f"{what} must be 100 years at most")
     if total != total:
-        raise ValueError(f"{what} must be a number, not NaN")
+        raise InvalidInput(f"{what} must be a number, not NaN")
     return float(total)
 
 
 def _read(given: str, what: str) -> float:
     text = given.lstrip("\ufeff").strip()
     if re.fullmatch(rf"{_NUMBER}\s*M", text):
-        raise ValueError(f"{what}: {quoted(text)} could mean months, which have no fixed length; minutes are 'm'")
+        raise InvalidInput(f"{what}: {quoted(text)} could mean months, which have no fixed length; minutes are 'm'")
     sign, text = -1 if text.startswith("-") else 1, text.removeprefix("-").lower()
     if re.fullmatch(_NUMBER, text):
         return sign * float(text)
     parts = _PART.findall(text) if re.fullmatch(f"(?:{_PART.pattern})+", text) else []
     if not parts or any(unit not in _UNITS for _, unit in parts):
-        raise ValueError(f"{what}: {quoted(given)} is not a length of time such as '1h30m' (units: ms, s, m, h, d, w)")
+        raise InvalidInput(
+            f"{what}: {quoted(given)} is not a length of time such as '1h30m' (units: ms, s, m, h, d, w)"
+        )
     return sign * round(sum(float(number) * _UNITS[unit] for number, unit in parts), 9)
 
 

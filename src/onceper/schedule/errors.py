@@ -1,7 +1,9 @@
 """How a spec is refused."""
 
+from onceper.errors import InvalidInput
 
-class SpecError(ValueError):
+
+class SpecError(InvalidInput):
     """A spec or zone that cannot be used. `reason` is the message without the spec."""
 
     def __init__(self, reason: str, spec: str | None = None) -> None:

@@ -6,6 +6,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
 
+from onceper.errors import InvalidInput
+
 from .base import require_aware
 from .clock import first_passing
 from .errors import quoted
@@ -51,7 +53,7 @@ class Period:
         zone = get_zone(zone)
         match = _LABEL.fullmatch(label.lstrip("\ufeff").strip())
         if not match:
-            raise ValueError(f"{quoted(label)} is not a period; write {_FORMS}")
+            raise InvalidInput(f"{quoted(label)} is not a period; write {_FORMS}")
         year, week, quarter, month, day = match.groups()
         try:
             if week:
@@ -66,7 +68,7 @@ class Period:
             if period._skipped:
                 raise ValueError(f"{zone.key} skipped that day")
         except (ValueError, OverflowError) as error:
-            raise ValueError(f"{quoted(label)} is not a period ({error}); write {_FORMS}") from None
+            raise InvalidInput(f"{quoted(label)} is not a period ({error}); write {_FORMS}") from None
         return period
 
     @property

@@ -8,6 +8,8 @@ from onceper.store.database import Database, Session
 from onceper.store.events import Events
 from onceper.store.jobs import Jobs
 from onceper.store.joined import join
+from onceper.store.names import Names
+from onceper.store.pruning import Pruning
 from onceper.store.rules import Rules
 from onceper.store.schedules import Schedules
 from onceper.store.search import Search
@@ -25,6 +27,8 @@ class Store:
         self.workers = Workers(self.database)
         self.schedules = Schedules(self.database)
         self.rules = Rules(self.database, self.jobs)
+        self.names = Names(self.database)
+        self.pruning = Pruning(self.database)
         self.events = Events(self.database)
 
     def join(self, connection: object) -> Session:

@@ -35,6 +35,7 @@ class Database(ABC):
     row_id: str
     skip_locked: str
     among: str  # a template: the row's id is one of those that a query returns
+    lines: str  # a template: the aggregate that joins a column's texts, a line each
     schema_exists: str
     migration_lock: str
 
@@ -66,6 +67,10 @@ class Database(ABC):
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Session]: ...
+
+    @abstractmethod
+    def pending(self) -> list[str]:
+        """The migrations that the database lacks. It creates and changes nothing."""
 
     @abstractmethod
     def script(self, session: Session, text: str) -> None:

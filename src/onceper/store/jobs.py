@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from onceper.store.database import Database, Rows, Session, Statement, pack
-from onceper.store.rows import MUTABLE, Claim, Row
+from onceper.store.rows import MUTABLE, Claim, Row, Running
 
 COLUMNS = ", ".join(Row._fields)
 _FIRST_MUTABLE = len(Row._fields) - len(MUTABLE)
@@ -185,8 +185,9 @@ class Jobs:
         sql = "SELECT name, worker FROM onceper_jobs WHERE state = 'running' AND kind = 'cron'"
         return dict(self._db.read(sql, urgent=True))
 
-    def running(self) -> list[Row]:
-        return list(map(Row._make, self._db.read(f"SELECT {COLUMNS} FROM onceper_jobs WHERE state = 'running'")))
+    def running(self) -> list[Running]:
+        sql = "SELECT name, worker, deadline FROM onceper_jobs WHERE state = 'running'"
+        return list(map(Running._make, self._db.read(sql)))
 
     def held_by(self, worker: str) -> dict[str, bool]:
         """The keys that a worker is running, and whether someone asked to cancel each."""

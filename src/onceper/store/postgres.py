@@ -76,6 +76,7 @@ class Postgres(Database):
     row_id = "ctid"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT
+    lines = "string_agg({}, chr(10))"
     # to_regclass would answer from a cache that waiting for the migration lock does not refresh.
     schema_exists = """SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
         WHERE relname = 'onceper_schema' AND nspname = ANY(current_schemas(false))"""
@@ -135,6 +136,10 @@ class Postgres(Database):
             connection.execute(f"BEGIN; {_SETTINGS}; SET LOCAL idle_in_transaction_session_timeout = '5s'")
             yield functools.partial(_run, connection)
             connection.execute("COMMIT")
+
+    def pending(self) -> list[str]:
+        with self.transaction(check=False) as session:
+            return schema.pending(self, session)
 
     def script(self, session: Session, text: str) -> None:
         session(text)

@@ -68,7 +68,8 @@ class Row(NamedTuple):
 
 MUTABLE = Row._fields[Row._fields.index("state") :]
 
-_REAL = "created_at tick run_at started_at deadline first_sent_at doubt_since finished_at at cursor next_at retired_at"
+_REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since finished_at
+    at cursor next_at retired_at keep"""
 _WHOLE = "version max_attempts revision attempt spent lost asked sending cancelling"
 COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
 
@@ -105,6 +106,12 @@ class Rank(IntEnum):
     HOLDER = 2  # of the leader's lock
 
 
+class Running(NamedTuple):
+    name: str
+    worker: str
+    deadline: float | None
+
+
 class WorkerRow(NamedTuple):
     id: str
     host: str
@@ -133,6 +140,24 @@ class ScheduleRow(NamedTuple):
     cursor: float  # nothing up to this instant is owed
     next_at: float | None
     retired_at: float | None = None
+
+
+class NameRow(NamedTuple):
+    name: str
+    version: int
+    keep: float | None
+    pruned_key: str | None
+    pruned_state: str | None
+
+
+EVERYTHING = "*"  # the name of a pause that holds every name
+
+
+class PauseRow(NamedTuple):
+    name: str
+    activity: str
+    at: float
+    by: str
 
 
 class RuleState(StrEnum):

@@ -52,12 +52,12 @@ class Rules:
         [(at,)] = self._db.read(sql if after is None else f"{sql} AND next_at > :after", {"after": after}, urgent=True)
         return None if at is None else float(at)
 
-    def due(self, by: float, limit: int) -> list[RuleRow]:
-        """Those due by then, but for any that a pause or a user's open transaction holds."""
+    def due(self, by: float, limit: int, *, lock: bool = True) -> list[RuleRow]:
+        """Those due by then, but for any that a pause holds or, with `lock`, a user's open transaction."""
         paused = "SELECT name FROM onceper_pauses WHERE activity = 'scheduling'"
         sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE state = 'active' AND next_at <= :by
             AND NOT EXISTS ({paused} AND name = '*') AND name NOT IN ({paused})
-            ORDER BY next_at LIMIT :limit {self._db.skip_locked}"""
+            ORDER BY next_at LIMIT :limit {self._db.skip_locked * lock}"""
         return list(map(RuleRow._make, self._db.read(sql, {"by": by, "limit": limit})))
 
     def held_back(self, session: Session, name: str) -> bool:

@@ -2,11 +2,11 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onceper.store.database import Database, Statement
+from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs
 from onceper.store.rows import Lane, Row, State, Total
 
@@ -23,6 +23,7 @@ class Filter:
     error_class: str | None = None
     subject: str | None = None
     key_part: str | None = None  # how the key goes on after the name and its colon
+    key_prefix: str | None = None
 
     def admits(self, total: Total) -> bool:
         return (
@@ -52,6 +53,25 @@ class Search:
             found |= self._jobs.get(keys[start : start + 1000])
         return [found[key] for key in keys if key in found and found[key].state in where.states]
 
+    def newest(self, names: Sequence[str], count: int) -> dict[str, list[Row]]:
+        """The last jobs of each name in the order of their keys, which for ticks is that of time."""
+        last = f"""SELECT key FROM onceper_jobs WHERE key > r.name || ':' AND key < r.name || ';'
+            ORDER BY key DESC LIMIT {int(count)}"""
+        sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(('name',))}"
+        lists = self._db.read(sql, {"rows": pack([[name] for name in names])})
+        found: dict[str, list[Row]] = {}
+        rows = self._jobs.get([key for (keys,) in lists if keys for key in keys.split("\n")])
+        for key in sorted(rows, reverse=True):
+            found.setdefault(rows[key].name, []).append(rows[key])
+        return found
+
+    def doubted(self, names: Sequence[str]) -> dict[str, float]:
+        """Since when each name has had a job in doubt."""
+        oldest = "SELECT min(doubt_since) FROM onceper_jobs j WHERE doubt_since IS NOT NULL AND j.name = r.name"
+        sql = f"SELECT name, ({oldest}) FROM {self._db.rows(('name',))}"
+        rows = self._db.read(sql, {"rows": pack([[name] for name in names])})
+        return {name: since for name, since in rows if since is not None}
+
     def keys(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
         end = None if limit is None else offset + limit
         statements = [(sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where)]
@@ -69,12 +89,16 @@ class Search:
         def select(when: str, condition: str, **params: Any) -> Statement:
             return f"SELECT {when}, key FROM onceper_jobs WHERE {condition}{rest} ORDER BY 1 DESC", given | params
 
-        if where.key_part is not None:
+        prefix = where.key_prefix or ""
+        if ":" not in prefix.removesuffix(":"):  # it only narrows down the names
+            totals, prefix = [total for total in totals if f"{total.name}:".startswith(prefix)], ""
+        if where.key_part is not None or prefix:
             states = ", ".join(f"'{State(state)}'" for state in where.states)
             for name in {total.name for total in totals}:
-                start = f"{name}:{where.key_part}"
+                shorter, start = sorted([f"{name}:{where.key_part or ''}", prefix], key=len)
                 condition = f"key >= :start AND key < :end AND state || '' IN ({states})"
-                yield select("coalesce(finished_at, run_at)", condition, start=start, end=start + "\U0010ffff")
+                if start.startswith(shorter):
+                    yield select("coalesce(finished_at, run_at)", condition, start=start, end=start + "\U0010ffff")
             return
         if queued := {total.name for total in totals if total.state == State.QUEUED}:
             for lane in self._jobs.lanes():

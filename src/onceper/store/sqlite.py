@@ -47,6 +47,7 @@ class Sqlite(Database):
     row_id = "rowid"
     skip_locked = ""
     among = "rowid IN ({})"
+    lines = "group_concat({}, char(10))"
     schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"
     migration_lock = "SELECT 1"  # the transaction is the lock
 
@@ -94,6 +95,11 @@ class Sqlite(Database):
                     line.connection.rollback()
             finally:
                 line.lock.release()
+
+    def pending(self) -> list[str]:
+        if self.path and not self.path.exists():
+            return schema.migrations(self.dialect)
+        return self._read(lambda line: schema.pending(self, line))
 
     def script(self, session: Session, text: str) -> None:
         # executescript would commit first, and so give up the lock.
@@ -176,6 +182,8 @@ class Sqlite(Database):
             time.sleep(0.002)
 
     def _connect(self, line: _Line) -> None:
+        if self.path and not self.may_migrate and not self.path.exists():
+            raise DatabaseError(f"{self.label} does not exist: check the path, or run `onceper migrate`")
         address = f"{self.path.as_uri()}?mode={'rwc' if self.may_migrate else 'rw'}" if self.path else MEMORY
         line.connection = sqlite3.connect(
             address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False

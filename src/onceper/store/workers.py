@@ -1,4 +1,4 @@
-"""The workers' rows, which are their leases, and the pauses that they obey."""
+"""The workers' rows, which are their leases."""
 
 from collections.abc import Iterable
 
@@ -46,14 +46,3 @@ class Workers:
         sql = """SELECT DISTINCT name, version FROM onceper_worker_names
             JOIN onceper_workers w ON w.id = worker WHERE w.seen_at + w.lease > :now"""
         return set(self._db.read(sql, {"now": now}))
-
-    def pause(self, name: str, activity: str, now: float, by: str) -> None:
-        sql = "INSERT INTO onceper_pauses VALUES (:name, :activity, :now, :by) ON CONFLICT DO NOTHING"
-        self._db.write(sql, {"name": name, "activity": activity, "now": now, "by": by})
-
-    def resume(self, name: str, activity: str) -> None:
-        sql = "DELETE FROM onceper_pauses WHERE activity = :activity AND name = :name"
-        self._db.write(sql, {"name": name, "activity": activity})
-
-    def pauses(self) -> list[tuple[str, str, float, str]]:
-        return self._db.read("SELECT name, activity, paused_at, paused_by FROM onceper_pauses ORDER BY 1, 2")

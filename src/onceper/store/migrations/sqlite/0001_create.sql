@@ -70,6 +70,15 @@ CREATE TABLE onceper_worker_names (
     PRIMARY KEY (name, version, worker)
 );
 
+-- For processes without the code. A cron's last run is noted here when its row is pruned.
+CREATE TABLE onceper_names (
+    name TEXT NOT NULL PRIMARY KEY,
+    version INTEGER NOT NULL,
+    keep REAL,
+    pruned_key TEXT,
+    pruned_state TEXT
+);
+
 CREATE TABLE onceper_schedules (
     name TEXT NOT NULL PRIMARY KEY,
     kind TEXT NOT NULL,

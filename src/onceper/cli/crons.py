@@ -1,0 +1,104 @@
+"""The commands about schedules in code."""
+
+from datetime import UTC, datetime
+
+import click
+
+from onceper.cli import options
+from onceper.cli.context import Failure, blamed, open_app
+from onceper.cli.output import report, say, table
+from onceper.errors import BuildError, OnceperError
+from onceper.ops import crons as ops
+from onceper.ops.repairs import operator
+from onceper.ops.status import plural
+from onceper.ops.upcoming import upcoming
+
+
+@click.command()
+@options.common
+def check() -> None:
+    """Build the app and list its mistakes. It opens no database.
+
+    \b
+    Example: onceper --app jobs:app check
+    """
+    app, mistakes = open_app(needs_code=True), []
+    try:
+        app.build()
+    except BuildError as error:
+        mistakes = error.mistakes
+    lines = mistakes or [f"No mistakes in {plural(len(app.registry.definitions), 'function')}."]
+    report({"ok": not mistakes, "mistakes": mistakes}, lambda: list(map(say, lines)), ok=not mistakes)
+
+
+@click.command()
+@options.common
+def crons() -> None:
+    """List each cron and fan-out, with its function and its next and last run.
+
+    \b
+    Example: onceper --database jobs.db crons
+    """
+    registry = open_app().registry
+    found = ops.crons(registry, list(ops.schedules(registry).values()))
+    rows = [
+        [
+            cron.name,
+            cron.spec.removeprefix(f"CRON_TZ={cron.zone} "),
+            cron.zone,
+            cron.function,
+            "retired" if cron.retired else cron.next_run_at,
+            cron.last_run_at,
+            cron.last_outcome,
+        ]
+        for cron in found
+    ]
+    report(found, lambda: table(["name", "schedule", "zone", "function", "next", "last", "outcome"], rows))
+
+
+@click.command("run-now")
+@options.common
+@click.argument("name")
+def run_now(name: str) -> None:
+    """Run a cron now, unless it is running.
+
+    With --app it runs here, and exits 1 if it fails. Without, a live worker is asked to run it.
+
+    \b
+    Example: onceper --app jobs:app run-now purge
+    """
+    app = open_app(migrate=True)
+    if not app.registry.definitions:
+        key = ops.queue_run(app.registry, name)
+        return report({"name": name, "key": key, "state": "queued"}, lambda: say(f"Queued {key}"))
+    try:
+        app.life.run_cron(name, operator())
+    except OnceperError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise Failure(f"{name} failed: {blamed(error)}", 1) from None
+    return report({"name": name, "state": "done"}, lambda: say(f"{name} is done."))
+
+
+@click.command("next")
+@options.common
+@click.argument("spec")
+@click.option("--zone", help="Default: the spec's, else this process's.")
+@click.option("-n", "count", type=click.IntRange(1, 1000), default=5, show_default=True, help="How many runs.")
+@click.option("--after", type=options.INSTANT, help="Default: now.")
+def next_runs(spec: str, zone: str | None, count: int, after: datetime | None) -> None:
+    """Explain a spec and list its next runs, marking clock changes.
+
+    \b
+    Example: onceper next "30 2 * * *" --zone Europe/Paris -n 3
+    """
+    found = upcoming(spec.replace("\\n", "\n"), zone, after or datetime.now(UTC), count)
+
+    def show() -> None:
+        say(f"{found.description} ({found.zone})", "bold")
+        for run in found.runs:
+            say(f"{datetime.fromisoformat(run.local):%a} {run.local}{f'  {run.note}' if run.note else ''}")
+        if len(found.runs) < count:
+            say("The schedule is over then." if found.runs else "The schedule is over.")
+
+    report(found, show)

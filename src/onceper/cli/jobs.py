@@ -1,0 +1,191 @@
+"""The commands that read, repair and enqueue jobs."""
+
+from datetime import datetime
+from typing import Any
+
+import click
+
+from onceper import jobs as queue
+from onceper.cli import options
+from onceper.cli.context import open_app
+from onceper.cli.output import confirm, facts, progress, report, say, table
+from onceper.ops import repairs
+from onceper.ops.handles import handle, known_name
+from onceper.ops.records import JobRecord
+from onceper.ops.status import plural
+from onceper.payloads import Json
+
+
+@click.command()
+@options.common
+@options.filters
+@options.paging
+@options.payloads
+def jobs(limit: int, offset: int, payloads: bool, **where: Any) -> None:
+    """List jobs, newest first.
+
+    \b
+    Example: onceper jobs --name digest --subject customer-482
+    """
+    app = open_app()
+    if where["name"] is not None:
+        known_name(app.registry, where["name"])
+    found = app.jobs.list(limit=limit + 1 if limit else None, offset=offset, **where)
+    page = found[: limit or None]
+
+    def show() -> None:
+        rows = [
+            [j.key, j.state, j.attempt, j.finished_at or j.run_at, j.error_class, *[j.payload_json] * payloads]
+            for j in page
+        ]
+        table(["key", "state", "attempt", "ended or due", "class", *["payload"] * payloads], rows)
+
+    report(page, show, payloads=payloads)
+    if len(found) > len(page):
+        click.echo(f"There are more: pass --offset {offset + limit}, or --limit 0.", err=True)
+
+
+@click.command()
+@options.common
+@click.argument("key")
+@options.payloads
+def show(key: str, payloads: bool) -> None:
+    """Show one job, with every attempt and what operators did to it.
+
+    \b
+    Example: onceper show digest:customer-482:2026-W43
+    """
+    job = open_app().jobs.require(key)
+    report(job, lambda: _show(job, payloads), payloads=payloads)
+
+
+def _show(job: JobRecord, payloads: bool) -> None:
+    facts(
+        key=job.key,
+        state=job.state,
+        period=job.period,
+        subject=job.subject,
+        again=job.again,
+        rule=job.rule_id,
+        idempotency_key=job.idempotency_key if job.idempotency_key != job.key else None,
+        created=job.created_at,
+        due=job.run_at if job.state == "queued" else None,
+        worker=job.worker if job.state == "running" else None,
+        started=job.started_at if job.state == "running" else None,
+        ended=job.finished_at,
+        in_doubt_since=job.in_doubt_since,
+        error_class=job.error_class,
+        error=job.error,
+        payload=job.payload_json if payloads else None,
+    )
+    if job.history:
+        say()
+        rows = [
+            [
+                entry.at,
+                f"{entry.what} {entry.attempt}" if entry.what == "attempt" else entry.what,
+                entry.outcome,
+                entry.state,
+                None if entry.elapsed is None else f"{entry.elapsed:.2f}s",
+                entry.by or entry.worker,
+                ": ".join(filter(None, [entry.host, entry.error])),
+            ]
+            for entry in job.history
+        ]
+        table(["at", "what", "outcome", "then", "took", "by", "detail"], rows)
+
+
+def _repair(repair: repairs.Repair, key: str | None, yes: bool, where: Any, question: str, did: str) -> None:
+    app = open_app()
+    if where["name"] is not None:
+        known_name(app.registry, where["name"])
+    selection = app.jobs.select(repair, key, where)
+    if key is None and selection.keys:
+        confirm(question.format(plural(len(selection.keys))), yes)
+    with progress(repair.name, len(selection.keys)) as advance:
+        done = selection.apply(progress=advance)
+
+    def show() -> None:
+        say(did.format(plural(done.changed)))
+        for reason, count in done.left.items():
+            say(f"Left {count:,} alone: {reason}")
+
+    report(done, show, ok=bool(done.changed) or not done.left)
+
+
+@click.command()
+@options.common
+@click.argument("key", required=False)
+@options.filters
+@options.yes
+def retry(key: str | None, yes: bool, **where: Any) -> None:
+    """Give failed jobs a fresh set of attempts, by key or by filter.
+
+    By key or with --state, it also takes a cancelled job, or makes a waiting one due now. It refuses jobs in doubt.
+
+    \b
+    Example: onceper retry --name digest --error-class http_403
+    """
+    _repair(repairs.RETRY, key, yes, where, "Retry {}?", "Queued {} again.")
+
+
+@click.command()
+@options.common
+@click.argument("key", required=False)
+@options.filters
+@options.yes
+def cancel(key: str | None, yes: bool, **where: Any) -> None:
+    """Stop waiting or running jobs, on any replica, or dismiss failed ones.
+
+    A run that is cut off where it may have had its effect ends in doubt.
+
+    \b
+    Example: onceper cancel --name digest --period 2026-W43 --state queued
+    """
+    _repair(repairs.CANCEL, key, yes, where, "Cancel {}?", "Cancelled {}.")
+
+
+@click.command()
+@options.common
+@click.argument("key", required=False)
+@click.option("--happened", is_flag=True, help="They are done.")
+@click.option("--not-happened", is_flag=True, help="Queue them again.")
+@options.filters
+@options.yes
+def resolve(key: str | None, happened: bool, not_happened: bool, yes: bool, **where: Any) -> None:
+    """Settle jobs in doubt, once you know whether they happened.
+
+    \b
+    Example: onceper resolve --happened --name digest --error-class http_500
+    """
+    if happened == not_happened:
+        raise click.UsageError("say either --happened or --not-happened")
+    if happened:
+        _repair(repairs.HAPPENED, key, yes, where, "Mark {} as done?", "Marked {} as done.")
+    else:
+        question = "Run {} again? Any that did happen will happen twice."
+        _repair(repairs.NOT_HAPPENED, key, yes, where, question, "Queued {} again.")
+
+
+@click.command()
+@options.common
+@click.argument("job")
+@click.argument("payload", type=options.JSON, default="null")
+@click.option("--key", help="With the same key again, nothing is queued.")
+@click.option("--at", type=options.INSTANT, help="Not before this instant.")
+@click.option("--delay", type=options.DURATION, help="Not before this long from now.")
+def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay: float | None) -> None:
+    """Queue one job. PAYLOAD is JSON, or - to read it from standard input.
+
+    With --app, the name and the payload are checked against the code.
+
+    \b
+    Example: onceper enqueue receipt '{"id": 12}' --key order-12
+    """
+    registry = open_app(migrate=True).registry
+    target, runtime = handle(registry, job), registry.runtime
+    text = target.codec.encode(payload)
+    queued = queue.enqueue(runtime, target.lane, text, key, at=at, delay=delay, by=repairs.operator())
+    report(queued, lambda: say(f"Queued {queued.key}" if queued.created else f"{queued.key} exists: queued nothing"))
+    if not registry.definitions and job not in runtime.store.names.all():
+        click.echo("No worker has had this name in its code yet, so the job waits for one.", err=True)

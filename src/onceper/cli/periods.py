@@ -1,0 +1,98 @@
+"""The commands that act on one period of a fan-out."""
+
+from typing import TextIO
+
+import click
+
+from onceper.cli import options
+from onceper.cli.context import Failure, open_app
+from onceper.cli.output import confirm, progress, report, say
+from onceper.ops import dry_run as dry
+from onceper.ops import replay as ops
+from onceper.ops.status import plural
+
+LISTED = 50  # of the missing and of the extra; --json gives them all
+
+
+@click.command()
+@options.common
+@click.argument("job")
+@click.argument("period")
+@click.argument("subject", required=False)
+@click.option("--again", metavar="LABEL", help="Send a second time, on purpose: once for each label.")
+@options.yes
+def replay(job: str, period: str, subject: str | None, again: str | None, yes: bool) -> None:
+    """Queue a period's jobs that are missing or failed. It is safe to repeat.
+
+    Listing the subjects runs your code, so it needs --app.
+
+    \b
+    Example: onceper --app jobs:app replay digest 2026-W43 customer-482
+    """
+    registry = open_app(needs_code=True, migrate=True).registry
+
+    def run(what: str, *, preview: bool) -> ops.Replayed:
+        with progress(what) as advance:
+            return ops.replay(registry, job, period, subject, again=again, preview=preview, progress=advance)
+
+    if not yes and (subject is None or again is not None) and (planned := run("counting", preview=True)).queued:
+        second = ", as a second send to those who already got it" * (again is not None)
+        confirm(f"Queue {plural(planned.queued)} of {job} for {period}{second}?", yes)
+    done = run("queueing", preview=False)
+
+    def show() -> None:
+        say(f"Queued {plural(done.queued)}: {done.new:,} new, {done.retried:,} that had failed.")
+        for reason, count in done.left.items():
+            say(f"Left {count:,} alone: {reason}")
+        if done.rejects.count:
+            say(str(done.rejects), "red")
+
+    report(done, show, ok=not done.rejects.count)
+
+
+@click.command("dry-run")
+@options.common
+@click.argument("job")
+@click.argument("period")
+@click.option("--expect", type=click.File(encoding="utf-8-sig"), help="Who should be listed: one subject a line.")
+@click.option("--show", type=click.IntRange(0, 1000), default=0, metavar="N", help="Build and show N requests.")
+def dry_run(job: str, period: str, expect: TextIO | None, show: int) -> None:
+    """List a period's subjects without queuing or sending anything.
+
+    It exits 1 if anyone is missing or extra, or a request cannot be built.
+
+    \b
+    Example: onceper --app jobs:app dry-run digest 2026-W44 --expect customers.txt --show 2
+    """
+    try:
+        wanted = None if expect is None else [subject for line in expect if (subject := line.strip())]
+    except UnicodeDecodeError:
+        raise Failure("the file of --expect is not UTF-8 text") from None
+    registry = open_app(needs_code=True).registry
+    with progress("listing") as advance:
+        found = dry.dry_run(registry, job, period, expect=wanted, show=show, progress=advance)
+    report(found, lambda: _show(found, compared=wanted is not None), ok=found.ok)
+
+
+def _show(found: dry.DryRun, *, compared: bool) -> None:
+    say(f"{found.job} would get {plural(found.count)} for {found.period}. Nothing was queued or sent.")
+    if compared and not (found.missing or found.extra):
+        say("The subjects are those expected.", "green")
+    for what, subjects in [("missing", found.missing), ("extra", found.extra)]:
+        for subject in subjects[:LISTED]:
+            say(f"{what}: {subject}", "red")
+        if len(subjects) > LISTED:
+            say(f"and {len(subjects) - LISTED:,} more {what}: --json lists them all")
+    if found.rejected:
+        say(found.rejected, "red")
+    for request in found.requests:
+        say()
+        if not request.method:
+            say(f"{request.subject}: {request.error or 'nothing to send'}", "red" if request.error else "")
+            continue
+        say(f"{request.method} {request.url}", "bold")
+        signature = {"webhook-signature": dry.MASK} if request.signed else {}
+        for name, value in {"Idempotency-Key": request.idempotency_key, **request.headers, **signature}.items():
+            say(f"{name}: {value}")
+        for line in (request.body or "").splitlines():
+            say(line)

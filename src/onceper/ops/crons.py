@@ -1,0 +1,81 @@
+"""The crons and fan-outs that the database or this code knows, and asking the workers to run one."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from onceper import keys
+from onceper.engine import history
+from onceper.engine.rules import schedule_of
+from onceper.errors import CronRunning, NotFound, Refused
+from onceper.ops.records import JobRecord, moment, record
+from onceper.ops.repairs import operator
+from onceper.registry import Registry
+from onceper.store.jobs import NewJobs
+from onceper.store.rows import Kind, Lane, ScheduleRow, State
+from onceper.suggest import nearest
+
+
+@dataclass(frozen=True)
+class CronRecord:
+    name: str
+    kind: str  # "cron" or "fan_out"
+    spec: str
+    zone: str
+    function: str
+    target: str  # the job that a fan-out makes
+    retired: bool  # no worker has it in its code any more
+    next_run_at: datetime | None
+    last_run_at: datetime | None
+    last_outcome: State | None
+    recent: tuple[JobRecord, ...]  # newest first, with skipped and missed ticks
+
+    @property
+    def description(self) -> str:
+        with suppress(ValueError):
+            return schedule_of(self.spec, "UTC").describe()
+        return self.spec
+
+
+def schedules(registry: Registry) -> dict[str, ScheduleRow]:
+    """As stored, and for one that no replica has started with yet, as this code would store it."""
+    stored, now = registry.runtime.store.schedules.get(), registry.runtime.now()
+    timers = registry.build().timers.values()
+    return {timer.name: timer.registered(None, "", now) for timer in timers if timer.name not in stored} | stored
+
+
+def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list[CronRecord]:
+    store = registry.runtime.store
+    ticks, names = store.search.newest([row.name for row in rows], recent), store.names.all()
+    found = []
+    for row in sorted(rows):
+        jobs = tuple(map(record, ticks.get(row.name, ())))
+        last = next(((job.tick, job.state) for job in jobs if job.started_at), None)
+        if not last and (name := names.get(row.name)) and name.pruned_key and name.pruned_state:
+            last = keys.tick_in(name.pruned_key.partition(":")[2]), State(name.pruned_state)
+        retired = row.retired_at is not None
+        next_at = None if retired else moment(row.next_at)
+        last_at, outcome = last or (None, None)
+        found.append(CronRecord(*row[:6], retired, next_at, last_at, outcome, jobs))
+    return found
+
+
+def queue_run(registry: Registry, name: str, by: str | None = None) -> str:
+    """Have a worker that has the cron in its code run it now. Returns the run's key."""
+    runtime, known = registry.runtime, schedules(registry)
+    store, now = runtime.store, runtime.now()
+    if name not in known:
+        raise NotFound(f"there is no cron named {name!r}{nearest(name, known)}")
+    if known[name].kind != Kind.CRON:
+        raise Refused(f"{name} is a fan-out, which runs once a period: replay a period of {known[name].target}")
+    if worker := store.jobs.running_crons().get(name):
+        raise CronRunning(f"{name} is still running, on worker {worker}")
+    if (name, 1) not in store.workers.live_names(now):
+        raise Refused(f"no live worker has {name} in its code")
+    if (lane := str(Lane(name))) in store.jobs.lanes():
+        raise CronRunning(f"{name} already has a run waiting")
+    job = {"key": keys.by_hand(name, now), "name": name, "kind": Kind.CRON.value, "lane": lane}
+    job["history"] = history.begun(now, what="run_now", by=operator(by))
+    store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))
+    runtime.wake([lane])
+    return job["key"]

@@ -1,0 +1,114 @@
+"""A period without its effects: who would get a job, and what would be sent. It opens no database."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from onceper import keys
+from onceper.delivery.job import Delivery
+from onceper.delivery.request import Request
+from onceper.errors import InvalidInput
+from onceper.fanouts import Rejects
+from onceper.jobs import Job
+from onceper.ops.replay import Occasion, occasions
+from onceper.redact import describe, redact
+from onceper.registry import Registry
+from onceper.schedule import Period
+
+MAX_BODY_CHARS = 4000
+MASK = "***"
+_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
+_SECRET_NAME = r"[\w-]{0,40}(?:secret|token|passw|api.?key|auth(?!or\b)|credential|signature|private)[\w-]{0,40}"
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """One subject's request, with its secrets masked. Without a method, nothing would be sent."""
+
+    subject: str
+    idempotency_key: str
+    method: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = field(default_factory=dict)
+    body: str | None = None
+    signed: bool = False
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class DryRun:
+    job: str
+    period: str
+    subjects: list[str]  # each once, as they were listed
+    missing: list[str]  # expected, and not listed
+    extra: list[str]
+    rejected: str | None  # why some of what was listed could get no job
+    requests: list[Rendered]
+
+    @property
+    def count(self) -> int:
+        return len(self.subjects)
+
+    @property
+    def ok(self) -> bool:
+        return not (self.missing or self.extra or self.rejected or any(one.error for one in self.requests))
+
+
+def dry_run(
+    registry: Registry,
+    job: str | Job[Any],
+    period: str | Period,
+    *,
+    expect: Iterable[object] | None = None,
+    show: int = 0,
+    progress: Callable[[int], None] = lambda count: None,
+) -> DryRun:
+    found, rejects = occasions(registry, job, period), Rejects()
+    target = found[0].fan_out.job
+    if show and not isinstance(target, Delivery):
+        raise InvalidInput(f"{target.name} is not a delivery: it builds no request, and calling it would do its work")
+    listed: dict[str, None] = {}
+    requests = []
+    for occasion in found:
+        for chunk in occasion.chunks(rejects):
+            for subject, payload in chunk.items():
+                if len(listed) < show and subject not in listed:
+                    requests.append(_render(occasion, subject, payload))
+                listed[subject] = None
+            progress(len(chunk))
+    wanted = listed if expect is None else dict.fromkeys(map(keys.subject_text, expect))
+    missing, extra = [one for one in wanted if one not in listed], [one for one in listed if one not in wanted]
+    rejected = str(rejects) if rejects.count else None
+    return DryRun(target.name, str(found[0].period), list(listed), missing, extra, rejected, requests)
+
+
+def _render(occasion: Occasion, subject: str, payload: str) -> Rendered:
+    job = occasion.fan_out.job
+    run = occasion.run(keys.of_subject(job.name, subject, str(occasion.period)), subject)
+    try:
+        request = occasion.call(job.name, run, job.codec.decode(payload))
+        if request is None:
+            return Rendered(subject, run.idempotency_key)
+        if not isinstance(request, Request):
+            raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
+    except Exception as error:
+        return Rendered(subject, run.idempotency_key, error=describe(error))
+    # Any part of a path may be a token, as in chat services' webhooks.
+    origin, _, target = request.url.partition(request.host)
+    target = re.sub(r"[^/?&=]+(?![^/?&=]*=)", lambda part: part[0] if part[0] == subject else MASK, target)
+    headers = {name: value if name.lower() in _PLAIN_HEADERS else MASK for name, value in request.headers.items()}
+    url, body = origin + request.host + target, _masked(request.body.decode(errors="replace"))
+    return Rendered(subject, run.idempotency_key, request.method, url, headers, body, bool(request.signing_keys))
+
+
+def _masked(body: str) -> str:
+    def hide(fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: MASK if re.search(_SECRET_NAME, name, re.I) else value for name, value in fields.items()}
+
+    try:
+        body = json.dumps(json.loads(body, object_hook=hide), ensure_ascii=False)
+    except (ValueError, RecursionError):
+        body = re.sub(rf"({_SECRET_NAME}\s*[=:]\s*)[^&\s]+", rf"\1{MASK}", body[: 2 * MAX_BODY_CHARS], flags=re.I)
+    return redact(body[: 2 * MAX_BODY_CHARS])[:MAX_BODY_CHARS] + "..." * (len(body) > MAX_BODY_CHARS)

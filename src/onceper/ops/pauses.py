@@ -1,0 +1,49 @@
+"""Pausing and resuming. A pause is stored, so every replica obeys it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from onceper.engine.clock import to_datetime
+from onceper.errors import InvalidInput
+from onceper.jobs import Job
+from onceper.ops.handles import known_name
+from onceper.ops.repairs import operator
+from onceper.registry import Registry
+from onceper.store.rows import EVERYTHING, PauseRow
+
+
+@dataclass(frozen=True)
+class Pause:
+    name: str | None  # None: everything
+    activity: str  # "scheduling" or "working"
+    since: datetime
+    by: str
+
+
+def pauses(registry: Registry) -> list[Pause]:
+    rows = registry.runtime.store.names.pauses()
+    return [Pause(None if p.name == EVERYTHING else p.name, p.activity, to_datetime(p.at), p.by) for p in rows]
+
+
+def pause(
+    registry: Registry, name: "str | Job[Any] | None", scheduling: bool | None, working: bool | None, by: str | None
+) -> None:
+    runtime, target = registry.runtime, EVERYTHING if name is None else known_name(registry, name)
+    rows = [PauseRow(target, one, runtime.now(), operator(by)) for one in _activities(scheduling, working)]
+    runtime.store.names.pause(rows)
+
+
+def resume(registry: Registry, name: "str | Job[Any] | None", scheduling: bool | None, working: bool | None) -> None:
+    target = EVERYTHING if name is None else known_name(registry, name)
+    registry.runtime.store.names.resume(target, _activities(scheduling, working))
+    registry.runtime.wake([""])
+
+
+def _activities(scheduling: bool | None, working: bool | None) -> list[str]:
+    """Those asked for; with none, all that were not ruled out."""
+    given = {"scheduling": scheduling, "working": working}
+    chosen = [name for name in given if given[name]] or [name for name in given if given[name] is None]
+    if not chosen:
+        raise InvalidInput("scheduling and working are both false, so there is nothing to do")
+    return chosen

@@ -1,0 +1,106 @@
+"""The facts that `status` shows and judges, read without scanning history."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from onceper.engine.clock import to_datetime
+from onceper.ops.crons import CronRecord, crons
+from onceper.ops.pauses import Pause, pauses
+from onceper.ops.periods import Progress, progress
+from onceper.registry import Registry
+from onceper.store.rows import Kind, Lane, State, WorkerRow
+
+OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
+
+
+@dataclass
+class Signals:
+    """One job name. Ages are in seconds, and None when there is no such job."""
+
+    name: str
+    counts: Counter[str] = field(default_factory=Counter)
+    oldest_due: float | None = None
+    oldest_unclaimable: float | None = None  # due, in a version that no live worker knows
+    oldest_in_doubt: float | None = None
+    retries: Counter[str] = field(default_factory=Counter)  # these three by error class
+    failed: Counter[str] = field(default_factory=Counter)  # without a cron's ticks, where the last run counts
+    unknown: Counter[str] = field(default_factory=Counter)
+    past_lease: int = 0
+    past_timeout: int = 0
+    broken_rules: int = 0
+    last_full_period: str | None = None
+    current_period: Progress | None = None
+    paused: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class WorkerRecord:
+    id: str
+    host: str
+    pid: int
+    concurrency: int
+    running: int
+    started_at: datetime
+    seen_at: datetime
+    leader: bool
+
+
+@dataclass(frozen=True)
+class Facts:
+    at: datetime
+    jobs: dict[str, Signals]
+    crons: list[CronRecord]
+    oldest_due_rule: float | None
+    pauses: list[Pause]
+    workers: list[WorkerRecord]  # the live ones
+    leader: str | None
+
+
+def gather(registry: Registry, recent: int) -> Facts:
+    store, now = registry.runtime.store, registry.runtime.now()
+    totals, schedules, paused = store.search.totals(), store.schedules.get(), pauses(registry)
+    lanes = {Lane.parse(lane): at for lane, at in store.jobs.lanes().items()}
+    live, running = {w.id: w for w in store.workers.all() if not w.expired(now)}, store.jobs.running()
+    known, broken = store.workers.live_names(now), store.rules.broken()
+    names = {name for rows in (totals, lanes, running, known) for name, *_ in rows} | broken.keys()
+    jobs = {name: Signals(name) for name in sorted(names)}
+    for total in filter(lambda total: total.jobs, totals):
+        job = jobs[total.name]
+        job.counts[total.state] += total.jobs
+        by_class = {State.QUEUED: job.retries, State.FAILED: job.failed, State.UNKNOWN: job.unknown}
+        if total.state in by_class and total.kind != Kind.CRON and (total.error_class or total.state != State.QUEUED):
+            by_class[State(total.state)][total.error_class] += total.jobs
+    for lane, at in lanes.items():
+        if at <= now:
+            job = jobs[lane.name]
+            job.oldest_due = max(now - at, job.oldest_due or 0)
+            if lane[:2] not in known:
+                job.oldest_unclaimable = max(now - at, job.oldest_unclaimable or 0)
+    for name, since in store.search.doubted(list(jobs)).items():
+        jobs[name].oldest_in_doubt = max(0, now - since)
+    for run in running:
+        jobs[run.name].past_lease += run.worker not in live
+        jobs[run.name].past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
+    for name, periods in progress(totals, schedules.values()).items():
+        job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
+        job.current_period = next(iter(firsts), None)
+        job.last_full_period = next((period.period for period in firsts if period.complete), None)
+    for job in jobs.values():
+        job.broken_rules = broken.get(job.name, 0)
+        job.paused = sorted({pause.activity for pause in paused if pause.name in (None, job.name)})
+    leader, busy = _leader(list(live.values())), Counter(run.worker for run in running)
+    workers = [
+        WorkerRecord(*w[:4], busy[w.id], to_datetime(w.started_at), to_datetime(w.seen_at), w.id == leader)
+        for w in live.values()
+    ]
+    rule_lateness = next((now - (rule.next_at or now) for rule in store.rules.due(now, 1, lock=False)), None)
+    ticks = crons(registry, list(schedules.values()), recent)
+    return Facts(to_datetime(now), jobs, ticks, rule_lateness, paused, workers, leader)
+
+
+def _leader(live: list[WorkerRow]) -> str | None:
+    """A frozen or killed leader's row still claims it, so of several, those heard from last count."""
+    claims = [worker for worker in live if worker.leader]
+    heard = [worker for worker in claims if worker.seen_at > max(other.seen_at for other in claims) - 1.5]
+    return max(heard, key=lambda worker: (worker.leader, worker.seen_at)).id if heard else None

@@ -1,0 +1,136 @@
+"""The verdict: is the work being done, and if not, what should the operator do next?"""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from onceper.ops.crons import CronRecord
+from onceper.ops.signals import Facts, Signals, gather
+from onceper.registry import Registry
+from onceper.schedule import Duration, format_duration, seconds
+from onceper.store.rows import Kind, State
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    overdue: Duration = "5m"  # how long a due job may wait
+    in_doubt: Duration = "15m"  # how long a lookup or a dedupe window may take to settle a doubt
+    late: Duration = "1m"  # how late a tick or a rule may be
+    no_worker: Duration = 0  # how long a job may wait that no live worker knows
+    failed: int = 0  # how many failed jobs a name may have
+    skipped: int = 3  # this many skipped ticks in a row are a problem
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    name: str | None
+    message: str
+    advice: str
+    command: str | None = None  # where to start
+
+
+@dataclass(frozen=True)
+class Status(Facts):
+    problems: list[Problem]
+
+    @property
+    def healthy(self) -> bool:
+        return not self.problems
+
+
+def status(registry: Registry, limits: Thresholds) -> Status:
+    facts = gather(registry, max(limits.skipped, 2) + 1)
+    problems = [problem for job in facts.jobs.values() for problem in _of_job(job, limits)]
+    problems += [problem for cron in facts.crons if not cron.retired for problem in _of_cron(cron, facts, limits)]
+    if (late := facts.oldest_due_rule) is not None and late > seconds(limits.late):
+        problems.append(Problem("late_rule", None, f"a rule has been due for {age(late)}", _START))
+    return Status(**vars(facts), problems=problems)
+
+
+_START = "Start a worker that schedules, or read the log of one that should."
+
+
+def age(length: float) -> str:
+    """To its two largest units."""
+    grain = 3600 if length >= 86400 else 60 if length >= 3600 else 1
+    return format_duration(length // grain * grain)
+
+
+def plural(count: int, noun: str = "job") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def classes(counts: Counter[str]) -> str:
+    return ", ".join(f"{name or 'no class'} {count:,}" for name, count in counts.most_common())
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["onceper", *words])
+
+
+def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
+    def problem(kind: str, message: str, advice: str, state: str) -> Problem:
+        return Problem(kind, job.name, message, advice, _command("jobs", "--name", job.name, "--state", state))
+
+    if job.unknown:
+        message = f"{plural(job.unknown.total())} in doubt ({classes(job.unknown)})"
+        advice = "Find out whether they happened, then `onceper resolve` them with --happened or --not-happened."
+        yield problem("in_doubt", message, advice, "unknown")
+    elif job.oldest_in_doubt is not None and job.oldest_in_doubt > seconds(limits.in_doubt):
+        message = f"a job has been in doubt for {age(job.oldest_in_doubt)}, and is not settled yet"
+        yield problem("in_doubt", message, "Check its lookup and its receiver, or `onceper resolve` it.", "queued")
+    if job.failed.total() > limits.failed:
+        message = f"{plural(job.failed.total())} failed ({classes(job.failed)})"
+        yield problem("failed", message, "Fix the cause and `onceper retry` them, or `onceper cancel` them.", "failed")
+    if job.oldest_unclaimable is not None and job.oldest_unclaimable >= seconds(limits.no_worker):
+        message = f"jobs have waited {age(job.oldest_unclaimable)}, and no live worker knows their name and version"
+        yield problem("no_worker", message, "Start a worker that has them in its code, or cancel them.", "queued")
+    if job.oldest_due is not None and job.oldest_due > seconds(limits.overdue):
+        message = f"the oldest due job has waited {age(job.oldest_due)}"
+        if "working" in job.paused:
+            yield Problem("overdue", job.name, message, "Working is paused: `onceper resume` when it is safe.")
+        elif job.oldest_unclaimable is None or job.oldest_unclaimable < seconds(limits.no_worker):
+            yield problem("overdue", message, "Add workers, or check its concurrency and rate.", "running")
+    if job.past_lease:
+        message = f"{plural(job.past_lease, 'run')} past the worker's lease"
+        yield problem("past_lease", message, "Their worker is gone. Any live worker takes them back.", "running")
+    if job.past_timeout:
+        message = f"{plural(job.past_timeout, 'run')} past the timeout"
+        yield problem("past_timeout", message, "A thread cannot be killed: restart its worker if it hangs.", "running")
+    if job.broken_rules:
+        message, command = f"{plural(job.broken_rules, 'rule')} cannot be read", _command("rules", "list", "--state")
+        yield Problem("broken_rule", job.name, message, "Update or delete them.", f"{command} broken")
+
+
+def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Problem]:
+    held = any(pause.name in (None, cron.name, cron.target) for pause in facts.pauses)
+    is_cron, latest = cron.kind == Kind.CRON, next(iter(cron.recent), None)
+    if cron.next_run_at and (facts.at - cron.next_run_at).total_seconds() > seconds(limits.late):
+        message = f"the tick at {_when(cron.next_run_at)} has not fired"
+        if not held:
+            yield Problem("missed_tick", cron.name, message, _START)
+        elif not is_cron:  # subjects are waiting, whereas a paused cron is doing as it was told
+            yield Problem("missed_tick", cron.name, message, "It is paused: `onceper resume` when it is safe.")
+    elif latest and latest.tick and latest.error_class == "missed":
+        period = target.current_period if (target := facts.jobs.get(cron.target)) else None
+        if is_cron or not (period and period.total):
+            words = ["run-now", cron.name] if is_cron else ["replay", cron.target, latest.period or ""]
+            message = f"the tick at {_when(latest.tick)} was missed"
+            yield Problem("missed_tick", cron.name, message, "Run it if it cannot wait for the next.", _command(*words))
+    last = next((job for job in cron.recent if job.finished_at and job.state != State.SKIPPED), None)
+    if is_cron and last and last.state in (State.FAILED, State.UNKNOWN):
+        advice = "Fix the cause and `onceper run-now`, or dismiss that run with `onceper cancel`."
+        message = f"its last run failed ({last.error_class})"
+        yield Problem("cron_failed", cron.name, message, advice, _command("show", last.key))
+    skips = [job for job in cron.recent[: limits.skipped] if job.error_class in ("overlap", "lock_error")]
+    if skips and len(skips) == limits.skipped:
+        message = f"its last {plural(len(skips), 'tick')} did not run: {skips[0].error}"
+        advice = "Find the run or the lock that holds it back."
+        yield Problem("cron_skipped", cron.name, message, advice, _command("jobs", "--name", cron.name))
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"

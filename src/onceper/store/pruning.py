@@ -1,0 +1,77 @@
+"""Deleting finished jobs, a batch at a time."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onceper.store.database import Database, Statement, pack
+
+
+class Shelf(NamedTuple):
+    """The jobs of one name, state and kind that finished before `at`."""
+
+    name: str
+    state: str
+    kind: str
+    at: float
+
+
+class Expired(NamedTuple):
+    key: str
+    period: str | None
+    again: str
+    rule_id: str | None
+
+
+_ON_SHELF = """onceper_jobs j WHERE finished_at IS NOT NULL
+    AND j.name = {0}name AND j.state = {0}state AND j.kind = {0}kind AND finished_at < {0}at"""
+
+
+class Pruning:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def counts(self, shelves: Sequence[Shelf], limit: int) -> list[tuple[Shelf, int]]:
+        """The shelves that are not empty, each counted up to `limit`."""
+        some = f"SELECT 1 FROM {_ON_SHELF.format('r.')} LIMIT :limit"
+        sql = f"SELECT r.*, (SELECT count(*) FROM ({some}) AS few) FROM {self._db.rows(Shelf._fields)}"
+        rows = self._db.read(sql, {"rows": pack(shelves), "limit": limit}) if shelves else []
+        return [(Shelf._make(row[:-1]), row[-1]) for row in rows if row[-1]]
+
+    def oldest(self, shelf: Shelf, limit: int) -> list[Expired]:
+        sql = f"""SELECT {", ".join(Expired._fields)} FROM {_ON_SHELF.format(":")}
+            ORDER BY finished_at LIMIT :limit"""
+        return list(map(Expired._make, self._db.read(sql, {**shelf._asdict(), "limit": limit})))
+
+    def delete(
+        self,
+        shelf: Shelf,
+        keys: Sequence[str],
+        *,
+        seal: Sequence[tuple[str, str]] = (),
+        successes: Sequence[tuple[str, str]] = (),
+        last_run: str | None = None,
+    ) -> int:
+        """Delete those still on the shelf, and in the same transaction leave behind what must outlast them.
+
+        That is a seal on each period and label, each rule's newest success, and the key of a cron's last run.
+        """
+        db, statements = self._db, list[Statement]()
+        if seal:
+            sql = f"""INSERT INTO onceper_periods SELECT :name, period, again, 1 FROM {db.rows(("period", "again"))}
+                WHERE TRUE ON CONFLICT (name, period, again) DO UPDATE SET sealed = 1"""
+            statements.append((sql, {"name": shelf.name, "rows": pack(sorted(seal))}))
+        if successes:
+            sql = f"""UPDATE onceper_rules AS s SET pruned_success = r.success FROM {db.rows(("id", "success"))}
+                WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_rules WHERE id = r.id {db.skip_locked})
+                  AND coalesce(s.pruned_success, '') < r.success"""
+            statements.append((sql, {"rows": pack(successes)}))
+        if last_run:
+            sql = """UPDATE onceper_names SET pruned_key = :key, pruned_state = :state
+                WHERE name = :name AND coalesce(pruned_key, '') < :key"""
+            statements.append((sql, {"name": shelf.name, "state": shelf.state, "key": last_run}))
+        found = f"""SELECT (SELECT {db.row_id} FROM onceper_jobs
+            WHERE key = r.key AND state || '' = :state AND finished_at + 0 < :at {db.skip_locked})
+            FROM {db.rows(("key",))}"""
+        sql = f"DELETE FROM onceper_jobs WHERE {db.among.format(found)} RETURNING 1"
+        params = {"rows": pack([[key] for key in keys]), "state": shelf.state, "at": shelf.at}
+        return len(db.batch([*statements, (sql, params)])[-1])

@@ -1,0 +1,210 @@
+import json
+import sys
+import types
+from contextlib import closing
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from onceper import Permanent, Run
+from onceper.cli import main
+from onceper.testing import run_until, wait
+from tests.support import connect, sql, until
+
+READERS = ["status", "jobs", "show a:b", "crons", "rules list", "rules get x"]
+WRITERS = ["retry a:b", "cancel a:b", "pause", "resume", "prune -y", "enqueue work", "run-now x", "rules pause x"]
+
+
+@pytest.fixture
+def cli(database, app, monkeypatch):
+    """Runs a command in this process: from the database alone, or with `code=True` on the test's app."""
+    monkeypatch.setitem(sys.modules, "the_app", types.SimpleNamespace(app=app))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delenv("ONCEPER_APP", raising=False)
+
+    def run(*words, code=False, input="", exits=0):
+        target = ["--app", "the_app:app"] if code else ["--database", database]
+        result = CliRunner().invoke(main, [*target, *words], input=input, catch_exceptions=False)
+        assert result.exit_code == exits, result.output
+        return json.loads(result.stdout) if "--json" in words else result.output
+
+    return run
+
+
+@pytest.fixture
+def monday(app, shop):
+    shop.customers += ["refuses", "doubtful"]
+    run_until(app, "2026-10-19T08:00+02:00")
+    return shop
+
+
+def commands(group=main, path=()):
+    for name, command in group.commands.items():
+        yield (*path, name), command
+        if isinstance(command, click.Group):
+            yield from commands(command, (*path, name))
+
+
+def test_each_command_has_an_example_and_json():
+    for path, command in commands():
+        assert "Example: onceper " in command.help and path[-1] in command.help.partition("Example")[2], path
+        assert "--json" in [option.opts[0] for option in command.params] or path[0] in ("run", "demo", "web", "crontab")
+
+
+@pytest.mark.parametrize("command", READERS + WRITERS)
+def test_a_mistyped_database_is_an_error_and_is_not_created(cli, command, database, tmp_path):
+    assert "onceper migrate" in cli(*command.split(), "--json", exits=2)["error"]
+    assert list(tmp_path.iterdir()) == []
+    assert "CREATE TABLE onceper_jobs" in cli("migrate", "--sql")
+    assert cli("status", "--json", exits=2)["healthy"] is False
+
+
+def test_the_printed_migration_makes_a_database_that_works(cli, database):
+    with closing(connect(database)) as connection:
+        getattr(connection, "executescript", connection.execute)(cli("migrate", "--sql"))
+    assert cli("migrate", "--json") == {"applied": 0}
+    assert cli("status", "--json")["healthy"] is True
+
+
+def test_status_says_what_to_do_next_and_that_command_works(cli, monday):
+    report = cli("status", "--json", code=True, exits=1)
+    assert [problem["kind"] for problem in report["problems"]] == ["in_doubt", "failed"]
+    assert "digest:doubtful:2026-W43" in cli(*report["problems"][0]["command"].split()[1:])
+    assert "digest: 2026-W43 has 2 of 4 done" in cli("status", exits=1)
+
+
+def test_jobs_filters_and_show_tells_who_did_what(cli, monday):
+    for words in ("--state FAILED", "--subject refuses", "--error-class permanent", "--key-prefix digest:ref"):
+        assert [job["key"] for job in cli("jobs", *words.split(), "--json")] == ["digest:refuses:2026-W43"]
+    assert "There are more" in cli("jobs", "--period", "2026-w43", "--limit", "2")
+    assert "did you mean 'digest'" in cli("jobs", "--name", "digets", exits=1)
+    cli("retry", "digest:refuses:2026-W43")
+    job = cli("show", "digest:refuses:2026-W43", "--json")
+    assert [(entry["what"], bool(entry["by"])) for entry in job["history"]] == [("attempt", False), ("retry", True)]
+    assert "payload" not in job
+    assert cli("show", job["key"], "--payload", "--json")["payload"] == "refuses"
+
+
+def test_a_bulk_change_says_how_many_and_asks_first(cli, app, monday):
+    assert "in doubt" in cli("retry", "digest:doubtful:2026-W43", exits=1)
+    for answer in ("", "n\n"):
+        assert "Run 1 job again?" in cli("resolve", "--not-happened", "--name", "digest", input=answer, exits=1)
+    assert app.jobs.counts("digest")["unknown"] == 1
+    cli("resolve", "--happened", "--name", "digest", input="Y\n")
+    assert cli("cancel", "--state", "failed", "--yes", "--json")["changed"] == 1
+    assert app.jobs.counts("digest") == {"done": 3, "cancelled": 1}
+    for words in (["retry"], ["resolve", "a:b"], ["cancel", "a:b", "--name", "digest"]):
+        cli(*words, exits=2)
+
+
+def test_cancel_reaches_a_running_job(cli, app):
+    @app.job(if_unknown="retry")
+    def endless(payload: None, run: Run) -> None:
+        run.cancelled.wait()
+
+    key = endless.enqueue(None).key
+    with app:
+        until(lambda: app.jobs.get(key).state == "running")
+        cli("cancel", key)
+        until(lambda: app.jobs.get(key).state == "cancelled")
+
+
+def test_replay_says_what_it_left_alone_and_asks_before_a_second_send(cli, app, monday):
+    monday.customers.append("cy")
+    left = {"already done": 2, "in doubt": 1}
+    report = cli("replay", "digest", "2026-W43", "--yes", "--json", code=True)
+    assert (report["new"], report["retried"], report["left"]) == (1, 1, left)
+    assert "as a second send" in cli("replay", "digest", "2026-W43", "ann", "--again", "x", code=True, exits=1)
+    assert app.jobs.get("digest:ann:2026-W43:again:x") is None
+    assert "has not come" in cli("replay", "digest", "2026-W44", code=True, exits=1)
+    assert "is not a period" in cli("replay", "digest", "last week", code=True, exits=2)
+    assert "--app" in cli("replay", "digest", "2026-W43", exits=2)
+
+
+def test_dry_run_reads_the_expected_subjects_as_people_type_them(cli, shop, tmp_path):
+    file = tmp_path / "expected.txt"
+    file.write_bytes("\ufeffann\r\n\r\n\tbob ".encode())
+    cli("dry-run", "digest", "2026-W50", "--expect", str(file), code=True)
+    file.write_text("")
+    assert "extra: bob" in cli("dry-run", "digest", "2026-W50", "--expect", str(file), code=True, exits=1)
+    file.write_text("ann", "utf-16")
+    assert "not UTF-8" in cli("dry-run", "digest", "2026-W50", "--expect", str(file), code=True, exits=2)
+
+
+def test_an_error_in_the_users_code_is_one_line_with_its_place(cli, app, shop):
+    app.cron("@daily", lambda: 1 / 0, name="purge")
+    shop.customers = None
+    for words, exits in [("run-now purge", 1), ("dry-run digest 2026-W43", 2)]:
+        [line] = cli(*words.split(), code=True, exits=exits).splitlines()
+        assert "tests/ops/" in line
+
+
+def test_crons_and_run_now_work_from_the_database_alone(cli, make_app):
+    worker, runs = make_app(clock=None), []
+    worker.cron("@yearly", lambda: runs.append(1), name="purge")
+    with worker:
+        key = cli("run-now", "purge", "--json")["key"]
+        until(lambda: worker.jobs.get(key).state == "done")
+    [cron] = cli("crons", "--json")
+    assert (runs, cron["last_outcome"], cron["zone"]) == ([1], "done", "Europe/Paris")
+    assert "no live worker" in cli("run-now", "purge", exits=1)
+
+
+def test_check_lists_the_mistakes_and_opens_nothing(cli, app, tmp_path):
+    app.cron("61 * * * *", lambda: None, name="a")
+    assert "61 is out of range" in cli("check", code=True, exits=1)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_next_marks_clock_changes(cli):
+    def notes(spec, after):
+        return [run["note"] for run in cli("next", spec, "--zone", "Europe/Paris", "--after", after, "--json")["runs"]]
+
+    assert "jumps forward 1h" in notes("30 2 * * *", "2027-03-27T12:00Z")[0]
+    assert [note and note.split()[-1] for note in notes("30 * * * *", "2026-10-24T23:00Z")][:4] == [
+        *(None, "first", "second", None)
+    ]
+    assert "out of range" in cli("next", "61 * * * *", exits=2)
+
+
+def test_enqueue_and_rules_work_from_the_database_alone(cli, app, shop):
+    wait(app)
+    assert [cli("enqueue", "digest", '"ann"', "--key", "k", "--json")["created"] for _ in range(2)] == [True, False]
+    assert "Invalid JSON" in cli("enqueue", "digest", "{oops", exits=2)
+    assert "not a valid str" in cli("enqueue", "digest", "12", code=True, exits=2)
+    rule = cli("rules", "create", "digest", "@daily", "--zone", "UTC", "--payload", "-", "--json", input='"bob"')["id"]
+    assert cli("rules", "update", rule, "--schedule", "@weekly", "--json")["schedule"].endswith("@weekly")
+    assert [cli("rules", word, rule, "--json")["state"] for word in ("pause", "resume")] == ["paused", "active"]
+    assert cli("show", cli("rules", "run-now", rule, "--json")["key"], "--payload", "--json")["payload"] == "bob"
+    assert rule in cli("rules", "list")
+    cli("rules", "delete", rule)
+    cli("rules", "get", rule, exits=1)
+
+
+def test_pause_and_resume(cli, monday):
+    assert [pause["activity"] for pause in cli("pause", "digest", "--json")["pauses"]] == ["scheduling", "working"]
+    assert "paused: scheduling of digest" in cli("resume", "digest", "--working")
+    assert "Nothing is paused" in cli("resume", "digest")
+
+
+def test_prune_counts_and_asks(cli, app, shop, virtual):
+    shop.digest.enqueue("ann")
+    wait(app)
+    virtual.advance("8d")
+    assert "Delete 1 job for good?" in cli("prune", code=True, exits=1)
+    assert cli("prune", "--yes", "--json", code=True) == {"pruned": 1}
+
+
+def test_stored_text_cannot_steer_the_terminal(cli, app, database):
+    @app.job(name="[red]work\u202e")
+    def work(payload: str) -> None:
+        raise Permanent("\x1b]0;title\x07[/bold]\x9b2J\r")
+
+    key = work.enqueue("\x9b2J").key
+    wait(app)
+    sql(database, "UPDATE onceper_jobs SET error_class = error")
+    output = cli("show", key, "--payload") + cli("jobs", "--payload") + cli("status", exits=1)
+    assert not set(output) & set("\x1b\x07\x9b\r\u202e")
+    assert "[red]work" in output
+    assert "[/bold]" in output
