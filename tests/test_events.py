@@ -55,6 +55,8 @@ def test_a_slow_subscriber_is_told_and_holds_up_nobody(app):
 
 def test_a_flood_is_told_as_falling_behind_and_the_table_stays_bounded(app, database):
     with app.events.subscribe("rare") as events, closing(connect(database)) as connection:
+        app.events.publish("undone", connection=connection)
+        connection.rollback()
         for _ in range(KEPT + 5):
             app.events.publish("flood", connection=connection)
         connection.commit()

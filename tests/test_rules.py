@@ -8,8 +8,9 @@ import pytest
 from pydantic import BaseModel
 
 from onceper import App, InvalidInput, NotFound, Run, SpecError
-from onceper.engine.rules import make_due
+from onceper.engine.rules import make_due, schedule_of
 from onceper.schedule import monthly, parse
+from onceper.schedule.rrule import recurrence
 from onceper.testing import run_until, wait
 from tests.support import at, connect, sql
 
@@ -297,3 +298,37 @@ def test_a_rule_fires_on_the_real_clock_through_the_async_twins():
             assert await app.rules.adelete(rule)
 
     asyncio.run(main())
+
+
+def test_a_clock_that_ran_ahead_and_came_back_stalls_no_rule(app, task, made, virtual):
+    app.rules.create(task, Template(title="x"), "0 9 * * *")
+    with app:
+        virtual.set("2027-10-18T12:00Z")
+        wait(app)
+        virtual.set("2026-10-18T12:00Z")
+        run_until(app, "2026-10-21T00:00Z")
+    assert [(tick.year, tick.day) for tick in ticks(made)] == [(2027, 18), (2026, 19), (2026, 20)]
+
+
+def test_an_occurrence_that_a_pause_overtakes_is_recorded(app, task, virtual):
+    rule = weekly_report(app, task)
+    virtual.set(MONDAY)
+    app.rules.pause(rule)
+    assert [(job.state, job.error_class, job.tick) for job in app.jobs.list()] == [("skipped", "paused", at(MONDAY))]
+
+
+def test_a_rule_whose_payload_no_worker_can_read_says_so(make_app, app, task):
+    rule, newer = weekly_report(app, task), make_app()
+    newer.job(lambda payload: None, name="task", version=2)
+    with newer:
+        assert "upgrade=" in newer.rules.get(rule).last_error
+        assert newer.rules.update(rule, payload={}).last_error is None
+
+
+def test_the_leader_never_counts_a_rules_runs_again(app, task, made, monkeypatch):
+    app.rules.create(task, Template(title="x"), "DTSTART:20261019T090000\nRRULE:FREQ=DAILY;COUNT=3")
+    schedule_of.cache_clear()
+    recurrence._built.cache_clear()
+    monkeypatch.delattr(recurrence.Recurrence, "_end")
+    run_until(app, "2026-11-01T00:00Z")
+    assert len(made) == 3

@@ -116,7 +116,7 @@ def test_a_backlog_of_slow_jobs_fills_the_slots_but_holds_up_no_other_name(make_
 def test_a_worker_leaves_alone_the_names_that_it_does_not_know(make_app):
     make_app().job(lambda n: None, name="theirs").enqueue(1)
     app = make_app()
-    app.job(lambda n: None, name="ours").enqueue(1)
+    app.job(lambda n: None, name="ours").enqueue(1, key="1")
     run_until(app, NEXT_WEEK)
     assert (app.jobs.counts("ours"), app.jobs.counts("theirs")) == ({"done": 1}, {"queued": 1})
 
@@ -298,8 +298,8 @@ def test_under_async_with_handlers_run_on_the_callers_loop(app):
 
     async def main():
         async with app:
-            await work.aenqueue(1)
-            await work.aenqueue(2, delay="1h")
+            await work.aenqueue(1, key="1")
+            await work.aenqueue(2, key="2", delay="1h")
             await await_(app)
             await arun_until(app, NEXT_WEEK)
             assert await app.jobs.acounts() == {"done": 2}

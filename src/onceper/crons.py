@@ -1,6 +1,5 @@
 """Crons in code, and the lock for replicas that share no database."""
 
-import functools
 import hashlib
 import inspect
 import threading
@@ -11,18 +10,15 @@ from typing import Any, Protocol, TypedDict, runtime_checkable
 
 from onceper.definition import Built, Definition, Setting, check_catch_up, duration
 from onceper.engine.clock import to_datetime
+from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
 from onceper.engine.policy import Policy
 from onceper.engine.run import Run
-from onceper.engine.scheduler import Gate
 from onceper.engine.ticks import CatchUp, Timer
 from onceper.functions import Mistakes
-from onceper.redact import describe
 from onceper.schedule import Duration, Schedule, parse
 from onceper.services import Injected, Services
-from onceper.threads import Loops, in_thread
-
-LOCK_SECONDS = 5
+from onceper.threads import Loops
 
 
 class CronOptions(TypedDict, total=False):
@@ -63,7 +59,8 @@ class Cron(Definition):
             return None
         catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
-        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True), timer)
+        stale = grace if catch_up == "none" else None
+        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True, grace=stale), timer)
 
 
 @runtime_checkable
@@ -103,8 +100,7 @@ def lock_type(provided: Sequence[Any]) -> Any:
     return CronLock if CronLock in locks else next(iter(locks), None)
 
 
-def gate(kind: Any, services: Services, loops: Loops) -> Gate:
-    """Ask the lock about several ticks at once, and give up on it together."""
+def claim_of(kind: Any, services: Services, loops: Loops) -> Claim:
     lock = services.get(kind)
 
     async def wait(answer: Awaitable[bool]) -> bool:
@@ -114,18 +110,4 @@ def gate(kind: Any, services: Services, loops: Loops) -> Gate:
         answer = lock.claim(name, to_datetime(tick))
         return bool(loops.run(wait(answer), deadline - time.monotonic()) if inspect.isawaitable(answer) else answer)
 
-    def ask_all(ticks: Sequence[tuple[str, float]]) -> list[bool | str]:
-        deadline = time.monotonic() + LOCK_SECONDS
-        answers: list[bool | str] = []
-        silent = f"its lock did not answer within {LOCK_SECONDS}s"
-        for start in range(0, len(ticks), 32):
-            if time.monotonic() >= deadline:
-                return answers + [silent] * (len(ticks) - start)
-            for future in [in_thread(functools.partial(ask, *tick, deadline)) for tick in ticks[start : start + 32]]:
-                try:
-                    answers.append(future.result(deadline - time.monotonic()))
-                except BaseException as error:
-                    answers.append(silent if time.monotonic() >= deadline else f"its lock raised {describe(error)}")
-        return answers
-
-    return ask_all
+    return ask

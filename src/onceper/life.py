@@ -42,7 +42,8 @@ class Life:
                 raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
         names = list(self.only or build.handlers)
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
-        return dataclasses.replace(self.base, handlers=build.handlers, works=names, timers=timers, tell=build.tell)
+        built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "observers": self.registry.observers}
+        return dataclasses.replace(self.base, works=names, timers=timers, **built)
 
     def start(self) -> None:
         with self._lock:
@@ -53,8 +54,8 @@ class Life:
                 services, lock = registry.services, registry.build().lock
                 for timer in plan.timers:
                     services.prepare(plan.handlers[timer.name].work.function)
-                gate = crons.gate(lock, services, registry.loops) if lock and plan.timers else None
-                engine = Engine(plan, registry.runtime, services, registry.loops, gate)
+                claim = crons.claim_of(lock, services, registry.loops) if lock and plan.timers else None
+                engine = Engine(plan, registry.runtime, services, registry.loops, claim)
                 engine.start()
             except BaseException:
                 self.stop(0)

@@ -9,6 +9,7 @@ from onceper import services
 from onceper.crons import lock_type
 from onceper.definition import Definition, Setting
 from onceper.engine.handler import Handler
+from onceper.engine.observer import Observer
 from onceper.engine.runtime import Runtime
 from onceper.engine.ticks import Timer
 from onceper.errors import NotFound, Refused
@@ -38,6 +39,7 @@ class Registry:
         self.definitions: list[Definition] = []
         self.factories: list[Function] = []
         self.ready: dict[Any, Any] = {}  # services that need no factory
+        self.observers: list[Observer] = []
         self.sandboxed = False
         self.running = False
         self.loops = Loops()

@@ -7,10 +7,12 @@ import pytest
 import redis
 from redis.asyncio import Redis as AsyncRedis
 
-from onceper import App, CronLock, MemoryCronLock, Run, crons
+from onceper import App, CronLock, MemoryCronLock, Run
+from onceper.engine import gate
 from onceper.redis import RedisCronLock
 from onceper.testing import run_until, wait
 from tests.servers import Redis, free_port
+from tests.support import until
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +81,7 @@ class HangsOnTheLoop:
     ],
 )
 def test_a_lock_that_raises_or_hangs_skips_the_tick_and_says_why(virtual, caplog, monkeypatch, make_lock, why):
-    monkeypatch.setattr(crons, "LOCK_SECONDS", 0.2 if "answer" in why else 30)
+    monkeypatch.setattr(gate, "LOCK_SECONDS", 0.2 if "answer" in why else 30)
     ticks = []
     app = replica(virtual, make_lock, ticks)
     run_until(app, "2026-10-18T10:25Z")
@@ -100,3 +102,33 @@ def test_a_lock_is_found_by_its_own_class_too(virtual):
     app.cron("@every 10m", lambda: 1 / 0, name="purge")
     run_until(app, "2026-10-18T10:10Z")
     assert (asked, app.jobs.counts()) == ([("purge", 10)], {})
+
+
+class Held:
+    """Answers at once, but for the cron `slow`."""
+
+    def __init__(self):
+        self.asked, self.release = threading.Event(), threading.Event()
+
+    def claim(self, name, tick):
+        if name == "slow":
+            self.asked.set()
+            self.release.wait()
+        return True
+
+
+def test_a_lock_that_hangs_for_one_cron_holds_up_no_other_and_a_stop_runs_the_tick_that_it_won(monkeypatch):
+    monkeypatch.setattr(gate, "LOCK_SECONDS", 60)
+    app, runs = App(":memory:"), []
+    app.service(Held)
+    for name in ("slow", "quick"):
+        app.cron("@every 1s", lambda name=name: runs.append(name), name=name)
+    app.start()
+    lock, engine = app.resolve(Held), app.life.engine
+    until(lambda: runs == ["quick", "quick"])
+    stopping = threading.Thread(target=app.stop)
+    stopping.start()
+    until(lambda: not engine.worker.claiming)
+    lock.release.set()
+    stopping.join()
+    assert "slow" in runs

@@ -272,3 +272,15 @@ def test_a_year_of_a_weekly_digest_with_retries_runs_under_the_virtual_clock():
     app.fan_out(digest, "0 8 * * MON", period="week", name="customers")(lambda period: range(3))
     run_until(app, "2027-01-01T00:00Z")
     assert sorted(sent) == [(customer, f"2026-W{week:02}") for customer in range(3) for week in range(2, 54)]
+
+
+def test_a_tick_that_a_stop_handed_back_is_missed_after_its_grace(app, virtual):
+    runs = []
+    app.cron("0 13 * * *", lambda: runs.append(1), name="purge")
+    with app:
+        app.life.engine.worker.claiming = app.life.engine.worker.starting = False
+        virtual.advance("1h")
+    assert app.jobs.counts() == {"queued": 1}
+    virtual.advance("10h")
+    wait(app)
+    assert (runs, [job.error_class for job in app.jobs.list(state="skipped")]) == ([], ["missed"])

@@ -26,9 +26,10 @@ def test_a_pruned_period_keeps_its_totals_and_is_never_sent_again_by_accident(ap
     monkeypatch.setattr(prune, "BATCH", 1)
     shop = Shop(app, keep="1m")
     run_until(app, "2026-11-02T00:00Z")
-    assert app.jobs.counts("digest", period="2026-W43") == {"done": 2}  # never within two periods
+    assert len(app.jobs.list(name="digest", period="2026-W43")) == 2  # never within two periods
     run_until(app, "2026-11-03T00:00Z")
     assert app.jobs.list(name="digest", period="2026-W43") == []
+    assert app.jobs.counts("digest", period="2026-W43") == {"done": 2}
     with pytest.raises(NotFound, match="pruned"):
         app.jobs.retry("digest:ann:2026-W43")
     for subject in (None, "ann"):

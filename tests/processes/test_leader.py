@@ -1,5 +1,6 @@
 """Real replicas make a rule's occurrences, which a receiver counts."""
 
+import os
 import signal
 from datetime import datetime
 
@@ -92,3 +93,23 @@ def test_behind_a_pooler_no_session_lock_is_left_on_a_shared_connection(stage):
     the_leader(stage, [stage.worker()])
     ours = "database = (SELECT oid FROM pg_database WHERE datname = current_database())"
     assert sql(stage.database, f"SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND {ours}") == []
+
+
+def test_a_forked_child_does_not_keep_its_killed_parents_lock(stage, project):
+    project.write("""
+        import os, signal
+        from tests.processes.apps.jobs import app
+
+        app.start()
+        if not os.fork():
+            print("forked", flush=True)
+        signal.pause()
+    """)
+    parent = project.python("jobs.py")
+    logged(parent, "forked")
+    other = stage.worker()
+    try:
+        kill(parent)
+        until(lambda: other.pid in leaders(stage, Rank.HOLDER))
+    finally:
+        os.killpg(parent.pid, signal.SIGKILL)

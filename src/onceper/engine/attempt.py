@@ -6,11 +6,13 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from onceper.engine import outcome
 from onceper.engine.handler import Handler
+from onceper.engine.observer import Observer
 from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.run import Cancellation, Run
 from onceper.engine.runtime import Runtime
@@ -52,6 +54,7 @@ class Workplace:
     loops: Loops
     report: Callable[["Attempt", Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
+    observers: Sequence[Observer]
     shared: dict[str, Any] = field(default_factory=dict)  # made on the loop, and closed there with `await .close()`
 
 
@@ -72,6 +75,7 @@ class Attempt:
         "row",
         "step",
         "task",
+        "watches",
     )
 
     def __init__(self, row: Row, handler: Handler, place: Workplace) -> None:
@@ -89,6 +93,7 @@ class Attempt:
         self.result: Result | None = None
         self.elapsed = self.ended_at = 0.0
         self.recorded: Future[Result] | None = None
+        self.watches = [observer(row) for observer in place.observers] if place.observers else ()
 
     @staticmethod
     def begin(attempts: Sequence["Attempt"]) -> None:
@@ -98,6 +103,8 @@ class Attempt:
             in_doubt = row.doubt_since is not None and not policy.asks
             if in_doubt and (reason := outcome.hold_reason(row, policy, attempt.place.runtime.clock.time())):
                 attempt.end(Result(Verdict.HOLD, detail=reason))
+            elif (grace := attempt.handler.grace) and (row.started_at or 0) > row.run_at + grace:
+                attempt.end(Result(Verdict.MISSED, "missed", "no replica could start it within its grace"))
             elif attempt.step.function.function.is_async and not attempt.step.in_thread:
                 on_loop.append(attempt)
             else:
@@ -121,6 +128,8 @@ class Attempt:
         self.ended_at = self.place.runtime.clock.time()
         self.task = None
         self.result = result
+        for watch in self.watches:
+            watch.end(result)
         self.place.report(self, result)
 
     async def marked(self, destination: str) -> float | Result:
@@ -138,6 +147,12 @@ class Attempt:
         if self.task and not self.result:
             self.cancelled.noticed = True
             self.task.cancel()
+
+    def _observed(self) -> ExitStack:
+        stages = ExitStack()
+        for watch in self.watches:
+            stages.enter_context(watch.stage())
+        return stages
 
     def _call(self) -> Any:
         step = self.step
@@ -159,11 +174,13 @@ class Attempt:
     def _in_thread(self) -> None:
         current.set(self)
         try:
-            self.place.services.prepare(self.step.function)
-            value = self._call()
-            if value is not None and inspect.isawaitable(value):
+            with self._observed():
+                self.place.services.prepare(self.step.function)
+                value = self._call()
+                begun = value is not None and inspect.isawaitable(value)
+                result = OK if begun else self._conclude(value)
+            if begun:
                 return _to_loop([(self, lambda: self._on_loop(value))])
-            result = self._conclude(value)
             if not isinstance(result, Result):
                 return _to_loop([(self, lambda: self._on_loop(result, concluded=True))])
         except BaseException as error:
@@ -173,6 +190,7 @@ class Attempt:
     async def _on_loop(self, begun: Any = None, *, concluded: bool = False) -> None:
         self.task = asyncio.current_task()
         current.set(self)
+        stages = self._observed() if self.watches else None
         try:
             if self.cancelled.reason:
                 self._cancel_task()
@@ -194,6 +212,8 @@ class Attempt:
             if inspect.iscoroutine(begun):
                 begun.close()
             result = self._failure(error)
+        if stages:
+            stages.close()
         self.end(self._cut_off() if result.verdict is Verdict.CUT else result)
 
     def _cut_off(self) -> Result:

@@ -7,14 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from onceper.engine import log, outcome
+from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler
 from onceper.engine.intake import Intake
 from onceper.engine.leader import Leader
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
+from onceper.engine.observer import Observer
 from onceper.engine.rules import RuleRunner
 from onceper.engine.runtime import Runtime
-from onceper.engine.scheduler import Gate, Scheduler
+from onceper.engine.scheduler import Scheduler
 from onceper.engine.ticks import Timer
 from onceper.engine.upkeep import Upkeep
 from onceper.engine.worker import Worker
@@ -22,6 +24,7 @@ from onceper.errors import DatabaseError
 from onceper.services import Services
 from onceper.threads import Loops, running_loop
 
+STALL_SECONDS = 10
 UNWIND_SECONDS = 1.0  # after a stop's timeout: for cancelled runs to end and be recorded
 
 
@@ -37,21 +40,22 @@ class Plan:
     concurrency: int
     lease: float
     tell: Sequence[str] = ()  # the names of its trouble hooks
+    observers: Sequence[Observer] = ()
 
     def record_names(self, runtime: Runtime) -> None:
         runtime.store.names.put((h.name, h.versions[-1], h.keep) for h in self.handlers.values())
 
 
 class Engine:
-    def __init__(self, plan: Plan, runtime: Runtime, services: Services, loops: Loops, gate: Gate | None) -> None:
+    def __init__(self, plan: Plan, runtime: Runtime, services: Services, loops: Loops, claim: Claim | None) -> None:
         self.plan = plan
         self.runtime = runtime
         working = {name: plan.handlers[name] for name in plan.works}
         names = [(name, v) for name, h in plan.handlers.items() for v in (h.versions if name in working else [0])]
         self.lease = Lease(runtime, plan.lease, plan.concurrency, names)
         intake = Intake(runtime, working, plan.concurrency)
-        self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake)
-        self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, gate)
+        self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake, plan.observers)
+        self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, claim)
         self.leader = Leader(runtime, self.lease, stands=plan.schedules)
         self.rules = RuleRunner(runtime, self.leader, plan.tell)
         self.upkeep = Upkeep(runtime, plan.app, self.leader, [h.name for h in working.values() if h.lookup])
@@ -93,12 +97,16 @@ class Engine:
         self.worker.claiming = False
         self.runtime.listeners.remove(self.worker.hint)
         self.runtime.clock.sleepers.remove(self)
-        for loop in self._seekers:
+        self.scheduler.finish()
+        for loop in set(self._seekers) - {self.scheduler.loop}:
             loop.stop()
         log.stopping(self.lease.id, len(self.worker.attempts), timeout)
         self._closing.set()
-        while self.worker.attempts and time.monotonic() < deadline and not hurry.is_set():
-            time.sleep(0.005)
+        while (self.scheduler.loop.alive or self.worker.attempts) and time.monotonic() < deadline:
+            if hurry.wait(0.002):
+                break
+        self.worker.starting = False
+        self.scheduler.loop.stop()
         self.worker.cut_all(outcome.STOPPED)
         if not self.closed.wait(UNWIND_SECONDS):
             for attempt in list(self.worker.attempts):
@@ -106,6 +114,15 @@ class Engine:
                     log.unrecorded(attempt.row, attempt.result)
                 else:
                     log.still_running(attempt.row)
+
+    def stalled(self) -> str | None:
+        """Why this replica is making no progress, if it is not."""
+        if not self.lease.good:
+            return "its lease has not been renewed"
+        for loop in (self.worker.loop, self._watch, self.scheduler.loop, *[self.rules.loop] * self.plan.schedules):
+            if time.monotonic() > loop.passed_at + max(self.plan.lease, STALL_SECONDS):
+                return f"its {loop.name} thread has not finished a pass for {time.monotonic() - loop.passed_at:.0f}s"
+        return self.worker.stalled(max(self.plan.lease, STALL_SECONDS))
 
     @property
     def in_user_code(self) -> bool:
@@ -129,6 +146,7 @@ class Engine:
             loop.join()
         with suppress(DatabaseError):
             self.lease.release()
+            self.worker.meter.flush(now=True)
         place = self.worker.place
         for resource in place.shared.values():
             with suppress(RuntimeError, TimeoutError):  # the caller's loop is gone
@@ -159,6 +177,9 @@ class Engine:
             self.scheduler.loop.wake()
         else:
             self.scheduler.loop.sync()
+            while self.scheduler.asking and self.scheduler.loop.alive:
+                time.sleep(0.001)
+            self.scheduler.loop.sync()
         self.rules.loop.sync()
         self.upkeep.loop.wake()
         self.worker.intake.look_now()
@@ -167,11 +188,13 @@ class Engine:
     def at_rest(self) -> bool:
         """Have each loop make a pass, and tell whether there was and is nothing to do."""
         before = self.worker.activity
-        if self.worker.attempts:
+        if self.worker.attempts or self.scheduler.asking:
             return False
         self.upkeep.hurry()
         for loop in self._makers:
             loop.sync()
+        asked = self.scheduler.asking
+        self.scheduler.loop.sync()  # which may just have taken the last answer
         self.worker.audit_now()
         self.worker.loop.sync()
         if error := next((loop.error for loop in (*self._makers, self.worker.loop) if loop.error), None):
@@ -179,7 +202,7 @@ class Engine:
         now = self.runtime.clock.time()
         lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
         idle = not self.worker.attempts and self.worker.activity == before and self.worker.rested
-        return idle and self.rules.rested and not lapsing
+        return idle and self.rules.rested and not (lapsing or asked)
 
     def next_event(self) -> float:
         """The next instant at which there is something to do."""

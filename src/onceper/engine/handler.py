@@ -35,3 +35,4 @@ class Handler:
     spacing: float | None = None  # seconds between two starts, across all replicas
     keep: float | None = None
     is_cron: bool = False
+    grace: float | None = None  # how long a cron's run may wait in the queue before it counts as missed

@@ -19,6 +19,7 @@ _ENDINGS: dict[str, tuple[int, str]] = {
     State.QUEUED: (WARNING, "will be retried"),
     State.FAILED: (ERROR, "failed"),
     State.UNKNOWN: (ERROR, "in doubt, and held"),
+    State.SKIPPED: (WARNING, "skipped"),
     State.CANCELLED: (WARNING, "cancelled"),
 }
 

@@ -28,6 +28,10 @@ class Loop:
     def start(self) -> None:
         self._thread.start()
 
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
     def wake(self) -> None:
         if not self._woken.is_set():
             self._woken.set()

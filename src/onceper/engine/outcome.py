@@ -27,6 +27,9 @@ def is_lookup(row: Row, policy: Policy) -> bool:
 def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     """The next state of a running job."""
     lookup = is_lookup(row, policy)
+    if result.verdict is Verdict.MISSED:
+        missed = row._replace(state=State.SKIPPED, error_class=result.error_class, error=result.detail)
+        return missed._replace(attempt=row.attempt - 1, started_at=None, finished_at=now)
     if result.verdict in (Verdict.OK, Verdict.HAPPENED):
         new = done(row, now, result.error_class)
         return _noted(row, new, result, lookup, now) if lookup else new

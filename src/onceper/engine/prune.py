@@ -35,7 +35,9 @@ def expired(runtime: Runtime, limit: int) -> list[tuple[Shelf, int]]:
     """The groups of jobs that may go, each counted up to `limit`."""
     store, now = runtime.store, runtime.now()
     totals, names = store.search.totals(), store.names.all()
-    periods = {total.name: total.period for total in totals if total.period}
+    # Until a fan-out has run, its period is not known here, so it counts as a year.
+    periods = {row.target: "2000" for row in store.schedules.get().values() if row.kind == Kind.FAN_OUT}
+    periods |= {total.name: total.period for total in totals if total.period}
     cutoffs: dict[tuple[str, str, str], float] = {}
     for total in totals:
         keep = names[total.name].keep if total.name in names else None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from onceper.engine import log, outcome
 from onceper.engine.attempt import UNSTARTED, Attempt
 from onceper.engine.lease import Lease
+from onceper.engine.meter import Meter
 from onceper.engine.result import Result, Verdict
 from onceper.engine.runtime import Runtime
 from onceper.store.rows import Claim, Row, State
@@ -22,6 +23,7 @@ class Recorder:
         self.endings: dict[Attempt, Result] = {}
         self.marks: dict[Attempt, asyncio.Future[float | Result]] = {}
         self.missed: list[Attempt] = []  # their last write did not apply
+        self.meter = Meter(runtime)
         self._runtime = runtime
         self._lease = lease
         self._settled = settled
@@ -51,11 +53,13 @@ class Recorder:
                 answers.append((self.marks.pop(attempt), began + (attempt.handler.policy.timeout or 0)))
         _answer(answers)
         logged = log.successes()
+        self.meter.ended(State.DONE, now, sum(attempt.row.key in written for attempt in successes))
         for attempt in successes:
             if self._applied(attempt, written):
                 self._settle(attempt, outcome.done(attempt.row, now) if logged else None, logged)
         for attempt, row in endings.values():
             if self._applied(attempt, written):
+                self.meter.ended(row.state if self.endings[attempt] is not UNSTARTED else "", now)
                 self._settle(attempt, row)
         return claimed
 
@@ -91,6 +95,7 @@ class Recorder:
                 else:
                     endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)
             elif not (new := outcome.late(row, result, now)):
+                self.meter.ended(State.DONE, now, row.state == State.DONE and row.worker == worker)  # by complete_in
                 self._settle(attempt, row if row.state == State.DONE else None)
             elif (newer := self.held.get(row.key, attempt)) is attempt or not (
                 newer in self.endings or newer in self.marks

@@ -11,6 +11,7 @@ class Verdict(Enum):
     DOUBT = auto()  # it may have happened
     CUT = auto()  # the run was cut off, so only the row can tell whether it may have happened
     UNSTARTED = auto()  # claimed, then handed back before it could have any effect
+    MISSED = auto()  # a tick that waited too long to be run
     HOLD = auto()  # in doubt from an earlier attempt, with no safe way to try again
     HAPPENED = auto()  # the three answers of a lookup
     NOT_HAPPENED = auto()

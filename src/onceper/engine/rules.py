@@ -3,16 +3,18 @@
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from onceper import keys
 from onceper.engine import log, outcome
+from onceper.engine.clock import to_datetime
 from onceper.engine.leader import OVERDUE_SECONDS, Leader
 from onceper.engine.loop import Loop
 from onceper.engine.runtime import Runtime
 from onceper.engine.ticks import after, owed
 from onceper.redact import describe
-from onceper.schedule import parse
+from onceper.schedule import Schedule, parse
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Kind, Lane, RuleRow, RuleState, State
 
@@ -22,6 +24,11 @@ GRACE = 60  # how late an occurrence may be under catch_up="none"
 LOOK_SECONDS = 0.5
 
 schedule_of = functools.lru_cache(maxsize=4096)(parse)
+
+
+def _schedule(rule: RuleRow) -> Schedule:
+    schedule = schedule_of(rule.schedule, rule.zone)
+    return schedule if rule.ends_at is None else schedule.ending_at(to_datetime(rule.ends_at))
 
 
 class Occurrence(NamedTuple):
@@ -48,13 +55,17 @@ def occurrence(rule: RuleRow, tick: float, key: str | None = None) -> Occurrence
     return Occurrence(key, *own, tick, tick, State.QUEUED, None, None, None)
 
 
+def skipped(rule: RuleRow, tick: float, now: float, error_class: str, why: str) -> Occurrence:
+    return occurrence(rule, tick)._replace(state=State.SKIPPED, finished_at=now, error_class=error_class, error=why)
+
+
 def as_jobs(occurrences: Sequence[Occurrence], now: float, **shared: object) -> NewJobs:
     return NewJobs({"kind": Kind.RULE.value, "created_at": now, **shared}, Occurrence._fields, occurrences)
 
 
 def from_now(rule: RuleRow, now: float) -> RuleRow:
     """The rule, active and owing nothing."""
-    next_at = after(schedule_of(rule.schedule, rule.zone), now)
+    next_at = after(_schedule(rule), now)
     state = RuleState.FINISHED if next_at is None else RuleState.ACTIVE
     return rule._replace(state=state.value, cursor=now, next_at=next_at, error=None)
 
@@ -62,11 +73,9 @@ def from_now(rule: RuleRow, now: float) -> RuleRow:
 def caught_up(rule: RuleRow, now: float) -> tuple[RuleRow, list[Occurrence]]:
     """A due rule's next state, and the jobs that go with it. Of a gap, the newest missed occurrence is recorded."""
     try:
-        debt = owed(schedule_of(rule.schedule, rule.zone), rule.cursor, now, rule.catch_up, GRACE, listed=1)
+        debt = owed(_schedule(rule), rule.cursor, now, rule.catch_up, GRACE, listed=1)
         jobs = [occurrence(rule, tick) for tick in debt.run]
-        for tick in debt.missed:
-            missed = {"state": State.SKIPPED, "error_class": "missed", "error": debt.why_missed(tick)}
-            jobs.append(occurrence(rule, tick)._replace(finished_at=now, **missed))  # type: ignore[arg-type]
+        jobs += [skipped(rule, tick, now, "missed", debt.why_missed(tick)) for tick in debt.missed]
         return from_now(rule, now), jobs
     except Exception as error:
         why = f"the rule cannot be read, and is set aside: {describe(error)}"
@@ -100,6 +109,20 @@ def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0) -> int:
     return len(moved)
 
 
+def rewind(runtime: Runtime) -> None:
+    """Bring back the rules that a clock which ran ahead left waiting in the future. The keys stop any repeat."""
+    store, now, after_id = runtime.store, runtime.now(), ""
+    while ahead := store.rules.ahead(now + GRACE, after_id, BATCH):
+        rules = []
+        for rule in ahead:
+            with suppress(ValueError):  # it is set aside when it comes due
+                rules.append(from_now(rule, now))
+        for name in {rule.name for rule in rules}:
+            store.schedules.forget_missed_after(name, now)
+        store.rules.advance(rules, as_jobs([], now), [])
+        after_id = ahead[-1].id
+
+
 class RuleRunner:
     def __init__(self, runtime: Runtime, leader: Leader, tell: Sequence[str]) -> None:
         self.loop = Loop("rules", self._pass)
@@ -107,6 +130,7 @@ class RuleRunner:
         self._runtime = runtime
         self._leader = leader
         self._tell = tell
+        self._seen = math.inf  # the clock may have gone back before we came to lead
 
     def next_event(self) -> float:
         at = self._runtime.store.rules.first_due(self._runtime.clock.time()) if self._leader.stands else None
@@ -116,6 +140,10 @@ class RuleRunner:
         clock = self._runtime.clock
         if not self._leader.stands:
             return 3600
+        if self._leader.leads:
+            if clock.time() < self._seen - GRACE:
+                rewind(self._runtime)
+            self._seen = clock.time()
         # A virtual clock may never get any later, so under one nobody waits for the leader.
         late = 0 if self._leader.leads or clock.virtual else OVERDUE_SECONDS
         first = self._runtime.store.rules.first_due()

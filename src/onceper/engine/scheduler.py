@@ -1,12 +1,13 @@
 """Turns ticks into rows. Every replica does, with no lock: the keys decide whose insert counts."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
 from onceper import keys
 from onceper.engine import history, log
+from onceper.engine.gate import Claim, Gate, Tick
 from onceper.engine.handler import Handler
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
@@ -21,10 +22,7 @@ from onceper.store.rows import EVERYTHING, Kind, Lane, State
 LOOK_SECONDS = 0.5  # how soon a step of the clock, or the end of a pause, is noticed
 OVERLAP = "the previous run is still running"
 
-Tick = tuple[Timer, float]
 Skip = tuple[Timer, float, str, str]  # with its key and the reason
-# For each tick: True if it may run here, False if it is another replica's, or why nobody can tell.
-Gate = Callable[[Sequence[tuple[str, float]]], Sequence[bool | str]]
 
 
 class Scheduler:
@@ -36,19 +34,29 @@ class Scheduler:
         handlers: Mapping[str, Handler],
         worker: Worker,
         lease: Lease,
-        gate: Gate | None,
+        claim: Claim | None,
     ) -> None:
         self.loop = Loop("scheduler", self._pass)
         self.registered = False
+        self._finishing = False
         self._runtime = runtime
         self._app = app
         self._timers = sorted(timers, key=lambda timer: timer.name)  # one order, so that inserts cannot deadlock
         self._handlers = handlers
         self._worker = worker
         self._lease = lease
-        self._gate = gate
+        self._gate = claim and Gate(claim, self.loop.wake)
         self._wakes: dict[str, float] = {}
         self._seen = -math.inf
+
+    @property
+    def asking(self) -> bool:
+        return bool(self._gate and self._gate.pending)
+
+    def finish(self) -> None:
+        """Fire no more ticks. The loop ends once those that the lock is being asked about have been dealt with."""
+        self._finishing = True
+        self.loop.wake()
 
     def ticks(self) -> list[float]:
         """When each timer next fires."""
@@ -92,11 +100,19 @@ class Scheduler:
 
     def _pass(self) -> float:
         clock = self._runtime.clock
+        if self._finishing:
+            try:
+                self._admit(clock.time())
+            finally:
+                if not self.asking:
+                    self.loop.stop()
+            return LOOK_SECONDS
         if not self.registered or clock.time() < self._seen - 1:
             self.register()
         now = self._seen = clock.time()
         if self._lease.good and (due := [timer for timer in self._timers if self._wakes[timer.name] <= now]):
             self._fire(due, now)
+        self._admit(now)
         soonest = min((at for at in self._wakes.values() if at > now), default=math.inf)
         return LOOK_SECONDS if clock.virtual else min(LOOK_SECONDS, soonest - clock.time())
 
@@ -119,16 +135,17 @@ class Scheduler:
             gaps.setdefault(timer.name, []).append(tick)
         for name, ticks in gaps.items():
             log.ticks_missed(name, ticks[0], ticks[-1])
-        self._dispatch(self._admitted(runs, now), now)
+        if self._gate:
+            self._gate.ask(runs)
+        else:
+            self._dispatch(runs, now)
         wakes = {timer.name: timer.wakes_after(now - timer.offset) for timer in due}
         if due:
             store.schedules.advance([(t.name, now - t.offset, finite(wakes[t.name])) for t in due])
         self._wakes |= wakes
 
-    def _admitted(self, runs: list[Tick], now: float) -> list[Tick]:
-        if not self._gate or not runs:
-            return runs
-        answers = list(zip(runs, self._gate([(timer.name, tick) for timer, tick in runs]), strict=True))
+    def _admit(self, now: float) -> None:
+        answers = self._gate.answers() if self._gate else []
         # Neither leaves a row under the tick's own key, which the replica that holds the lock may need.
         for (timer, tick), answer in answers:
             if answer is False:
@@ -137,7 +154,7 @@ class Scheduler:
         self._skip(broken, "lock_error", now)
         for timer, _, key, why in broken:
             log.cron_skipped(timer.name, key, why)
-        return [run for run, answer in answers if answer is True]
+        self._dispatch([run for run, answer in answers if answer is True], now)
 
     def _dispatch(self, runs: list[Tick], now: float) -> None:
         """Run each cron's tick here and now. Fan-outs, and ticks that must wait their turn, are queued."""

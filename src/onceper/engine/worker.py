@@ -15,6 +15,7 @@ from onceper.engine.handler import Handler
 from onceper.engine.intake import Intake
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
+from onceper.engine.observer import Observer
 from onceper.engine.recorder import Recorder
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
@@ -36,11 +37,13 @@ class Worker:
         lease: Lease,
         handlers: Mapping[str, Handler],
         intake: Intake,
+        observers: Sequence[Observer],
     ) -> None:
         self.loop = Loop("worker", self._round)
-        self.place = Workplace(runtime, services, loops, self._report, self._holds)
+        self.place = Workplace(runtime, services, loops, self._report, self._holds, observers)
         self.intake = intake
         self.claiming = True
+        self.starting = True  # ticks; one that this replica has won runs even during a stop
         self.attempts: dict[Attempt, bool] = {}  # until recorded; true if it took a slot
         self.rested = True  # the last round left no lane untried
         self.activity = 0  # grows with each run begun or recorded
@@ -48,6 +51,7 @@ class Worker:
         self._lease = lease
         self._handlers = handlers
         self._recorder = Recorder(runtime, lease, self._settled)
+        self.meter = self._recorder.meter
         self._reports: deque[tuple[Attempt, Report]] = deque()
         self._starting = threading.Lock()
         self._audited_at = 0.0
@@ -67,7 +71,7 @@ class Worker:
         for attempt in attempts:
             attempt.recorded = Future()
             futures.append(attempt.recorded)
-        self._begin(attempts)
+        self._begin(attempts, self.starting)
         return futures
 
     def cut_all(self, reason: str) -> None:
@@ -94,6 +98,12 @@ class Worker:
             elif attempt.cut(outcome.TIMEOUT) and not attempt.task and not attempt.result:
                 log.overdue(attempt.row)
         return soonest
+
+    def stalled(self, seconds: float) -> str | None:
+        """Runs that ignore their timeout hold their slots for good, and so does a blocked event loop."""
+        late = self._runtime.clock.elapsed() - seconds
+        stuck = sum(not a.result and a.expires is not None and a.expires < late for a in list(self.attempts))
+        return f"{stuck} runs are long past their timeout" if stuck >= self.intake.slots.size else None
 
     def audit_now(self) -> None:
         self._audited_at = 0
@@ -152,9 +162,10 @@ class Worker:
 
     def _claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
         self.intake.got(claim, len(rows), now)
+        self.meter.started(rows, now)
         fills_slot = not self._handlers[claim.lane.name].is_cron
         self.intake.slots.take(claim.lane, len(rows) * fills_slot)
-        self._begin(self._adopt(rows, fills_slot=fills_slot))
+        self._begin(self._adopt(rows, fills_slot=fills_slot), self.claiming)
 
     def _adopt(self, rows: Sequence[Row], *, fills_slot: bool) -> list[Attempt]:
         attempts = [Attempt(row, self._handlers[row.name], self.place) for row in rows]
@@ -164,9 +175,9 @@ class Worker:
         self.activity += len(attempts)
         return attempts
 
-    def _begin(self, attempts: Sequence[Attempt]) -> None:
+    def _begin(self, attempts: Sequence[Attempt], allowed: bool) -> None:
         """The claim may have been slow, and a stop or the lease's end may have come first."""
-        if attempts and self.claiming and self._holds(attempts[0].row):
+        if attempts and allowed and self._holds(attempts[0].row):
             Attempt.begin(attempts)
         else:
             for attempt in attempts:
@@ -189,3 +200,4 @@ class Worker:
         finally:
             self._starting.release()
         self._audited_at = time.monotonic()
+        self.meter.flush()

@@ -72,10 +72,12 @@ class Jobs:
         return [record(row) for row in self._registry.runtime.store.search.rows(to_filter(where), limit, offset)]
 
     def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:
+        """How many jobs are in each state. A period's totals stay when its jobs are pruned."""
         where = to_filter({"name": name, "period": period})
         counts: Counter[State] = Counter()
-        for total in filter(where.admits, self._registry.runtime.store.search.totals(where.name)):
-            counts[State(total.state)] += total.jobs
+        for total in self._registry.runtime.store.search.totals(where.name):
+            if where.period in (None, total.period):
+                counts[State(total.state)] += total.jobs + total.pruned
         return counts
 
     def retry(self, key: str | None = None, *, by: str | None = None, **where: Unpack[Where]) -> int:

@@ -13,7 +13,7 @@ from onceper import keys
 from onceper.definition import check_catch_up, one_of, page, whole
 from onceper.engine import history
 from onceper.engine.clock import to_datetime
-from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, schedule_of
+from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, schedule_of, skipped
 from onceper.engine.ticks import CatchUp, after
 from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Enqueued, Job
@@ -30,6 +30,7 @@ from onceper.threads import twin
 T = TypeVar("T")
 
 UNCHANGED: Any = object()
+_STUCK = "no live worker reads version {0.version} of its payload: give {0.name} an upgrade=, or update the payload"
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,8 @@ class Rules:
         check_catch_up(catch_up)
         key, now = None if key is None else keys.checked(key, "key"), runtime.now()
         what = (target.lane.name, key, target.lane.version, text, str(parsed), parsed.zone.key)
-        row = RuleRow(keys.unique(), *what, catch_up, whole(attempts, "attempts"), now, now, after(parsed, now))
+        times = (now, now, after(parsed, now), _end(parsed))
+        row = RuleRow(keys.unique(), *what, catch_up, whole(attempts, "attempts"), *times)
         with self._writing(connection) as session:
             while not (row.next_at and runtime.store.rules.add(session, row)):
                 if key and (same := runtime.store.rules.find(session, 1, name=row.name, key=key)):
@@ -154,7 +156,7 @@ class Rules:
                 same = schedule is None or schedule == row.schedule
                 parsed = _zoned(row.schedule if schedule is None else schedule, zone or row.zone)
                 parsed = parsed.in_zone(zone) if same and zone else parsed
-                new = new._replace(schedule=str(parsed), zone=parsed.zone.key)
+                new = new._replace(schedule=str(parsed), zone=parsed.zone.key, ends_at=_end(parsed))
             rescheduled = (new.schedule, new.zone) != (row.schedule, row.zone)
             if rescheduled:
                 _must_fire(from_now(new, now))
@@ -172,6 +174,9 @@ class Rules:
 
     def pause(self, rule: Rule | str, *, connection: object = None) -> Rule:
         def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
+            if row.next_at is not None and row.next_at <= now:
+                passed = skipped(row, row.next_at, now, "paused", "the rule was paused before its job was made")
+                self._registry.runtime.store.jobs.add(as_jobs([passed], now), session)
             return row._replace(state=RuleState.PAUSED.value, next_at=None) if row.state == RuleState.ACTIVE else row
 
         return self._change(rule, edit, connection)
@@ -234,8 +239,11 @@ class Rules:
             (f"{keys.of_rule(r.name, r.id)}:{r.pruned_success or ''}", f"{keys.of_rule(r.name, r.id)};") for r in rows
         ]
         outcomes = self._registry.runtime.store.rules.outcomes(session, spans) if rows else {}
-        rules = []
+        runtime, rules = self._registry.runtime, []
+        live = runtime.store.workers.live_names(runtime.now(), session) if rows else set()
+        worked = {name for name, version in live if version}
         for row in rows:
+            stuck = row.name in worked and (row.name, row.version) not in live
             last, failures = outcomes.get(row.id, (None, 0))
             job = last and record(last)
             pruned_at = keys.tick_in(row.pruned_success) if row.pruned_success else None
@@ -253,7 +261,7 @@ class Rules:
                     next_run_at=moment(row.next_at),
                     last_run_at=job.tick if job else pruned_at,
                     last_outcome=job.state if job else State.DONE if pruned_at else None,
-                    last_error=row.error or (job.error if job else None),
+                    last_error=row.error or (_STUCK.format(row) if stuck else job.error if job else None),
                     failures=failures,
                     last_job=job or None,
                     payload_json=row.payload,
@@ -275,6 +283,10 @@ def _zoned(schedule: str | Schedule, zone: str | ZoneInfo | None) -> Schedule:
     if parsed.local:
         raise InvalidInput("a rule needs a zone, since replicas may differ in theirs: pass zone= here or to App")
     return parsed
+
+
+def _end(schedule: Schedule) -> float | None:
+    return schedule.counted_end.timestamp() if schedule.counted_end else None
 
 
 def _must_fire(row: RuleRow) -> None:

@@ -40,6 +40,15 @@ class Schedule(ABC):
         moved.zone, moved.local = get_zone(zone), False
         return moved
 
+    @property
+    def counted_end(self) -> datetime | None:
+        """The end of a schedule that has a COUNT. Finding it takes a step for each run."""
+        return None
+
+    def ending_at(self, counted_end: datetime) -> Self:
+        """The same schedule, spared the counting."""
+        return self
+
     @abstractmethod
     def describe(self) -> str:
         """The schedule in plain English, without its zone."""

@@ -8,6 +8,7 @@ from onceper.store.database import Database, Session
 from onceper.store.events import Events
 from onceper.store.jobs import Jobs
 from onceper.store.joined import join
+from onceper.store.minutes import Minutes
 from onceper.store.names import Names
 from onceper.store.pruning import Pruning
 from onceper.store.rules import Rules
@@ -29,6 +30,7 @@ class Store:
         self.rules = Rules(self.database, self.jobs)
         self.names = Names(self.database)
         self.pruning = Pruning(self.database)
+        self.minutes = Minutes(self.database)
         self.events = Events(self.database)
 
     def join(self, connection: object) -> Session:

@@ -39,7 +39,8 @@ class Events:
 
     def trim(self) -> None:
         db = self._db
-        old = f"SELECT {db.row_id} FROM onceper_events WHERE id <= (SELECT max(id) FROM onceper_events) - {KEPT}"
+        last = f"SELECT id FROM onceper_events ORDER BY id DESC LIMIT 1 OFFSET {KEPT}"  # ids have gaps
+        old = f"SELECT {db.row_id} FROM onceper_events WHERE id <= ({last})"
         while db.read(f"{old} LIMIT 1") and db.write(
             f"DELETE FROM onceper_events WHERE {db.among.format(f'{old} LIMIT 2000 {db.skip_locked}')} RETURNING 1"
         ):

@@ -1,8 +1,20 @@
-"""The lock that elects a leader on SQLite. The system frees it when its process ends."""
+"""The lock that elects a leader on SQLite, and what keeps a forked child from holding either kind."""
 
 import fcntl
 import os
 from pathlib import Path
+
+held: set[int] = set()  # the files and sockets that a leader's lock lives on
+
+
+def _let_go() -> None:
+    """Or the lock would outlive its holder in the child. The numbers stay taken, since objects still refer to them."""
+    while held:
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), held.pop(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_let_go)
 
 
 class FileLock:
@@ -16,6 +28,7 @@ class FileLock:
             try:
                 self._file = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o666)
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                held.add(self._file)
             except OSError:
                 self.release()
                 return False
@@ -24,5 +37,5 @@ class FileLock:
     def release(self) -> None:
         file, self._file = self._file, None
         if file is not None:
-            fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough while a forked child has the file open
+            held.discard(file)
             os.close(file)

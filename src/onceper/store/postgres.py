@@ -15,7 +15,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from onceper.errors import DatabaseError
 from onceper.redact import redact
-from onceper.store import schema
+from onceper.store import locks, schema
 from onceper.store.database import Database, Params, Rows, Session, Statement
 from onceper.store.rows import COLUMN_TYPES
 
@@ -253,6 +253,7 @@ class _AdvisoryLock:
     def __init__(self, database: Postgres) -> None:
         self._db = database
         self._holder: Connection | None = None
+        self._socket = -1
 
     def hold(self) -> bool:
         if self._holder and not _alive(self._holder):
@@ -260,12 +261,14 @@ class _AdvisoryLock:
         if not self._holder:
             with self._db._connection() as connection:
                 if _run(connection, self._TAKE, {"pid": connection.info.backend_pid})[0][0]:
-                    self._holder = connection
+                    self._holder, self._socket = connection, connection.fileno()
+                    locks.held.add(self._socket)
                     self._db._withdrawn.add(connection)
         return self._holder is not None
 
     def release(self) -> None:
         holder, self._holder = self._holder, None
         if holder:
+            locks.held.discard(self._socket)
             self._db._withdrawn.discard(holder)
             holder.close()

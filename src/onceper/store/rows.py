@@ -42,6 +42,7 @@ class Row(NamedTuple):
     again: str  # the label of a deliberate second send
     rule_id: str | None
     max_attempts: int | None  # overrides the handler's
+    trace: str | None  # the W3C traceparent of the span that enqueued it
 
     state: str
     revision: int  # the fence: each write adds one, and must name the revision that it read
@@ -180,10 +181,23 @@ class RuleRow(NamedTuple):
     created_at: float
     cursor: float  # nothing up to this instant is owed
     next_at: float | None  # None unless it is active
+    ends_at: float | None  # its last occurrence, where that takes counting to find
     state: str = "active"
     revision: int = 0
     error: str | None = None
     pruned_success: str | None = None  # how the key of the newest done job that was pruned ends
+
+
+class Minute(NamedTuple):
+    minute: int  # since 1970
+    started: int = 0
+    waited_ms: int = 0  # by all those that started, since they were due
+    done: int = 0
+    retried: int = 0
+    failed: int = 0  # or unknown
+
+
+COLUMN_TYPES |= dict.fromkeys(Minute._fields, "bigint")
 
 
 class Total(NamedTuple):

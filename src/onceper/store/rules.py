@@ -60,6 +60,11 @@ class Rules:
             ORDER BY next_at LIMIT :limit {self._db.skip_locked * lock}"""
         return list(map(RuleRow._make, self._db.read(sql, {"by": by, "limit": limit})))
 
+    def ahead(self, of: float, after_id: str, limit: int) -> list[RuleRow]:
+        sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE id > :id AND state || '' = 'active' AND cursor > :of
+            ORDER BY id LIMIT :limit"""
+        return list(map(RuleRow._make, self._db.read(sql, {"of": of, "id": after_id, "limit": limit})))
+
     def held_back(self, session: Session, name: str) -> bool:
         sql = "SELECT 1 FROM onceper_pauses WHERE activity = 'scheduling' AND name IN ('*', :name)"
         return bool(session(sql, {"name": name}))

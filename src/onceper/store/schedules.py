@@ -37,8 +37,8 @@ class Schedules:
 
     def forget_missed_after(self, name: str, now: float) -> None:
         """Free the keys of ticks that a wrong clock recorded as missed before their time."""
-        sql = """DELETE FROM onceper_jobs WHERE name = :name AND state = 'skipped' AND kind IN ('cron', 'fan_out')
-            AND finished_at > :now AND tick > :now"""
+        sql = """DELETE FROM onceper_jobs WHERE name = :name AND state = 'skipped'
+            AND kind IN ('cron', 'fan_out', 'rule') AND finished_at > :now AND tick > :now"""
         self._db.batch([(sql, {"name": name, "now": now})])
 
     def retire(self, app: str, now: float) -> None:

@@ -27,7 +27,7 @@ class _Line:
     """A connection that one thread uses at a time."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()  # in memory, a transaction's thread reads through the same line
         self.connection: sqlite3.Connection | None = None
 
     def __call__(self, sql: str, params: Params = {}, /) -> Rows:

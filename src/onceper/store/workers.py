@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from onceper.store.database import Database, pack
+from onceper.store.database import Database, Session, pack
 from onceper.store.rows import WorkerRow
 
 _SELECT = f"SELECT {', '.join(WorkerRow._fields)} FROM onceper_workers"
@@ -41,8 +41,8 @@ class Workers:
         sql = f"{_SELECT} WHERE id IN (SELECT worker FROM onceper_jobs WHERE state = 'running')"
         return list(map(WorkerRow._make, self._db.read(sql)))
 
-    def live_names(self, now: float) -> set[tuple[str, int]]:
+    def live_names(self, now: float, session: Session | None = None) -> set[tuple[str, int]]:
         """Each name and version in a live worker's code."""
         sql = """SELECT DISTINCT name, version FROM onceper_worker_names
             JOIN onceper_workers w ON w.id = worker WHERE w.seen_at + w.lease > :now"""
-        return set(self._db.read(sql, {"now": now}))
+        return set((session or self._db.read)(sql, {"now": now}))

@@ -1,8 +1,9 @@
 """A rule on a zone's clock, with its end and its exceptions."""
 
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -32,21 +33,32 @@ class Recurrence(WallSchedule):
         horizon = min(rule.start.toordinal() + _HORIZON, date.max.toordinal())
         if self._times.find(rule.start - _TICK, 1, horizon) is None:
             raise SpecError("it can never fire: no time in the 400 years from DTSTART matches all parts of the RRULE")
-        # COUNT includes the runs that EXDATE then takes out.
-        self._skipped_days: set[date] = set()
-        self._end = self._last_instant(rule.until) if rule.until else _NEVER
-        if rule.count:
-            self._end = self._counted(rule.count)
         self._skipped_days = {moment for moment in rule.excluded if not isinstance(moment, datetime)}
         self._skipped = {self._last_instant(moment) for moment in rule.excluded - self._skipped_days}
-        if self.next(ORIGIN) is None:
+        first = (self.ending_at(_NEVER) if rule.count else self).next(ORIGIN)
+        if first is None or (rule.count and self._counted(rule.count, first) < first):
             cause = "EXDATE takes out every run" if rule.excluded else "UNTIL is before the first run"
             raise SpecError(f"it can never fire: {cause}{' up to UNTIL' * bool(rule.excluded and rule.until)}")
 
-    def _counted(self, count: int) -> datetime:
-        last = self._start - _TICK
+    @cached_property
+    def _end(self) -> datetime:
+        rule = self._rule
+        return self._counted(rule.count) if rule.count else self._last_instant(rule.until) if rule.until else _NEVER
+
+    @property
+    def counted_end(self) -> datetime | None:
+        return self._end if self._rule.count else None
+
+    def ending_at(self, counted_end: datetime) -> Self:
+        known = copy(self)
+        known._end = counted_end
+        return known
+
+    def _counted(self, count: int, enough: datetime = _NEVER) -> datetime:
+        last, whole = self._start - _TICK, copy(self)
+        whole._skipped_days = set()  # COUNT includes the runs that EXDATE then takes out
         for _ in range(count):
-            if (run := super()._nearest(last, 1)) is None:
+            if last >= enough or (run := WallSchedule._nearest(whole, last, 1)) is None:
                 break
             last = run
         return last
@@ -95,7 +107,6 @@ def read_recurrence(text: str, zone: ZoneInfo | None, *, prefixed: bool) -> Recu
     return _built(rule, own or zone or process_zone(), not (own or zone))
 
 
-# A stored rule is read again at each of its runs, and finding the end of a COUNT takes a step per run.
 @lru_cache(maxsize=256)
 def _built(rule: Rule, zone: ZoneInfo, local: bool) -> Recurrence:
     return Recurrence(rule, zone, local=local)

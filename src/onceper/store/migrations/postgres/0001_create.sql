@@ -20,6 +20,7 @@ CREATE TABLE onceper_jobs (
     again TEXT COLLATE "C" NOT NULL DEFAULT '',
     rule_id TEXT COLLATE "C",
     max_attempts INTEGER,
+    trace TEXT,
     state TEXT COLLATE "C" NOT NULL DEFAULT 'queued',
     revision INTEGER NOT NULL DEFAULT 0,
     lane TEXT COLLATE "C" NOT NULL,
@@ -106,6 +107,7 @@ CREATE TABLE onceper_rules (
     created_at DOUBLE PRECISION NOT NULL,
     cursor DOUBLE PRECISION NOT NULL,
     next_at DOUBLE PRECISION,
+    ends_at DOUBLE PRECISION,
     state TEXT COLLATE "C" NOT NULL,
     revision INTEGER NOT NULL,
     error TEXT,
@@ -147,6 +149,15 @@ CREATE TABLE onceper_periods (
 CREATE TABLE onceper_limits (
     name TEXT COLLATE "C" NOT NULL PRIMARY KEY,
     next_at DOUBLE PRECISION NOT NULL
+);
+
+CREATE TABLE onceper_minutes (
+    minute BIGINT NOT NULL PRIMARY KEY,
+    started BIGINT NOT NULL,
+    waited_ms BIGINT NOT NULL,
+    done BIGINT NOT NULL,
+    retried BIGINT NOT NULL,
+    failed BIGINT NOT NULL
 );
 
 -- Kept by triggers, so that counting never scans the jobs.

@@ -20,6 +20,7 @@ CREATE TABLE onceper_jobs (
     again TEXT NOT NULL DEFAULT '',
     rule_id TEXT,
     max_attempts INTEGER,
+    trace TEXT,
     state TEXT NOT NULL DEFAULT 'queued',
     revision INTEGER NOT NULL DEFAULT 0,
     lane TEXT NOT NULL,
@@ -106,6 +107,7 @@ CREATE TABLE onceper_rules (
     created_at REAL NOT NULL,
     cursor REAL NOT NULL,
     next_at REAL,
+    ends_at REAL,
     state TEXT NOT NULL,
     revision INTEGER NOT NULL,
     error TEXT,
@@ -145,6 +147,15 @@ CREATE TABLE onceper_periods (
 CREATE TABLE onceper_limits (
     name TEXT NOT NULL PRIMARY KEY,
     next_at REAL NOT NULL
+);
+
+CREATE TABLE onceper_minutes (
+    minute BIGINT NOT NULL PRIMARY KEY,
+    started BIGINT NOT NULL,
+    waited_ms BIGINT NOT NULL,
+    done BIGINT NOT NULL,
+    retried BIGINT NOT NULL,
+    failed BIGINT NOT NULL
 );
 
 -- Kept by triggers, so that counting never scans the jobs.
