@@ -1,0 +1,34 @@
+"""The dashboard with its JSON API and metrics, and the development toolbar."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from onceper.app import App
+from onceper.errors import InvalidInput
+from onceper.extras import needs
+from onceper.ops.status import Thresholds
+from onceper.web.access import Access
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+__all__ = ["Access", "dashboard"]
+
+
+def dashboard(
+    app: App,
+    *,
+    token: str | None = None,
+    authorize: Callable[[Any], bool | Access | Awaitable[bool | Access | None] | None] | None = None,
+    read_only: bool = False,
+    thresholds: Thresholds | None = None,
+) -> "FastAPI":
+    """An ASGI app to mount under any prefix. A request gets in with the token, or if `authorize` lets it.
+
+    `authorize` takes the Starlette request, may be async, and returns True or an `Access` to let it in.
+    """
+    if authorize is None and not (token and token.strip()):
+        raise InvalidInput("the dashboard shows and changes your jobs, so it needs a token= or an authorize=")
+    with needs("web", "the dashboard"):
+        from onceper.web.site import site
+    return site(app, token and token.strip(), authorize, read_only, thresholds or Thresholds())
