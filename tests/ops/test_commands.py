@@ -79,6 +79,8 @@ def test_jobs_filters_and_show_tells_who_did_what(cli, monday):
         assert [job["key"] for job in cli("jobs", *words.split(), "--json")] == ["digest:refuses:2026-W43"]
     assert "There are more" in cli("jobs", "--period", "2026-w43", "--limit", "2")
     assert "did you mean 'digest'" in cli("jobs", "--name", "digets", exits=1)
+    assert "No job matches" in cli("jobs", "--subject", "nobody")
+    assert "begin so: digest:refuses:2026-W43" in cli("show", "digest:refuses", exits=1)
     cli("retry", "digest:refuses:2026-W43")
     job = cli("show", "digest:refuses:2026-W43", "--json")
     assert [(entry["what"], bool(entry["by"])) for entry in job["history"]] == [("attempt", False), ("retry", True)]
@@ -185,6 +187,7 @@ def test_enqueue_and_rules_work_from_the_database_alone(cli, app, shop):
 def test_pause_and_resume(cli, monday):
     assert [pause["activity"] for pause in cli("pause", "digest", "--json")["pauses"]] == ["scheduling", "working"]
     assert "paused: scheduling of digest" in cli("resume", "digest", "--working")
+    assert "Still paused. To end that: onceper resume digest" in cli("resume")
     assert "Nothing is paused" in cli("resume", "digest")
 
 

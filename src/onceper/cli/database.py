@@ -1,5 +1,7 @@
 """The commands that act on the database as a whole."""
 
+import shlex
+
 import click
 
 from onceper.app import App
@@ -19,9 +21,15 @@ def _pause_options(command: F) -> F:
     return options.common(click.argument("name", required=False)(scheduling(working(command))))
 
 
-def _report_pauses(app: App) -> None:
+def _report_pauses(app: App, lead: str) -> None:
     now = pauses(app.registry)
-    report({"pauses": now}, lambda: show_pauses(now) if now else say("Nothing is paused."))
+
+    def show() -> None:
+        show_pauses(now)
+        undo = (shlex.join(["onceper", "resume", *filter(None, [pause.name])]) for pause in now)
+        say(f"{lead} {'; '.join(dict.fromkeys(undo))}" if now else "Nothing is paused.")
+
+    report({"pauses": now}, show)
 
 
 @click.command()
@@ -36,7 +44,7 @@ def pause(name: str | None, scheduling: bool | None, working: bool | None) -> No
     """
     app = open_app()
     app.pause(name, scheduling=scheduling, working=working)
-    _report_pauses(app)
+    _report_pauses(app, "To undo:")
 
 
 @click.command()
@@ -49,7 +57,7 @@ def resume(name: str | None, scheduling: bool | None, working: bool | None) -> N
     """
     app = open_app()
     app.resume(name, scheduling=scheduling, working=working)
-    _report_pauses(app)
+    _report_pauses(app, "Still paused. To end that:")
 
 
 @click.command()

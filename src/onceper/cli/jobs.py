@@ -9,6 +9,7 @@ from onceper import jobs as queue
 from onceper.cli import options
 from onceper.cli.context import open_app
 from onceper.cli.output import confirm, facts, progress, report, say, table
+from onceper.errors import NotFound
 from onceper.ops import repairs
 from onceper.ops.handles import handle, known_name
 from onceper.ops.records import JobRecord
@@ -40,7 +41,7 @@ def jobs(limit: int, offset: int, payloads: bool, **where: Any) -> None:
         ]
         table(["key", "state", "attempt", "ended or due", "class", *["payload"] * payloads], rows)
 
-    report(page, show, payloads=payloads)
+    report(page, show if page else lambda: say("No job matches."), payloads=payloads)
     if len(found) > len(page):
         click.echo(f"There are more: pass --offset {offset + limit}, or --limit 0.", err=True)
 
@@ -55,7 +56,12 @@ def show(key: str, payloads: bool) -> None:
     \b
     Example: onceper show digest:customer-482:2026-W43
     """
-    job = open_app().jobs.require(key)
+    app = open_app()
+    try:
+        job = app.jobs.require(key)
+    except NotFound as error:
+        near = ", ".join(job.key for job in app.jobs.list(key_prefix=key, limit=3)) if key else ""
+        raise NotFound(f"{error}; keys that begin so: {near}" if near else str(error)) from None
     report(job, lambda: _show(job, payloads), payloads=payloads)
 
 

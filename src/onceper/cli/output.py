@@ -42,12 +42,12 @@ def say(text: str = "", style: str = "") -> None:
 
 
 def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    """Nothing is cut short: on a terminal long cells fold, and in a pipe each row is one line."""
+    """Each row is one line, so that a key can be copied whole. Only headless facts fold, and only on a terminal."""
     columns = [Column(header, overflow="fold") for header in headers or ("", "")]
     drawn = Table(*columns, box=None, pad_edge=False, show_header=bool(headers))
     for row in rows:
         drawn.add_row(*map(cell, row))
-    console = Console(width=None if sys.stdout.isatty() else 100_000)
+    console = Console(width=None if sys.stdout.isatty() and not headers else 100_000)
     with console.capture() as captured:
         console.print(drawn)
     for line in captured.get().splitlines():

@@ -43,10 +43,13 @@ def status(**thresholds: Any) -> None:
 
 
 def _show(found: Status) -> None:
-    say(
-        "Healthy" if found.healthy else plural(len(found.problems), "problem"),
-        f"bold {'green' if found.healthy else 'red'}",
-    )
+    buts = ["something is paused"] * bool(found.pauses) + ["no worker is live"] * (not found.workers)
+    if not found.healthy:
+        say(plural(len(found.problems), "problem"), "bold red")
+    elif buts:
+        say(f"Healthy so far, but {' and '.join(buts)}", "bold yellow")
+    else:
+        say("Healthy", "bold green")
     for problem in found.problems:
         say()
         say(f"{problem.name or 'rules'}: {problem.message}", "bold")
