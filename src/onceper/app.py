@@ -52,6 +52,7 @@ class App:
     """`database` is a PostgreSQL or SQLite URL, a path or ":memory:"; without it, $ONCEPER_DATABASE_URL is read.
 
     Making an app opens nothing. With `crons=False` this replica works on jobs but schedules nothing.
+    With `dev=True` each run's SQL, log lines and error are recorded, for the toolbar and the dashboard.
     """
 
     def __init__(
@@ -84,6 +85,10 @@ class App:
         self.jobs = Jobs(self.registry)
         self.rules = Rules(self.registry)
         self.events = Events(self.registry)
+        if dev:
+            from onceper.dev import enable
+
+            enable(self)
 
     @property
     def clock(self) -> Clock:
