@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from onceper import keys
+from onceper import keys, otel
 from onceper.definition import Built, Definition, Setting, check_catch_up, duration, one_of
 from onceper.engine import history
 from onceper.engine.attempt import Attempt, cut_off
@@ -170,6 +170,7 @@ class FanOut(Definition):
             "created_at": now,
             "run_at": now,
             "history": by and history.begun(now, what="replay", by=by),
+            **otel.columns(),
         }
         rows = sorted(
             (keys.of_subject(lane.name, text, label, again), text, payload) for text, payload in chunk.items()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
 
-from onceper import keys
+from onceper import keys, otel
 from onceper.definition import Built, Definition, Setting, duration, one_of, whole
 from onceper.engine import history, log
 from onceper.engine.attempt import Attempt, BadPayload, current
@@ -291,6 +291,7 @@ def _shared(runtime: Runtime, lane: Lane, keyed: bool, at: datetime | None, dela
         "kind": kind.value,
         "created_at": now,
         "run_at": at.timestamp() if at else round(now + wait, 6),
+        **otel.columns(),
     }
 
 

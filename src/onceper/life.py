@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from onceper import crons
+from onceper import crons, otel
 from onceper.engine import log
 from onceper.engine.engine import Engine, Plan
 from onceper.engine.result import Verdict
@@ -42,7 +42,8 @@ class Life:
                 raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
         names = list(self.only or build.handlers)
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
-        built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "observers": self.registry.observers}
+        observers = [*otel.observers(), *self.registry.observers]
+        built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "observers": observers}
         return dataclasses.replace(self.base, works=names, timers=timers, **built)
 
     def start(self) -> None:

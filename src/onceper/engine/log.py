@@ -144,6 +144,10 @@ def lease_lapsed(worker: WorkerRow) -> None:
     _emit(WARNING, message, worker=worker.id)
 
 
+def request_failed(error: BaseException) -> None:
+    _emit(ERROR, "the dashboard could not answer a request", error)
+
+
 def loop_failed(name: str, error: BaseException) -> None:
     if isinstance(error, DatabaseError):
         _emit(ERROR, f"{name} keeps trying: {error}")

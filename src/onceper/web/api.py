@@ -1,3 +1,283 @@
-from fastapi import APIRouter
+"""The JSON API: what the command can do, with the same records."""
 
-router = APIRouter()
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable
+from typing import Annotated, Any, get_type_hints
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+
+from onceper import jobs as queue
+from onceper.app import App
+from onceper.engine import prune as pruning
+from onceper.engine.runtime import Runtime
+from onceper.errors import BuildError, InvalidInput, Refused
+from onceper.ops import crons, repairs
+from onceper.ops.crons import CronRecord
+from onceper.ops.dry_run import DryRun
+from onceper.ops.handles import handle, known_name
+from onceper.ops.pauses import Pause, pauses
+from onceper.ops.plain import plain
+from onceper.ops.records import JobRecord
+from onceper.ops.replay import Replayed, replay
+from onceper.ops.rules import UNCHANGED, Rule, missing
+from onceper.ops.status import Status, status
+from onceper.ops.upcoming import Upcoming, upcoming
+from onceper.schedule import seconds
+from onceper.web import schemas as s
+from onceper.web.context import TheApp, TheThresholds, Who
+
+MAX_LISTED = 1000
+
+
+async def _all_in_the_body(request: Request) -> None:
+    """Or `?preview=true` would be ignored, and the change made."""
+    if request.method == "POST":
+        if request.query_params:
+            raise InvalidInput("a POST takes its arguments in a JSON body, not in the query")
+        if await request.body() and not request.headers.get("content-type", "").lower().startswith("application/json"):
+            raise HTTPException(415, "send the body as JSON, with Content-Type: application/json")
+
+
+router = APIRouter(
+    prefix="/api",
+    dependencies=[Depends(_all_in_the_body)],
+    responses={
+        "default": {
+            "description": "What went wrong.",
+            "content": {"application/problem+json": {"schema": s.Problem.model_json_schema()}},
+        }
+    },
+)
+
+
+def _route(method: str, path: str, **options: Any) -> Callable[[Callable[..., Any]], None]:
+    """Register a function that returns a record. Its annotation gives the schema of the reply."""
+
+    def register(function: Callable[..., Any]) -> None:
+        @functools.wraps(function)
+        def endpoint(**given: Any) -> Any:
+            return plain(function(**given), payloads=getattr(given.get("query"), "payloads", False))
+
+        model = s.shape(get_type_hints(function)["return"])
+        documented: dict[str, Any] = {"operation_id": function.__name__, "response_model": model, **options}
+        router.add_api_route(path, endpoint, methods=[method], response_model_exclude_unset=True, **documented)
+
+    return register
+
+
+@_route("GET", "/status")
+def get_status(app: TheApp, thresholds: TheThresholds, query: Annotated[s.StatusQuery, Query()]) -> Status:
+    """The verdict and the signals. The reply is 200 whatever the verdict, so read `healthy`."""
+    given = query.model_dump(exclude_none=True)
+    given |= {name: seconds(value, name) for name, value in given.items() if isinstance(value, str)}
+    return status(app.registry, dataclasses.replace(thresholds, **given))
+
+
+@_route("GET", "/check")
+def check(app: TheApp) -> s.Checked:
+    """The mistakes in the app's code."""
+    try:
+        _with_code(app).build()
+    except BuildError as error:
+        return s.Checked(False, error.mistakes)
+    return s.Checked(True, [])
+
+
+@_route("GET", "/jobs")
+def list_jobs(app: TheApp, query: Annotated[s.JobQuery, Query()]) -> s.JobPage:
+    """The matching jobs, newest first."""
+    return s.JobPage(*_page(app.jobs.list, query, _where(app, query)))
+
+
+@_route(
+    "POST",
+    "/jobs",
+    status_code=201,
+    responses={200: {"model": s.shape(s.Queued), "description": "A job with this key exists."}},
+)
+def enqueue(app: TheApp, who: Who, job: s.NewJob, response: Response) -> s.Queued:
+    """Queue one job. With a key, it is safe to send again."""
+    target, runtime = handle(app.registry, job.name), app.registry.runtime
+    text = target.codec.encode(s.as_json(job.payload))
+    key, created = queue.enqueue(runtime, target.lane, text, job.key, at=job.at, delay=job.delay, by=who.name)
+    response.status_code = 201 if created else 200
+    known = app.registry.definitions or job.name in runtime.store.names.all()
+    return s.Queued(key, created, None if known else "no worker has had this name in its code yet, so the job waits")
+
+
+@_route("POST", "/jobs/retry")
+def retry(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
+    """Give failed jobs a fresh set of attempts. It refuses jobs in doubt."""
+    return _repair(app, who.name, repairs.RETRY, chosen)
+
+
+@_route("POST", "/jobs/cancel")
+def cancel(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
+    """Stop waiting or running jobs, or dismiss failed ones."""
+    return _repair(app, who.name, repairs.CANCEL, chosen)
+
+
+@_route("POST", "/jobs/resolve")
+def resolve(app: TheApp, who: Who, chosen: s.Resolution) -> s.Changed:
+    """Settle jobs in doubt: done if they happened, queued again if not."""
+    return _repair(app, who.name, repairs.HAPPENED if chosen.happened else repairs.NOT_HAPPENED, chosen)
+
+
+@_route("GET", "/jobs/{key:path}")
+def get_job(app: TheApp, key: str, query: Annotated[s.Asked, Query()]) -> JobRecord:
+    """One job, with its attempts and what operators did to it."""
+    return app.jobs.require(key)
+
+
+@_route("POST", "/replay")
+def replay_period(app: TheApp, who: Who, asked: s.Replay) -> Replayed:
+    """Queue a period's jobs that are missing or failed. It is safe to repeat, and needs the app's code."""
+    return replay(_with_code(app).registry, **asked.model_dump(), by=who.name)
+
+
+@_route("POST", "/dry-run")
+def dry_run(app: TheApp, asked: s.Rehearsal) -> DryRun:
+    """Count a period's subjects, and list the first 1,000. It queues and sends nothing, and needs the app's code."""
+    found = _with_code(app).dry_run(**asked.model_dump())
+    cut: DryRun = plain(found) | {"subjects": found.subjects[:MAX_LISTED], "extra": found.extra[:MAX_LISTED]}
+    return cut
+
+
+@_route("GET", "/crons")
+def list_crons(app: TheApp) -> list[CronRecord]:
+    """Each cron and fan-out, with its next and recent runs."""
+    return crons.crons(app.registry, list(crons.schedules(app.registry).values()))
+
+
+@_route("POST", "/crons/{name:path}/run-now", status_code=201)
+def run_cron(app: TheApp, who: Who, name: str, nothing: s.Given | None = None) -> s.Queued:
+    """Have a live worker run a cron now, unless it is running."""
+    return s.Queued(crons.queue_run(app.registry, name, who.name), True)
+
+
+@_route("GET", "/next")
+def next_runs(app: TheApp, query: Annotated[s.NextQuery, Query()]) -> Upcoming:
+    """Explain a schedule and list its next runs."""
+    zone = query.zone or (str(app.registry.zone) if app.registry.zone else None)
+    if query.after and not 1970 < query.after.year < 9999:
+        raise InvalidInput("after must be in the years 1971 to 9998")
+    return upcoming(query.spec, zone, query.after or app.clock.now(), query.count)
+
+
+@_route("GET", "/rules")
+def list_rules(app: TheApp, query: Annotated[s.RuleQuery, Query()]) -> s.RulePage:
+    """The matching rules, oldest first."""
+    return s.RulePage(*_page(app.rules.list, query, query.model_dump(exclude=set(s.Paging.model_fields))))
+
+
+@_route("POST", "/rules")
+def create_rule(app: TheApp, rule: s.NewRule) -> Rule:
+    """Run a job at each occurrence of a schedule. If the job has a rule with this key, return that one unchanged."""
+    return app.rules.create(payload=s.as_json(rule.payload), **rule.model_dump(exclude={"payload"}, exclude_none=True))
+
+
+@_route("GET", "/rules/{id}")
+def get_rule(app: TheApp, id: str, query: Annotated[s.Asked, Query()]) -> Rule:
+    """One rule."""
+    return app.rules.get(id) or missing(id)
+
+
+@_route("POST", "/rules/{id}")
+def update_rule(app: TheApp, id: str, edit: s.RuleEdit) -> Rule:
+    """Edit a rule, from now on."""
+    payload = s.as_json(edit.payload) if "payload" in edit.model_fields_set else UNCHANGED
+    return app.rules.update(id, payload=payload, **edit.model_dump(exclude={"payload"}))
+
+
+@_route("POST", "/rules/{id}/pause")
+def pause_rule(app: TheApp, id: str, nothing: s.Given | None = None) -> Rule:
+    """Stop a rule's occurrences."""
+    return app.rules.pause(id)
+
+
+@_route("POST", "/rules/{id}/resume")
+def resume_rule(app: TheApp, id: str, nothing: s.Given | None = None) -> Rule:
+    """Go on from the next occurrence."""
+    return app.rules.resume(id)
+
+
+@_route("POST", "/rules/{id}/delete")
+def delete_rule(app: TheApp, id: str, nothing: s.Given | None = None) -> s.Deleted:
+    """Delete a rule. The jobs that it made stay."""
+    return s.Deleted(1) if app.rules.delete(id) else missing(id)
+
+
+@_route("POST", "/rules/{id}/run-now", status_code=201)
+def run_rule(app: TheApp, who: Who, id: str, nothing: s.Given | None = None) -> s.Queued:
+    """Queue one more job of a rule. Its schedule stays where it was."""
+    return s.Queued(*app.rules.run_now(id, by=who.name))
+
+
+@_route("POST", "/pause")
+def pause(app: TheApp, who: Who, asked: s.Pausing) -> list[Pause]:
+    """Stop scheduling, working or by default both, on every replica. It returns all the pauses."""
+    app.pause(**asked.model_dump(), by=who.name)
+    return pauses(app.registry)
+
+
+@_route("POST", "/resume")
+def resume(app: TheApp, asked: s.Pausing) -> list[Pause]:
+    """Undo a pause that was given the same name, or none. It returns the pauses that remain."""
+    app.resume(**asked.model_dump())
+    return pauses(app.registry)
+
+
+@_route("POST", "/prune")
+def prune(app: TheApp, asked: s.Pruning) -> s.Pruned:
+    """Delete the finished jobs whose `keep` is over, as workers also do by themselves."""
+    runtime, deleted = app.registry.runtime, list[int]()
+    matched = sum(count for _, count in pruning.expired(runtime, 2**31 - 1))
+    if not asked.preview:
+        pruning.prune(runtime, progress=deleted.append)
+    return s.Pruned(matched, sum(deleted))
+
+
+@_route("GET", "/migrations")
+def list_migrations(app: TheApp) -> s.Migrations:
+    """The SQL that is pending."""
+    return s.Migrations(app.registry.runtime.store.database.pending())
+
+
+@_route("POST", "/migrate")
+def migrate(app: TheApp, nothing: s.Given | None = None) -> s.Migrations:
+    """Create or upgrade the tables, for an app with migrate=False. It returns what is still pending."""
+    own = app.registry.runtime
+    runtime = own if own.migrate else Runtime(own.named)
+    try:
+        runtime.store.names.pauses()  # the first use migrates
+    finally:
+        if runtime is not own:
+            runtime.close()
+    return s.Migrations(own.store.database.pending())
+
+
+def _with_code(app: App) -> App:
+    if not app.registry.definitions:
+        raise Refused("this runs your code, which this server does not have: start it with --app module:attr")
+    return app
+
+
+def _where(app: App, given: s.JobFilter) -> Any:
+    if given.name is not None:
+        known_name(app.registry, given.name)
+    return given.model_dump(include=set(s.JobFilter.model_fields))
+
+
+def _page(find: Callable[..., list[Any]], paging: s.Paging, where: dict[str, Any]) -> tuple[list[Any], int | None]:
+    found = find(limit=paging.limit + 1, offset=paging.offset, **where)
+    return found[: paging.limit], paging.offset + paging.limit if len(found) > paging.limit else None
+
+
+def _repair(app: App, by: str, repair: repairs.Repair, chosen: s.Chosen) -> s.Changed:
+    selection = app.jobs.select(repair, chosen.key, _where(app, chosen))
+    if chosen.preview:
+        return s.Changed(len(selection.keys), 0, Counter())
+    done = selection.apply(by)
+    return s.Changed(len(selection.keys), done.changed, done.left)

@@ -9,12 +9,14 @@ from urllib.parse import parse_qs, quote, urlencode
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from onceper.engine import log
 from onceper.web.access import Access
-from onceper.web.context import problem
+from onceper.web.context import problem, route_path
 from onceper.web.login import login_page
 
 MAX_BODY_BYTES = 2 << 20
@@ -40,6 +42,8 @@ class Guard:
         self._cookie = f"onceper_{digest[:6]}", digest[6:]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
 
@@ -58,13 +62,21 @@ class Guard:
         except ClientDisconnect:
             return None
         unread = [{"type": "http.request", "body": body}]
-        answer = problem(413, "the body is over 2 MiB") if body is None else await self._refusal(Request(scope), body)
+        try:
+            answer = await self._refusal(Request(scope), body)
+        except HTTPException as error:  # from `authorize`, to ask for a password or to redirect to a login
+            answer = problem(error.status_code, str(error.detail), error.headers)
+        except Exception as error:
+            log.request_failed(error)
+            answer = problem(500, "the credentials could not be checked")
         return await (answer or self._app)(scope, replayed, send_with_headers)
 
-    async def _refusal(self, request: Request, body: bytes) -> Response | None:
+    async def _refusal(self, request: Request, body: bytes | None) -> Response | None:
+        if body is None:
+            return problem(413, "the body is over 2 MiB")
         scope, reads = request.scope, request.method in ("GET", "HEAD")
         root = scope.get("root_path", "")
-        if reads and scope["path"].removeprefix(root) == "/healthz":
+        if reads and route_path(request) == "/healthz":
             return None
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         by_bearer = scheme.lower() == "bearer" and self._is_token(bearer)
@@ -82,7 +94,11 @@ class Guard:
             return None
         if access.read_only:
             return problem(403, "this access is read-only")
-        return None if by_bearer or _from_here(request) else problem(403, "another site may have sent this request")
+        if by_bearer or _from_here(request):
+            return None
+        return problem(
+            403, "another site may have sent this request; a script must send Content-Type: application/json"
+        )
 
     async def _access(self, request: Request) -> Access | None:
         name, value = self._cookie
@@ -98,7 +114,7 @@ class Guard:
     def _log_in(self, request: Request, root: str) -> Response:
         """Set the cookie, and go on to the same page without the token in its address."""
         query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        page = "/" + quote(f"{root}{request.scope['path'].removeprefix(root)}".lstrip("/"))
+        page = "/" + quote((root + route_path(request)).lstrip("/"))
         response = RedirectResponse(f"{page}?{query}" if query else page, 303)
         response.set_cookie(*self._cookie, path=quote(root) or "/", httponly=True, secure=request.url.scheme == "https")
         return response
@@ -106,7 +122,9 @@ class Guard:
 
 async def _body(request: Request) -> bytes | None:
     """None if it is too long."""
-    body = bytearray()
+    declared, body = request.headers.get("content-length", ""), bytearray()
+    if declared.isdecimal() and float(declared) > MAX_BODY_BYTES:
+        return None
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:

@@ -1,28 +1,42 @@
 """Puts the pages, the API and the metrics together behind the guard."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onceper.app import App
+from onceper.engine import log
 from onceper.errors import OnceperError
 from onceper.ops.status import Thresholds
-from onceper.redact import storable
+from onceper.redact import MAX_ERROR_CHARS, describe, storable
 from onceper.web import api, metrics, pages
-from onceper.web.context import problem, status_of
+from onceper.web.context import problem, route_path, status_of
 from onceper.web.guard import Guard
 
 
 def site(
     app: App, token: str | None, authorize: Callable[[Any], Any] | None, read_only: bool, thresholds: Thresholds
 ) -> FastAPI:
-    # FastAPI's own documentation pages load scripts from elsewhere.
-    web = FastAPI(title="onceper", version=version("onceper"), docs_url=None, redoc_url=None)
+    web = _Site(
+        title="onceper",
+        version=version("onceper"),
+        docs_url=None,  # FastAPI's own documentation pages load scripts from elsewhere
+        redoc_url=None,
+        # Its spans record the query, where the token may be, and its logs record values. A POST's span is kept, so
+        # that a job can link to the request that enqueued it.
+        telemetry={
+            "logs": False,
+            "exclude": lambda scope: scope.get("method") != "POST" or bool(scope["query_string"]),
+        },
+    )
     web.state.app, web.state.thresholds = app, thresholds
+    web.add_middleware(_Caught)
     web.add_middleware(Guard, token, authorize, read_only)
     for module in (api, metrics, pages):
         web.include_router(module.router)
@@ -31,13 +45,52 @@ def site(
     return web
 
 
+class _Site(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}]
+        document["paths"] = {
+            path: item
+            for path, item in document["paths"].items()
+            if path.startswith("/api/") or path in ("/metrics", "/healthz")
+        }
+        return document
+
+
+@dataclass
+class _Caught:
+    """Answers an unexpected error, and logs it redacted. Starlette's own handler would pass it on to the server."""
+
+    app: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answering = scope["type"] != "http"
+
+        async def watched(message: Message) -> None:
+            nonlocal answering
+            answering = True
+            await send(message)
+
+        try:
+            await self.app(scope, receive, watched)
+        except Exception as error:
+            if answering:
+                raise
+            log.request_failed(error)
+            await _failed(Request(scope), error)(scope, receive, send)
+
+
 def _failed(request: Request, error: Exception) -> Response:
-    status, detail = status_of(error), str(error)
+    status, headers = status_of(error), None
+    detail = str(error) if isinstance(error, OnceperError) else describe(error)
     if isinstance(error, HTTPException):
-        status, detail = error.status_code, error.detail
+        status, detail, headers = error.status_code, error.detail, error.headers
     elif isinstance(error, RequestValidationError):
         status, detail = 422, "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-    in_api = request.scope["path"].removeprefix(request.scope.get("root_path", "")).startswith("/api/")
-    if "text/html" in request.headers.get("accept", "") and not in_api:
-        return pages.error_page(request, status, storable(detail))
-    return problem(status, storable(detail))
+    detail, path = storable(detail[:MAX_ERROR_CHARS]), route_path(request)
+    if path == "/healthz":  # which answers strangers
+        return problem(status, "the check failed")
+    if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
+        return pages.error_page(request, status, detail)
+    return problem(status, detail, headers)

@@ -1,0 +1,222 @@
+"""What the JSON API takes, and the shapes of what it gives."""
+
+import dataclasses
+import functools
+import json
+import operator
+from collections import Counter
+from types import UnionType
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, create_model
+
+from onceper.engine.ticks import CatchUp
+from onceper.errors import InvalidInput
+from onceper.ops.records import JobRecord
+from onceper.ops.rules import Rule
+from onceper.payloads import MAX_DEPTH, Json
+
+MAX_PAGE = 200
+
+Text = Annotated[str, Field(min_length=1)]  # a script's unset variable must not become a filter that matches all
+Length = Annotated[StrictFloat | str, Field(description='Seconds, or text such as "1h30m".')]
+Preview = Annotated[StrictBool, Field(description="Count, and change nothing.")]
+Payloads = Annotated[bool, Field(description="Include payloads.")]
+
+
+def shape(kind: Any) -> Any:
+    """The type of what `plain` makes of a value of this type."""
+    origin, inner = get_origin(kind), get_args(kind)
+    if origin is UnionType:
+        return functools.reduce(operator.or_, map(shape, inner))
+    if origin in (list, tuple):
+        return list.__class_getitem__(shape(inner[0]))
+    if origin in (dict, Counter):
+        return dict.__class_getitem__((str, int if origin is Counter else shape(inner[1])))
+    return _model(kind) if hasattr(kind, "__dataclass_fields__") else kind
+
+
+@functools.cache
+def _model(record: Any) -> type[BaseModel]:
+    getters = {name: member.fget for name, member in vars(record).items() if isinstance(member, property)}
+    hints = get_type_hints(record) | {name: get_type_hints(getter)["return"] for name, getter in getters.items()}
+    fields: dict[str, Any] = {name: (shape(hint), ...) for name, hint in hints.items() if name != "payload_json"}
+    if "payload" in fields:
+        fields["payload"] = Any, Field(None, description="Only with payloads=true.")
+    return create_model("Finding" if record.__name__ == "Problem" else record.__name__, **fields)
+
+
+def as_json(payload: object) -> Json:
+    try:
+        return Json(json.dumps(payload))
+    except RecursionError:
+        raise InvalidInput(f"payload is nested over {MAX_DEPTH} deep") from None
+
+
+class Given(BaseModel):
+    # A mistyped filter that was ignored would widen a bulk change.
+    model_config = ConfigDict(extra="forbid")
+
+
+class Asked(Given):
+    payloads: Payloads = False
+
+
+class Paging(Asked):
+    limit: int = Field(50, ge=1, le=MAX_PAGE)
+    offset: int = Field(0, ge=0, le=1_000_000)
+
+
+class JobFilter(Given):
+    name: Text | None = None
+    state: list[Text] | Text | None = None
+    period: Text | None = None
+    subject: Text | StrictInt | None = None
+    error_class: Text | None = None
+    key_prefix: Text | None = None
+
+
+class JobQuery(JobFilter, Paging):
+    state: list[Text] | None = None
+    subject: Text | None = None
+
+
+class RuleQuery(Paging):
+    job: Text | None = None
+    state: Text | None = None
+    key: Text | None = None
+    key_prefix: Text | None = None
+
+
+class StatusQuery(Given):
+    overdue: Text | None = None
+    in_doubt: Text | None = None
+    late: Text | None = None
+    no_worker: Text | None = None
+    failed: int | None = Field(None, ge=0)
+    skipped: int | None = Field(None, ge=1, le=100)
+
+
+class NextQuery(Given):
+    spec: str
+    zone: Text | None = None
+    after: AwareDatetime | None = None
+    count: int = Field(5, ge=1, le=MAX_PAGE)
+
+
+class NewJob(Given):
+    name: str
+    key: str | None = Field(None, description="With the same name and key again, nothing is queued.")
+    payload: Any = None
+    at: AwareDatetime | None = None
+    delay: Length | None = None
+
+
+class Chosen(JobFilter):
+    """One job by its whole key, or all that match a filter."""
+
+    key: Text | None = None
+    preview: Preview = False
+
+
+class Resolution(Chosen):
+    happened: StrictBool
+
+
+class OnePeriod(Given):
+    job: str
+    period: str
+
+
+class Replay(OnePeriod):
+    subject: str | StrictInt | None = None
+    again: str | None = Field(None, description="The label of a deliberate second send, which happens once.")
+    preview: Preview = False
+
+
+class Rehearsal(OnePeriod):
+    expect: list[str | StrictInt] | None = None
+    show: int = Field(0, ge=0, le=MAX_PAGE, description="How many requests to build.")
+
+
+class Pausing(Given):
+    name: str | None = Field(None, description="Without one, everything.")
+    scheduling: StrictBool | None = None
+    working: StrictBool | None = None
+
+
+class Pruning(Given):
+    preview: Preview = False
+
+
+class RuleEdit(Given):
+    """What is left out stays as it is."""
+
+    payload: Any = None
+    schedule: str | None = None
+    zone: Text | None = None
+    catch_up: CatchUp | None = None
+    attempts: StrictInt | None = None
+
+
+class NewRule(RuleEdit):
+    job: str
+    schedule: str
+    key: str | None = Field(None, description="With the same job and key again, nothing changes.")
+
+
+@dataclasses.dataclass
+class JobPage:
+    items: list[JobRecord]
+    next_offset: int | None
+
+
+@dataclasses.dataclass
+class RulePage:
+    items: list[Rule]
+    next_offset: int | None
+
+
+@dataclasses.dataclass
+class Queued:
+    key: str
+    created: bool
+    warning: str | None = None
+
+
+@dataclasses.dataclass
+class Changed:
+    matched: int
+    changed: int
+    left: Counter[str]  # by reason
+
+
+@dataclasses.dataclass
+class Checked:
+    ok: bool
+    mistakes: list[str]
+
+
+@dataclasses.dataclass
+class Deleted:
+    deleted: int
+
+
+@dataclasses.dataclass
+class Pruned:
+    matched: int
+    pruned: int
+
+
+@dataclasses.dataclass
+class Migrations:
+    pending: list[str]  # as SQL
+
+
+class Problem(BaseModel):
+    """RFC 9457."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
