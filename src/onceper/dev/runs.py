@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from uuid import uuid4
 
-from onceper import keys
 from onceper.engine.clock import to_datetime
 from onceper.engine.outcome import outcome_of
 from onceper.engine.result import Result, Verdict
@@ -23,6 +23,7 @@ MAX_ENTRY_CHARS = 4000
 MAX_CHARS = 100_000  # in a run's statements, and as many in its log lines
 MAX_STACK_CHARS = 20_000
 
+_PACKAGE = f"{Path(__file__).parents[1]}/"
 _running: ContextVar["RunRecord | None"] = ContextVar("onceper_record", default=None)
 
 
@@ -53,7 +54,7 @@ class RunRecord:
     def __init__(self, row: Row) -> None:
         self.id = uuid4().hex
         self.key, self.name, self.attempt = row.key, row.name, row.attempt
-        self.by_hand = row.tick is not None and row.key == keys.by_hand(row.name, row.tick)
+        self.by_hand = row.key.rpartition(":")[2].startswith("now-")
         self.started_at = to_datetime(row.started_at or row.run_at)
         self.statements: list[Statement] = []
         self.logs: list[LogLine] = []
@@ -82,7 +83,8 @@ class RunRecord:
             if len(self.statements if kind is Statement else self.logs) >= MAX_ENTRIES or self._room[kind] <= 0:
                 self.left_out += 1
                 return
-            entry.text = redact(entry.text[:MAX_ENTRY_CHARS]) + " …" * (len(entry.text) > MAX_ENTRY_CHARS)
+            text = redact(entry.text[: 2 * MAX_ENTRY_CHARS])
+            entry.text = text[:MAX_ENTRY_CHARS] + " …" * (len(entry.text) > MAX_ENTRY_CHARS)
             self._room[kind] -= len(entry.text)
             if isinstance(entry, Statement):
                 self.statements.append(entry)
@@ -99,11 +101,17 @@ class RunRecord:
 
     def end(self, result: Result) -> None:
         self._ended = time.perf_counter()
-        if result.error:
-            stack, half = redact("".join(traceback.format_exception(result.error)).rstrip()), MAX_STACK_CHARS // 2
-            self.stack = stack if len(stack) <= MAX_STACK_CHARS else f"{stack[:half]}\n…\n{stack[-half:]}"
+        self.stack = _stack(result.error) if result.error else None
         self.error, self.outcome = result.detail, outcome_of(result)
         self.state = "ok" if result.verdict in (Verdict.OK, Verdict.HAPPENED, Verdict.NOT_HAPPENED) else "error"
+
+
+def _stack(error: BaseException) -> str:
+    """Without our own frames, which stand around the user's."""
+    trace = traceback.TracebackException.from_exception(error)
+    trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(_PACKAGE)] or trace.stack
+    text, half = redact("".join(trace.format()).rstrip()), MAX_STACK_CHARS // 2
+    return text if len(text) <= MAX_STACK_CHARS else f"{text[:half]}\n…\n{text[-half:]}"
 
 
 class Records:

@@ -10,7 +10,7 @@ from types import FrameType
 
 from onceper.dev.runs import Statement, current
 
-_LIBRARIES = ("onceper.dev.", "contextlib.", "psycopg.", "sqlalchemy.", "django.db.")
+_LIBRARIES = ("onceper.dev.", "contextlib.", "psycopg.", "sqlalchemy.", "django.")
 
 # Set while a library runs a statement that it has noted, so that the driver under it does not note it again.
 noted_above: ContextVar[Statement | None] = ContextVar("onceper_statement", default=None)

@@ -1,9 +1,11 @@
 """The dashboard with its JSON API and metrics, and the development toolbar."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from onceper.app import App
+from onceper.dev import records
 from onceper.errors import InvalidInput
 from onceper.extras import needs
 from onceper.ops.status import Thresholds
@@ -12,7 +14,7 @@ from onceper.web.access import Access
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-__all__ = ["Access", "dashboard"]
+__all__ = ["Access", "dashboard", "toolbar"]
 
 
 def dashboard(
@@ -32,3 +34,17 @@ def dashboard(
     with needs("web", "the dashboard"):
         from onceper.web.site import site
     return site(app, token and token.strip(), authorize, read_only, thresholds or Thresholds())
+
+
+def toolbar(host: Any, /, app: App) -> Any:
+    """Wrap an ASGI or a WSGI app, so that its HTML pages get the drawer. Outside development it returns `host`."""
+    if not isinstance(app, App):
+        raise TypeError("toolbar takes your web app first and the onceper App second")
+    if not (runs := records(app)):
+        return host
+    with needs("web", "the toolbar"):
+        from onceper.web.toolbar_asgi import AsgiToolbar
+        from onceper.web.toolbar_panel import Panel
+        from onceper.web.toolbar_wsgi import WsgiToolbar
+    is_asgi = any(map(inspect.iscoroutinefunction, (host, host.__call__)))
+    return (AsgiToolbar if is_asgi else WsgiToolbar)(host, Panel(app, runs))
