@@ -267,3 +267,15 @@ def test_the_document_describes_every_reply_and_covers_every_command():
         *["run", "web", "demo", "crontab"],  # these are processes
         *["show", "get", "list", "create", "update"],  # and these are methods on /api/jobs and /api/rules
     }
+
+
+@pytest.mark.parametrize("prefix", ["receipt:a", "receipt:a1", "receipt:b", "receipt:c"])
+def test_a_wide_and_a_narrow_search_by_key_both_give_the_matches_newest_first(app, client, got, virtual, prefix):
+    keys = ["a2", "b1", "a1", "a3", "a11", "b2", "a4", "a5"]
+    for key in keys:
+        virtual.advance(1)
+        post(client, "jobs", name="receipt", payload={"id": 1}, key=key)
+        if "1" in key:
+            post(client, "jobs/cancel", key=f"receipt:{key}")
+    found = [job["key"] for job in client.get("/api/jobs", params={"key_prefix": prefix}).json()["items"]]
+    assert found == [f"receipt:{key}" for key in reversed(keys) if f"receipt:{key}".startswith(prefix)]

@@ -2,8 +2,9 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from onceper.store.database import Database, Statement, pack
@@ -11,6 +12,7 @@ from onceper.store.jobs import Jobs
 from onceper.store.rows import Lane, Row, State, Total
 
 _GROUP = "name, kind, period, again, state, error_class"
+_SPAN = "key >= :start AND key < :end"
 
 
 @dataclass(frozen=True)
@@ -86,20 +88,34 @@ class Search:
         given = {name: value for name, value in given.items() if value is not None}
         rest = "".join(f" AND {name} = :{name}" for name in given)
 
-        def select(when: str, condition: str, **params: Any) -> Statement:
-            return f"SELECT {when}, key FROM onceper_jobs WHERE {condition}{rest} ORDER BY 1 DESC", given | params
+        def select(when: str, condition: str, also: str = "", **params: Any) -> Statement:
+            return f"SELECT {when}, key FROM onceper_jobs WHERE {also}{condition}{rest} ORDER BY 1 DESC", given | params
 
         prefix = where.key_prefix or ""
         if ":" not in prefix.removesuffix(":"):  # it only narrows down the names
             totals, prefix = [total for total in totals if f"{total.name}:".startswith(prefix)], ""
-        if where.key_part is not None or prefix:
-            states = ", ".join(f"'{State(state)}'" for state in where.states)
-            for name in {total.name for total in totals}:
-                shorter, start = sorted([f"{name}:{where.key_part or ''}", prefix], key=len)
-                condition = f"key >= :start AND key < :end AND state || '' IN ({states})"
-                if start.startswith(shorter):
-                    yield select("coalesce(finished_at, run_at)", condition, start=start, end=start + "\U0010ffff")
+        if where.key_part is None and not prefix:
+            yield from self._in_time(where, totals, select)
             return
+        states = ", ".join(f"'{State(state)}'" for state in where.states)
+        for name in {total.name for total in totals}:
+            shorter, start = sorted([f"{name}:{where.key_part or ''}", prefix], key=len)
+            if not start.startswith(shorter):
+                continue
+            span, own = {"start": start, "end": start + "\U0010ffff"}, [t for t in totals if t.name == name]
+            # A range of keys is read whole and sorted. Where it is wide, it is less work to pass over the other jobs.
+            if self._holds(span, sum(total.jobs for total in own) // 2):
+                in_span = "key || '' >= :start AND key || '' < :end AND "  # keeps the planner off the index of keys
+                yield from self._in_time(where, own, partial(select, also=in_span, **span))
+            else:
+                yield select("coalesce(finished_at, run_at)", f"{_SPAN} AND state || '' IN ({states})", **span)
+
+    def _holds(self, span: dict[str, str], count: int) -> bool:
+        """Whether more keys than this lie in the span."""
+        return bool(self._db.read(f"SELECT 1 FROM onceper_jobs WHERE {_SPAN} LIMIT 1 OFFSET {int(count)}", span))
+
+    def _in_time(self, where: Filter, totals: list[Total], select: Callable[..., Statement]) -> Iterator[Statement]:
+        """The ranges that an index holds in the order of time."""
         if queued := {total.name for total in totals if total.state == State.QUEUED}:
             for lane in self._jobs.lanes():
                 if Lane.parse(lane).name in queued:
@@ -109,5 +125,5 @@ class Search:
         finished = "finished_at IS NOT NULL AND name = :name AND state = :state"
         groups = {(t.name, t.state, t.kind) for t in totals if t.state not in (State.QUEUED, State.RUNNING)}
         for name, state, kind in sorted(groups):
-            by_kind = "" if where.period else " AND kind = :kind"
+            by_kind = "" if where.period or where.error_class else " AND kind = :kind"
             yield select("finished_at", finished + by_kind, name=name, state=state, kind=kind)

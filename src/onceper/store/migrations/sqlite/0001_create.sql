@@ -50,6 +50,8 @@ CREATE INDEX onceper_jobs_doubted ON onceper_jobs (name, doubt_since) WHERE doub
 CREATE INDEX onceper_jobs_finished ON onceper_jobs (name, state, kind, finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX onceper_jobs_by_period ON onceper_jobs (name, period, state, finished_at)
     WHERE period IS NOT NULL AND finished_at IS NOT NULL;
+CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, finished_at)
+    WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
 
 CREATE TABLE onceper_workers (
     id TEXT NOT NULL PRIMARY KEY,
