@@ -2,12 +2,14 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
 
 from onceper.cli.context import Failure, given, target_options
+from onceper.cli.web import server, web_options
 
 
 @click.command()
@@ -15,11 +17,13 @@ from onceper.cli.context import Failure, given, target_options
 @click.option(
     "--customers", type=click.IntRange(1, 100_000), default=2000, show_default=True, help="How many get a digest."
 )
-def demo(customers: int) -> None:
+@web_options
+def demo(customers: int, web: bool, host: str | None, port: int | None, read_only: bool) -> None:
     """Send a weekly digest, kill a worker halfway, and count what arrived.
 
     It runs on a temporary SQLite file, or with --database in a PostgreSQL schema that it makes and drops.
     It ignores $ONCEPER_DATABASE_URL and $ONCEPER_APP. It exits 1 on any duplicate or loss.
+    With --web it then serves the dashboard on its data, until Ctrl-C.
 
     \b
     Example: onceper demo --customers 500
@@ -28,7 +32,11 @@ def demo(customers: int) -> None:
         raise Failure("the demo runs an app of its own: leave out --app")
     from onceper.demo import story
 
+    serving = server(web, host, port, read_only)
     with _stop_on_signal() as stop, story.run(customers, given("database"), stop) as played:
+        with serving(played.app):
+            while web and not stop.is_set():
+                time.sleep(0.1)
         if not played.tally.passed:
             raise click.exceptions.Exit(1)
 

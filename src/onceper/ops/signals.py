@@ -9,7 +9,7 @@ from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.periods import Progress, progress
 from onceper.registry import Registry
-from onceper.store.rows import Kind, Lane, State, WorkerRow
+from onceper.store.rows import Kind, Lane, Running, State, WorkerRow
 
 OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
 
@@ -65,9 +65,9 @@ def gather(registry: Registry, recent: int) -> Facts:
     known, broken = store.workers.live_names(now), store.rules.broken()
     names = {name for rows in (totals, lanes, running, known) for name, *_ in rows} | broken.keys()
     jobs = {name: Signals(name) for name in sorted(names)}
-    for total in filter(lambda total: total.jobs, totals):
+    for total in totals:
         job = jobs[total.name]
-        job.counts[total.state] += total.jobs
+        job.counts[total.state] += total.jobs + total.pruned
         by_class = {State.QUEUED: job.retries, State.FAILED: job.failed, State.UNKNOWN: job.unknown}
         if total.state in by_class and total.kind != Kind.CRON and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
@@ -89,14 +89,24 @@ def gather(registry: Registry, recent: int) -> Facts:
     for job in jobs.values():
         job.broken_rules = broken.get(job.name, 0)
         job.paused = sorted({pause.activity for pause in paused if pause.name in (None, job.name)})
-    leader, busy = _leader(list(live.values())), Counter(run.worker for run in running)
-    workers = [
-        WorkerRecord(*w[:4], busy[w.id], to_datetime(w.started_at), to_datetime(w.seen_at), w.id == leader)
-        for w in live.values()
-    ]
+    workers = _records(list(live.values()), running)
+    leader = next((worker.id for worker in workers if worker.leader), None)
     rule_lateness = next((now - (rule.next_at or now) for rule in store.rules.due(now, 1, lock=False)), None)
     ticks = crons(registry, list(schedules.values()), recent)
     return Facts(to_datetime(now), jobs, ticks, rule_lateness, paused, workers, leader)
+
+
+def live_workers(registry: Registry) -> list[WorkerRecord]:
+    store, now = registry.runtime.store, registry.runtime.now()
+    return _records([worker for worker in store.workers.all() if not worker.expired(now)], store.jobs.running())
+
+
+def _records(live: list[WorkerRow], running: list[Running]) -> list[WorkerRecord]:
+    leader, busy = _leader(live), Counter(run.worker for run in running)
+    return [
+        WorkerRecord(*w[:4], busy[w.id], to_datetime(w.started_at), to_datetime(w.seen_at), w.id == leader)
+        for w in live
+    ]
 
 
 def _leader(live: list[WorkerRow]) -> str | None:

@@ -1,0 +1,113 @@
+"""Retry, replay, cancel and resolve: one job at once, and several after a question that says how many."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from fastapi import APIRouter, Response
+from starlette.datastructures import QueryParams
+
+from onceper.errors import InvalidInput
+from onceper.ops import repairs
+from onceper.ops.jobs import Selection
+from onceper.ops.status import plural
+from onceper.redact import storable
+from onceper.store.rows import State
+from onceper.web.pages.jobs import chosen, given
+from onceper.web.pages.view import Form, View, address
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Action:
+    repair: repairs.Repair
+    question: str
+    did: str
+    effect: str
+    grave: bool = False
+
+
+_AFRESH = "Each gets a fresh set of attempts, and keeps its key."
+ACTIONS = {
+    "retry": Action(repairs.RETRY, "Retry {}", "Queued {} again.", f"{_AFRESH} A waiting job becomes due now."),
+    "replay": Action(repairs.REPLAY, "Replay {}", "Queued {} again.", _AFRESH),
+    "cancel": Action(
+        repairs.CANCEL,
+        "Cancel {}",
+        "Cancelled {}.",
+        "Waiting jobs do not run, and failed ones are dismissed. A run that is cut off may end in doubt.",
+        grave=True,
+    ),
+    "happened": Action(
+        repairs.HAPPENED, "Mark {} as done", "Marked {} as done.", "Done is final. Any that did not happen never will."
+    ),
+    "not_happened": Action(
+        repairs.NOT_HAPPENED, "Run {} again", "Queued {} again.", "Any that did happen will happen twice.", grave=True
+    ),
+}
+
+
+def _action(values: QueryParams) -> Action:
+    if (name := values.get("action", "")) not in ACTIONS:
+        raise InvalidInput(f"action must be one of {', '.join(ACTIONS)}")
+    return ACTIONS[name]
+
+
+def _selection(view: View, values: QueryParams) -> Selection:
+    runtime, repair = view.app.registry.runtime, _action(values).repair
+    if keys := values.getlist("key"):
+        return Selection(runtime, repair, list(dict.fromkeys(map(storable, keys))), tuple(State))
+    if not (filters := given(values)):
+        raise InvalidInput("select some jobs first, or filter them")
+    where = chosen(view, filters, repair.states)
+    return Selection(runtime, repair, runtime.store.search.keys(where), where.states)
+
+
+def _ask(view: View, values: QueryParams) -> Response:
+    selection = _selection(view, values)
+    return view.show(
+        "ask_repair.html",
+        action=_action(values),
+        selection=selection,
+        filters=given(values),
+        fields=[pair for pair in values.multi_items() if pair[0] != "count"],
+        back=quote(values.get("back", "jobs").lstrip("/"), safe="/?=&+%"),
+        live=False,
+    )
+
+
+@router.get("/jobs/ask")
+def ask_about_a_filter(view: View) -> Response:
+    return _ask(view, view.request.query_params)
+
+
+@router.post("/jobs/ask")
+def ask_about_keys(view: View, form: Form) -> Response:
+    return _ask(view, form)
+
+
+@router.post("/jobs/repair")
+def repair_many(view: View, form: Form) -> Response:
+    def action() -> str:
+        selection, count = _selection(view, form), form.get("count", "")
+        if not (count.isdecimal() and len(count) < 12):
+            raise InvalidInput("count must be how many jobs were agreed to")
+        # The newest come first. Those that began to match after the question were not agreed to.
+        del selection.keys[: (later := max(0, len(selection.keys) - int(count)))]
+        done = selection.apply(view.who.name)
+        done.left["newer than the question"] += later
+        left = [f"Left {number:,} alone: {reason}." for reason, number in done.left.items() if number]
+        return " ".join([_action(form).did.format(plural(done.changed)), *left])
+
+    return view.act(action, form.get("back", "jobs"))
+
+
+@router.post("/job")
+def repair_one(view: View, form: Form) -> Response:
+    key, action = form.get("key", ""), _action(form)
+
+    def apply() -> str:
+        view.app.jobs.select(action.repair, key, {}).apply(view.who.name)
+        return action.did.format(key)
+
+    return view.act(apply, form.get("back", address("job", key=key)))

@@ -1,0 +1,158 @@
+"""What all pages share: templates, addresses under the mount's prefix, paging, and the notice after an action."""
+
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Annotated, Any, TypeVar
+from urllib.parse import quote, unquote, urlencode
+from zoneinfo import ZoneInfo
+
+import jinja2
+from fastapi import Depends, Query, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.datastructures import QueryParams
+
+from onceper.app import App
+from onceper.errors import OnceperError
+from onceper.ops.pauses import pauses
+from onceper.ops.status import age, plural
+from onceper.store.rows import Kind, State, Total
+from onceper.web.context import TheApp, Who
+from onceper.web.pages import assets
+
+T = TypeVar("T")
+
+PAGE_SIZE = 50
+STATES = {state.value: state.value for state in State} | {"queued": "waiting", "unknown": "in doubt"}
+_NOTICE = "onceper_notice"
+
+
+def took(length: float) -> str:
+    return f"{length * 1000:.0f}ms" if length < 1 else f"{length:.3g}s" if length < 60 else age(length)
+
+
+def _relative(moment: datetime, now: datetime) -> str:
+    ahead = (moment - now).total_seconds()
+    if abs(ahead) < 1:
+        return "now"
+    length = age(abs(ahead) // 60 * 60 if abs(ahead) > 600 else abs(ahead))
+    return f"in {length}" if ahead > 0 else f"{length} ago"
+
+
+def _local(moment: datetime, zone: str) -> str:
+    with suppress(KeyError, ValueError, OSError):  # the zone of the replica that stored it may be unknown here
+        moment = moment.astimezone(ZoneInfo(zone))
+    return f"{moment:%a %d %b %H:%M %Z}"
+
+
+def _indented(payload: str) -> str:
+    with suppress(ValueError, RecursionError):
+        return json.dumps(json.loads(payload), indent=2, ensure_ascii=False)
+    return payload
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("onceper.web"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals |= {"STATES": STATES, "PAGE_SIZE": PAGE_SIZE, "ASSETS": assets.VERSION}
+_templates.filters |= {"n": "{:,}".format, "plural": plural, "took": took}
+_templates.filters |= {"relative": _relative, "local": _local, "indented": _indented}
+
+
+def address(path: str = "", /, **query: object) -> str:
+    """Of a page, from the dashboard's root."""
+    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{path}?{given}" if given else path
+
+
+def _url(request: Request, path: str = "", /, **query: object) -> str:
+    return f"{quote(request.scope.get('root_path', '').rstrip('/'))}/{address(path, **query)}"
+
+
+def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
+    scope, url, query = request.scope, partial(_url, request), dict(request.query_params)
+    path = scope["path"].removeprefix(scope.get("root_path", "")).strip("/")
+    notice = "" if "x-onceper-live" in request.headers else unquote(request.cookies.get(_NOTICE, ""))
+    html = _templates.get_template(template).render(
+        url=url,
+        here=address(path, **query),
+        varied=lambda **changes: url(path, **query | {"page": None} | changes),
+        may_act=not scope["onceper.access"].read_only,
+        notice=notice.partition(":"),
+        **values,
+    )
+    response = HTMLResponse(html.encode(errors="backslashreplace"), status)
+    if notice:
+        response.delete_cookie(_NOTICE, path=url())
+    return response
+
+
+def needs_a_person(total: Total) -> bool:
+    """A cron's failed tick does not: its next one runs."""
+    return total.jobs > 0 and total.state in (State.FAILED, State.UNKNOWN) and total.kind != Kind.CRON
+
+
+@dataclass
+class _View:
+    request: Request
+    app: TheApp
+    who: Who
+    page: Annotated[int, Query(ge=1, le=2000)] = 1
+
+    @cached_property
+    def totals(self) -> list[Total]:
+        return self.app.registry.runtime.store.search.totals()
+
+    @property
+    def offset(self) -> int:
+        return (self.page - 1) * PAGE_SIZE
+
+    def paged(self, items: Sequence[T]) -> Sequence[T]:
+        """This page's items, and one more if another page follows."""
+        return items[self.offset : self.offset + PAGE_SIZE + 1]
+
+    def show(self, template: str, **values: Any) -> Response:
+        app: App = self.app
+        shared = {
+            "now": datetime.fromtimestamp(app.registry.runtime.now(), ZoneInfo("UTC")),
+            "page": self.page,
+            "pauses": pauses(app.registry),
+            "inbox": sum(total.jobs for total in self.totals if needs_a_person(total)),
+            "live": True,
+        }
+        return render(self.request, template, 200, **shared | values)
+
+    def act(self, action: Callable[[], str], back: str) -> Response:
+        """Do it, and go back with what it says or why it was refused."""
+        try:
+            return self.go(back, action())
+        except OnceperError as error:
+            return self.go(back, str(error), "bad")
+
+    def open_run(self, start: Callable[[], str], back: str) -> Response:
+        """Start a run and open its record."""
+        try:
+            return self.go(address("job", key=start()), "Queued to run now.")
+        except OnceperError as error:
+            return self.go(back, str(error), "bad")
+
+    def go(self, to: str, notice: str, tone: str = "good") -> Response:
+        root = _url(self.request)
+        response = RedirectResponse(root + to.lstrip("/"), 303)
+        response.set_cookie(_NOTICE, quote(f"{tone}:{notice[:300]}", safe=""), max_age=20, path=root, httponly=True)
+        return response
+
+
+async def _form(request: Request) -> QueryParams:
+    return QueryParams(await request.body())
+
+
+View = Annotated[_View, Depends(_View)]
+Form = Annotated[QueryParams, Depends(_form)]
