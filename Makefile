@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
@@ -10,6 +10,10 @@ demo: $(VENV)/.core
 test: lint
 	@$(BIN)/python -m tests.programs
 	$(BIN)/pytest -q -n 3
+
+bench: $(VENV)-bench/.peers
+	@$(VENV)-bench/bin/python -m tests.programs
+	$(VENV)-bench/bin/python -m bench.compare
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,3 +31,9 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.core
+
+# The peers get an environment of their own, since they are no dependency of ours.
+$(VENV)-bench/.peers: pyproject.toml bench/peers.txt
+	$(PYTHON) -m venv $(VENV)-bench
+	$(VENV)-bench/bin/python -m pip install --quiet --editable '.[postgres,redis]' pytest --requirement bench/peers.txt
+	@touch $@

@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 
 from tests.servers import Postgres
+from tests.support import sql
 
 
 def databases():
@@ -31,3 +32,11 @@ def median_ms(call, times=21):
             call()
         taken.append(seconds() * 1000)
     return statistics.median(taken)
+
+
+def latencies(seconds):
+    return {"median": 1000 * statistics.median(seconds), "p99": 1000 * statistics.quantiles(seconds, n=100)[-1]}
+
+
+def analyze(database):
+    sql(database, "ANALYZE")

@@ -37,6 +37,7 @@ def test_importing_onceper_loads_no_other_package_and_an_app_opens_nothing(proje
         from onceper import App
         App("jobs.db").job(lambda payload: None, name="work")
         loaded = {name.partition(".")[0] for name in set(sys.modules) - before}
+        assert "asyncio" not in loaded
         print(*sorted(name for name in loaded - sys.stdlib_module_names if not name.startswith("_sysconfigdata")))
     """)
     process = project.python("jobs.py")

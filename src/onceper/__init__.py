@@ -1,5 +1,8 @@
 """Scheduled work that happens once: per tick, per rule occurrence, per customer and period."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
 from onceper.delivery.request import Request
@@ -17,12 +20,23 @@ from onceper.errors import (
     Retry,
     Unknown,
 )
-from onceper.events import Event
 from onceper.jobs import Enqueued, Job
-from onceper.ops.records import JobRecord
-from onceper.ops.rules import Rule
 from onceper.schedule import Period, SpecError
 from onceper.store.rows import State
+
+_LATER = {"Event": "onceper.events", "JobRecord": "onceper.ops.records", "Rule": "onceper.ops.rules"}
+
+if TYPE_CHECKING:
+    from onceper.events import Event
+    from onceper.ops.records import JobRecord
+    from onceper.ops.rules import Rule
+else:
+
+    def __getattr__(name):
+        if name not in _LATER:
+            raise AttributeError(f"module 'onceper' has no attribute {name!r}")
+        return getattr(importlib.import_module(_LATER[name]), name)
+
 
 __all__ = [
     "App",

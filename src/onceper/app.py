@@ -1,11 +1,13 @@
 """The app: where work is registered, and what starts and stops it."""
 
-import asyncio
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
 
 from onceper.crons import Cron, CronOptions
@@ -15,26 +17,28 @@ from onceper.delivery.request import Request
 from onceper.engine.clock import Clock
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
-from onceper.events import Events
 from onceper.fanouts import FanOut, FanOutOptions
 from onceper.functions import Function
 from onceper.jobs import Job, JobOptions
+from onceper.lazy import asyncio
 from onceper.life import STOP_SECONDS, Life
-from onceper.ops import pauses, replay
-from onceper.ops.dry_run import DryRun, dry_run
-from onceper.ops.jobs import Jobs
-from onceper.ops.records import JobRecord
-from onceper.ops.rules import Rules
-from onceper.ops.status import Status, Thresholds, status
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
 from onceper.threads import twin
-from onceper.trouble import TroubleHook
+
+if TYPE_CHECKING:  # these are imported at their first use, which a process that only enqueues never comes to
+    from onceper.events import Events
+    from onceper.ops.dry_run import DryRun
+    from onceper.ops.jobs import Jobs
+    from onceper.ops.records import JobRecord
+    from onceper.ops.rules import Rules
+    from onceper.ops.status import Status
+
+    Hook = Callable[Concatenate[JobRecord, ...], object]
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Sends = Request | Awaitable[Request | None] | None
-Hook = Callable[Concatenate[JobRecord, ...], object]
 
 
 class JobDecorator(Protocol):
@@ -82,9 +86,6 @@ class App:
             concurrency=whole(concurrency, "concurrency"),
             lease=seconds(lease),
         )
-        self.jobs = Jobs(self.registry)
-        self.rules = Rules(self.registry)
-        self.events = Events(self.registry)
         if dev:
             from onceper.dev import enable
 
@@ -93,6 +94,24 @@ class App:
     @property
     def clock(self) -> Clock:
         return self.registry.runtime.clock
+
+    @cached_property
+    def jobs(self) -> Jobs:
+        from onceper.ops.jobs import Jobs
+
+        return Jobs(self.registry)
+
+    @cached_property
+    def rules(self) -> Rules:
+        from onceper.ops.rules import Rules
+
+        return Rules(self.registry)
+
+    @cached_property
+    def events(self) -> Events:
+        from onceper.events import Events
+
+        return Events(self.registry)
 
     def service(self, factory: F) -> F:
         """Register a class, or a function whose return annotation says what it provides."""
@@ -147,6 +166,8 @@ class App:
     def on_trouble(self, /, **options: Unpack[JobOptions]) -> Callable[[Hook], Job[str]]: ...
     def on_trouble(self, fn: Any = None, /, **options: Any) -> Any:
         """Register a function that gets the `JobRecord` of each job that ends failed or unknown. It runs as a job."""
+        from onceper.trouble import TroubleHook
+
         return self._register(TroubleHook, fn, options)
 
     def fan_out(
@@ -193,7 +214,9 @@ class App:
 
         `again` is a deliberate second send, which happens once for each label.
         """
-        report = replay.replay(self.registry, job, period, subject, again=again)
+        from onceper.ops.replay import replay
+
+        report = replay(self.registry, job, period, subject, again=again)
         if report.rejects.count:
             raise InvalidInput(f"queued {report.queued}, but {report.rejects}")
         return report.queued
@@ -202,6 +225,8 @@ class App:
         self, job: str | Job[Any], period: str | Period, *, expect: Iterable[object] | None = None, show: int = 0
     ) -> DryRun:
         """List a period's subjects, compare them with `expect` and build `show` requests. Nothing is queued or sent."""
+        from onceper.ops.dry_run import dry_run
+
         return dry_run(self.registry, job, period, expect=expect, show=show)
 
     def pause(
@@ -213,16 +238,22 @@ class App:
         by: str | None = None,
     ) -> None:
         """On every replica, stop making jobs, starting them, or by default both. Without a name, for all names."""
-        pauses.pause(self.registry, name, scheduling, working, by)
+        from onceper.ops.pauses import pause
+
+        pause(self.registry, name, scheduling, working, by)
 
     def resume(
         self, name: str | Job[Any] | None = None, *, scheduling: bool | None = None, working: bool | None = None
     ) -> None:
         """Undo a `pause` that was given the same name, or none."""
-        pauses.resume(self.registry, name, scheduling, working)
+        from onceper.ops.pauses import resume
+
+        resume(self.registry, name, scheduling, working)
 
     def status(self, /, **thresholds: Any) -> Status:
         """Whether the work is being done. It takes the fields of `Thresholds`."""
+        from onceper.ops.status import Thresholds, status
+
         return status(self.registry, Thresholds(**thresholds))
 
     adry_run = twin(dry_run)

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import marshal
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal, NamedTuple, Protocol, TypedDict, TypeVar
@@ -113,7 +112,9 @@ class Job(Definition, Generic[T]):
         if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
             raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
         runtime, encode, lane = self.owner.runtime, self.codec.encode, self.lane
-        shared = _shared(runtime, lane, key is not None, at, delay)
+        _shared(runtime, lane, key is not None, at, delay)
+        import tempfile
+
         # The chunks wait on disk until the last payload has passed, so memory stays flat.
         with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
             chunk: list[tuple[str, str]] = []
@@ -133,6 +134,7 @@ class Job(Definition, Generic[T]):
             added = 0
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
                 rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
+                shared = _shared(runtime, lane, key is not None, at, delay)
                 added += runtime.store.jobs.add(NewJobs(shared, ("key", "payload"), rows), session)
                 if not session:
                     runtime.wake([str(lane)])
@@ -261,9 +263,9 @@ def enqueue(
     if by:
         shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
     session = None if connection is None else runtime.store.join(connection)
-    created = runtime.store.jobs.add(NewJobs(shared), session, wakes=shared["lane"])
+    created = runtime.store.jobs.add(NewJobs(shared), session)
     if created and not session:
-        runtime.wake_here(shared["lane"])
+        runtime.wake([shared["lane"]])
     return Enqueued(shared["key"], bool(created))
 
 

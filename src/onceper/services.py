@@ -1,6 +1,5 @@
 """Injection by annotation: one instance of each type, made at first need and closed in reverse order."""
 
-import asyncio
 import graphlib
 import inspect
 import threading
@@ -13,6 +12,7 @@ from typing import Any
 
 from onceper.errors import NotFound, Refused
 from onceper.functions import Function, Mistakes
+from onceper.lazy import asyncio
 from onceper.suggest import nearest
 from onceper.threads import Loops
 
@@ -47,6 +47,9 @@ class Injected:
             if parameter.name != leading:
                 with mistakes.caught():
                     self._plan(parameter, index == 0, list(provided), given)
+        first = next(iter(function.signature.parameters.values()), None)
+        in_front = first and first.name == leading and first.kind is not first.KEYWORD_ONLY
+        self._payload_alone = in_front and not (self.needs or self.given)
 
     def _plan(self, parameter: inspect.Parameter, first: bool, provided: list[Any], given: Sequence[Any]) -> None:
         name, optional = parameter.name, parameter.default is not parameter.empty
@@ -73,6 +76,8 @@ class Injected:
             raise ValueError(f"nothing provides {type_name(kind)} for parameter {name!r}{hint}")
 
     def __call__(self, services: "Services", given: Mapping[Any, Any], leading: object = None) -> Any:
+        if self._payload_alone:
+            return self.function.call(leading)
         arguments = {self.leading: leading} if self.leading else {}
         for name, kind in self.needs.items():
             arguments[name] = services.get(kind)

@@ -1,16 +1,20 @@
 """Crossing between threads and event loops, so that each operation is written once, synchronously."""
 
-import asyncio
+from __future__ import annotations
+
 import contextvars
 import functools
 import inspect
 import itertools
 import os
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from onceper.lazy import asyncio
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,28 +35,51 @@ class _Pool:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._idle: list[None] = []  # one token for each thread that no call has been promised to
+        self._calls: deque[Callable[[], object]] = deque()
+        self._idle: list[threading.Lock] = []  # each wakes a thread
+        self._rousing = threading.Lock()  # held while a thread is on its way to the calls
 
     def spawn(self, call: Callable[[], object]) -> None:
+        self._calls.append(call)
         try:
-            self._idle.pop()
-        except IndexError:
-            threading.Thread(target=self._serve, name="onceper-run", daemon=True).start()
-        self._calls.put(call)
+            self._rouse()
+        except RuntimeError:  # the process may start no more threads
+            with suppress(ValueError):
+                self._calls.remove(call)
+                raise
+
+    def _rouse(self) -> None:
+        """Each thread rouses the next before it takes a call. So slow calls get a thread each, and quick ones share."""
+        if self._calls and self._rousing.acquire(False):
+            try:
+                self._idle.pop().release()
+            except IndexError:
+                try:
+                    threading.Thread(target=self._serve, name="onceper-run", daemon=True).start()
+                except RuntimeError:
+                    self._rousing.release()
+                    raise
 
     def _serve(self) -> None:
+        bell, calls = threading.Lock(), self._calls
+        bell.acquire()
         while True:
-            try:
-                call = self._calls.get(timeout=IDLE_SECONDS)
-            except queue.Empty:
+            self._rousing.release()
+            while calls:
                 try:
-                    return self._idle.pop()
+                    call = calls.popleft()
+                    self._rouse()
                 except IndexError:
-                    continue
-            contextvars.Context().run(call)
-            del call
-            self._idle.append(None)
+                    break
+                except RuntimeError:
+                    pass  # the other calls wait for a thread that is free
+                contextvars.Context().run(call)
+                del call
+            self._idle.append(bell)
+            if not bell.acquire(timeout=IDLE_SECONDS):
+                with suppress(ValueError):  # it is being woken just now
+                    return self._idle.remove(bell)
+                bell.acquire()
 
 
 spawn = _Pool().spawn

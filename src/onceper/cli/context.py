@@ -29,7 +29,9 @@ class Failure(click.ClickException):
 
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        logging.getLogger("onceper").addHandler(logging.NullHandler())  # or Python would print errors with stacks
+        logger, silence = logging.getLogger("onceper"), logging.NullHandler()
+        logger.addHandler(silence)  # or Python would print errors with their stacks
+        ctx.call_on_close(lambda: logger.removeHandler(silence))
         try:
             return super().invoke(ctx)
         except (click.UsageError, click.Abort, click.exceptions.Exit, BrokenPipeError):

@@ -16,6 +16,7 @@ from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.connector import Connection
 from yarl import URL
 
 from onceper.delivery.addresses import Allowed
@@ -68,12 +69,12 @@ class _Exchange:
         self.check()
         self.left = True
 
-    def answer(self, status: int, retry_on: frozenset[int]) -> Result:
+    def answer(self, status: int, retry_on: frozenset[int], host: str) -> Result:
         verdict = judge(status, self.after, retry_on)
         if verdict is Verdict.OK:
-            return Result(verdict)
+            return Result(verdict, host=host)
         note = "; redirects are not followed" if 300 <= status < 400 else ""
-        return Result(verdict, f"http_{status}", f"the receiver answered {status}{note}", self.after)
+        return Result(verdict, f"http_{status}", f"the receiver answered {status}{note}", self.after, host)
 
     def failure(self, error: BaseException) -> Result:
         """What an exchange that got no status came to."""
@@ -113,8 +114,16 @@ def _open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-async def _before_headers(*_: object) -> None:
-    _current.get().leave()
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        """No byte of a request is written before this returns, and the first may be right after."""
+        connection = await super().connect(*args, **kwargs)
+        try:
+            _current.get().leave()
+        except _Stop:
+            connection.close()
+            raise
+        return connection
 
 
 class _Body(aiohttp.Payload):
@@ -150,16 +159,13 @@ async def _discard_body(response: aiohttp.ClientResponse) -> None:
 
 
 def _new_session() -> aiohttp.ClientSession:
-    trace: Any = aiohttp.TraceConfig()
-    trace.on_request_headers_sent.append(_before_headers)  # despite its name, it fires before the first byte
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE, socket_factory=_open_socket),
+        connector=_Connector(limit=0, keepalive_timeout=KEEP_ALIVE, socket_factory=_open_socket),
         headers={"User-Agent": "onceper"},
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         max_field_size=64 * 1024,  # a header that is too long to read would put an accepted request in doubt
         middlewares=(_send_once,),
-        trace_configs=[trace],
     )
 
 
@@ -192,7 +198,7 @@ class Sender:
         finally:
             _current.reset(token)
         assert exchange.status is not None
-        return exchange.answer(exchange.status, retry_on)._replace(host=request.host)
+        return exchange.answer(exchange.status, retry_on, request.host)
 
     async def close(self) -> None:
         while self._sessions:

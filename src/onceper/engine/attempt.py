@@ -1,14 +1,16 @@
 """One run of one job: calls the user's code, on a thread or on the loop, and reports what came of it."""
 
-import asyncio
+from __future__ import annotations
+
 import contextvars
+import functools
 import inspect
-import time
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from onceper.engine import outcome
 from onceper.engine.handler import Handler
@@ -17,6 +19,7 @@ from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.run import Cancellation, Run
 from onceper.engine.runtime import Runtime
 from onceper.errors import BadAddress, Permanent, Retry, Unknown
+from onceper.lazy import asyncio
 from onceper.redact import describe
 from onceper.schedule import Period, seconds
 from onceper.services import Services
@@ -25,10 +28,11 @@ from onceper.threads import Loops, in_thread, spawn
 
 UNSTARTED = Result(Verdict.UNSTARTED)
 
-Report = Result | asyncio.Future[float | Result]  # the run's result, or its wish to have its row marked
+Report: TypeAlias = "Result | asyncio.Future[float | Result]"  # the run's result, or its wish to have its row marked
 
-current: contextvars.ContextVar["Attempt | None"] = contextvars.ContextVar("onceper_attempt", default=None)
+current: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("onceper_attempt", default=None)
 
+_UNOBSERVED = nullcontext()
 _CUTS = {
     outcome.TIMEOUT: "the run was still going at its timeout",
     outcome.STOPPED: "the worker was stopped before the run ended",
@@ -52,7 +56,7 @@ class Workplace:
     runtime: Runtime
     services: Services
     loops: Loops
-    report: Callable[["Attempt", Report], None]
+    report: Callable[[Attempt, Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
     observers: Sequence[Observer]
     shared: dict[str, Any] = field(default_factory=dict)  # made on the loop, and closed there with `await .close()`
@@ -60,15 +64,14 @@ class Workplace:
 
 class Attempt:
     __slots__ = (
-        "began",
         "called",
         "cancelled",
         "claimed",
         "destination",
-        "elapsed",
         "ended_at",
         "expires",
         "handler",
+        "kept",
         "place",
         "recorded",
         "result",
@@ -85,19 +88,23 @@ class Attempt:
         self.step = handler.lookup if handler.lookup and row.doubt_since is not None else handler.work
         self.cancelled = Cancellation()
         self.called = False  # until then, the run can have had no effect
-        self.began = time.monotonic()
         timeout = handler.policy.timeout
         self.expires = None if timeout is None else place.runtime.clock.elapsed() + timeout
-        self.task: asyncio.Task[Any] | None = None
+        self.task: asyncio.Task[Any] | None = None  # once it runs, and so can be cancelled
+        self.kept: object = None  # the same from its making, since a loop holds its tasks only weakly
         self.destination = ""
         self.result: Result | None = None
-        self.elapsed = self.ended_at = 0.0
+        self.ended_at = 0.0
         self.recorded: Future[Result] | None = None
         self.watches = [observer(row) for observer in place.observers] if place.observers else ()
 
+    @property
+    def elapsed(self) -> float:
+        return max(0, self.ended_at - (self.claimed.started_at or self.ended_at))
+
     @staticmethod
-    def begin(attempts: Sequence["Attempt"]) -> None:
-        on_loop = []
+    def begin(attempts: Sequence[Attempt]) -> None:
+        on_loop: list[tuple[Attempt, Callable[[], Any]]] = []
         for attempt in attempts:
             row, policy = attempt.row, attempt.handler.policy
             in_doubt = row.doubt_since is not None and not policy.asks
@@ -106,14 +113,14 @@ class Attempt:
             elif (grace := attempt.handler.grace) and (row.started_at or 0) > row.run_at + grace:
                 attempt.end(Result(Verdict.MISSED, "missed", "no replica could start it within its grace"))
             elif attempt.step.function.function.is_async and not attempt.step.in_thread:
-                on_loop.append(attempt)
+                on_loop.append((attempt, attempt._on_loop))
             else:
                 try:
                     spawn(attempt._in_thread)
                 except RuntimeError as error:  # the process may start no more threads
                     attempt.end(attempt._failure(error))
         if on_loop:
-            _to_loop([(attempt, attempt._on_loop) for attempt in on_loop])
+            _to_loop(on_loop)
 
     def cut(self, reason: str) -> bool:
         """Ask the run to end: a task is cancelled, a thread can only be told."""
@@ -124,9 +131,8 @@ class Attempt:
         return True
 
     def end(self, result: Result) -> None:
-        self.elapsed = time.monotonic() - self.began
         self.ended_at = self.place.runtime.clock.time()
-        self.task = None
+        self.task = self.kept = None
         self.result = result
         for watch in self.watches:
             watch.end(result)
@@ -161,7 +167,7 @@ class Attempt:
             run = Run(self.claimed, self.place.runtime, self.cancelled)
             given = {Run: run, Period: run.period} if Period in step.function.given.values() else {Run: run}
         payload = step.payload(self.row) if step.payload else None
-        if self.cancelled.is_set():
+        if self.cancelled.reason and self.cancelled.is_set():
             return None
         self.called = True
         return step.function(self.place.services, given, payload)
@@ -174,8 +180,9 @@ class Attempt:
     def _in_thread(self) -> None:
         current.set(self)
         try:
-            with self._observed():
-                self.place.services.prepare(self.step.function)
+            with self._observed() if self.watches else _UNOBSERVED:
+                if self.step.function.needs:
+                    self.place.services.prepare(self.step.function)
                 value = self._call()
                 begun = value is not None and inspect.isawaitable(value)
                 result = OK if begun else self._conclude(value)
@@ -196,7 +203,7 @@ class Attempt:
                 self._cancel_task()
                 await asyncio.sleep(0)
             if begun is None:
-                if not self.place.services.ready_for(self.step.function):
+                if self.step.function.needs and not self.place.services.ready_for(self.step.function):
                     await asyncio.wrap_future(in_thread(lambda: self.place.services.prepare(self.step.function)))
                 begun = self._call()
             value = await begun if self.called else None
@@ -248,18 +255,16 @@ class Attempt:
         return Result(Verdict.RETRY, "error", detail, error=error)
 
 
-_tasks: set[asyncio.Task[None]] = set()  # a loop holds its tasks only weakly
-
-
 def _to_loop(starts: Sequence[tuple[Attempt, Callable[[], Any]]]) -> None:
     """Start a task for each, with one call across threads."""
     loop = starts[0][0].place.loops.get()
 
     def start() -> None:
-        for _, coroutine in starts:
-            task = loop.create_task(coroutine())
-            _tasks.add(task)
-            task.add_done_callback(_tasks.discard)
+        create: Any = loop.create_task
+        if sys.version_info >= (3, 12) and not loop.get_task_factory():
+            create = functools.partial(asyncio.Task, loop=loop, eager_start=True)
+        for attempt, coroutine in starts:
+            attempt.kept = create(coroutine())
 
     try:
         loop.call_soon_threadsafe(start, context=contextvars.Context())

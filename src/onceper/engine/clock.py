@@ -35,7 +35,7 @@ class Clock:
 
     def time(self) -> float:
         """Seconds since 1970, to the microsecond."""
-        return round(time.time() if self._offset is None else time.monotonic() + self._offset, 6)
+        return (time.time() if self._offset is None else time.monotonic() + self._offset) * 1e6 // 1 / 1e6
 
     def elapsed(self) -> float:
         """Seconds on a scale that never steps, for timeouts."""

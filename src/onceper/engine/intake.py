@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from onceper.engine.handler import Handler
 from onceper.engine.runtime import Runtime
 from onceper.engine.slots import Slots
+from onceper.store.database import NOTIFY_GAP
 from onceper.store.rows import Claim, Lane, Row
 
 BUSY_POLL = 0.04
@@ -25,8 +26,11 @@ class Intake:
         self._due: dict[Lane, float] = {}  # when each lane that we know of has work
         self._not_before: dict[str, float] = {}  # of the names that have a rate
         self._hints: deque[str] = deque()
+        self._echoes: dict[str, float] = {}  # when to look again at a lane whose next hint may have been held back
         self._poll = BUSY_POLL
-        self._surveyed_at = -math.inf
+        self._surveyed_at = self._recent = -math.inf
+        self._survey_took = 0.0
+        self._oldest: dict[Lane, float] = {}  # in each lane, at the last survey
 
     def hint(self, lane: str) -> bool:
         """From any thread: this lane may have new work, or "" for any. Returns whether that concerns us."""
@@ -41,22 +45,35 @@ class Intake:
     def expect(self, lane: str, at: float) -> None:
         if known := self.lanes.get(lane):
             self._due[known] = min(at, self._due.get(known, at))
+            if at:
+                self._oldest[known] = min(at, self._oldest.get(known, at))
 
     def plan(self, now: float) -> list[Claim]:
         while self._hints:
             self._poll = BUSY_POLL
-            self.expect(self._hints.popleft(), now)
-        if time.monotonic() >= self._surveyed_at + self._poll:
-            self._surveyed_at = time.monotonic()
+            self.expect(lane := self._hints.popleft(), now)
+            self._echoes[lane] = time.monotonic() + NOTIFY_GAP
+        for lane in [lane for lane, at in self._echoes.items() if at <= time.monotonic()]:
+            del self._echoes[lane]
+            self.expect(lane, now)
+        if (began := time.monotonic()) >= self._next_survey:
+            self._surveyed_at = began
             found = self._runtime.store.jobs.lanes()
             self._due = {self.lanes[lane]: at for lane, at in found.items() if lane in self.lanes}
-            self._poll = min(2 * self._poll, IDLE_POLL)
+            self._oldest, self._recent = dict(self._due), now - 1
+            self._poll, self._survey_took = min(2 * self._poll, IDLE_POLL), time.monotonic() - began
         ready = self.ready(now)
         shares = self.slots.share([lane for lane in ready if not self.handlers[lane.name].is_cron])
         # A cron takes no slot, and so never waits behind a backlog.
         shares |= {lane: 1 for lane in ready if self.handlers[lane.name].is_cron and lane not in shares}
         policies = {lane: self.handlers[lane.name].policy for lane in shares}
-        return [Claim(lane, shares[lane], p.terms, p.timeout, p.asks) for lane, p in policies.items()]
+        # A job that has appeared further back than the last survey saw is left to the next.
+        since = {lane: min(self._oldest.get(lane, now), self._recent) for lane in shares}
+        return [Claim(lane, shares[lane], p.terms, p.timeout, p.asks, since[lane]) for lane, p in policies.items()]
+
+    @property
+    def _next_survey(self) -> float:
+        return self._surveyed_at + max(self._poll, min(30 * self._survey_took, IDLE_POLL))
 
     def ready(self, now: float) -> list[Lane]:
         return [lane for lane, at in self._due.items() if at <= now and self._not_before.get(lane.name, 0) <= now]
@@ -100,4 +117,4 @@ class Intake:
     def pause(self, now: float) -> float:
         """How long the worker may rest."""
         wait = math.inf if self._runtime.clock.virtual else self.next_due(now) - self._runtime.clock.time()
-        return min(wait, self._surveyed_at + self._poll - time.monotonic())
+        return min(wait, min([self._next_survey, *self._echoes.values()]) - time.monotonic())

@@ -28,7 +28,8 @@ class Meter:
         if rows:
             minute = self._minutes[int(now // 60)]
             minute["started"] += len(rows)
-            minute["waited_ms"] += int(1000 * sum([max(0, now - max(row.run_at, row.created_at)) for row in rows]))
+            due = [row.run_at if row.run_at > row.created_at else row.created_at for row in rows]
+            minute["waited_ms"] += max(0, int(1000 * (now * len(due) - sum(due))))
 
     def ended(self, state: str, now: float, count: int = 1) -> None:
         if count and state in _COLUMNS:

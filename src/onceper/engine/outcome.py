@@ -7,7 +7,7 @@ from onceper.engine.history import noted
 from onceper.engine.policy import Policy
 from onceper.engine.result import Result, Verdict
 from onceper.store.jobs import Change, NewJobs
-from onceper.store.rows import Kind, Lane, Row, State
+from onceper.store.rows import Kind, Lane, Mark, Row, State
 
 MAX_LOST = 3  # workers that may die under one job
 MAX_ASKED = 15  # lookups in a row that cannot tell
@@ -167,10 +167,10 @@ def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = 
     return None
 
 
-def marked(row: Row, policy: Policy, now: float, destination: str) -> Row:
-    """The row of a delivery whose request is about to leave."""
+def marked(row: Row, policy: Policy, now: float, destination: str) -> Mark:
+    """What changes in the row of a delivery whose request is about to leave."""
     first = now if row.first_sent_at is None else row.first_sent_at
-    return row._replace(sending=1, deadline=now + (policy.timeout or 0), first_sent_at=first, destination=destination)
+    return Mark(row.key, row.revision, now + (policy.timeout or 0), 1, first, destination)
 
 
 def change(row: Row, now: float) -> Change:

@@ -1,24 +1,29 @@
 """Keeps what runs have reported until it is written: their outcomes, and the marks of requests about to leave."""
 
-import asyncio
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from onceper.engine import log, outcome
 from onceper.engine.attempt import UNSTARTED, Attempt
 from onceper.engine.lease import Lease
 from onceper.engine.meter import Meter
-from onceper.engine.result import Result, Verdict
+from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.runtime import Runtime
-from onceper.store.rows import Claim, Row, State
+from onceper.lazy import asyncio
+from onceper.store.rows import Claim, Mark, Row, State
+from onceper.threads import in_thread
+
+MANY = 40  # successes in one round; fewer are not worth a second transaction
 
 Answer = tuple["asyncio.Future[float | Result]", float | Result]
 
 
 class Recorder:
-    """Used by the worker's thread alone. `settled` is told of each attempt that needs nothing more written."""
+    """Used by the worker's thread alone. `settled` is told of the attempts that need nothing more written."""
 
-    def __init__(self, runtime: Runtime, lease: Lease, settled: Callable[[Attempt, Result, Row | None], None]) -> None:
+    def __init__(self, runtime: Runtime, lease: Lease, settled: Callable[[list[Attempt], Row | None], None]) -> None:
         self.held: dict[str, Attempt] = {}  # the newest attempt at each key
         self.endings: dict[Attempt, Result] = {}
         self.marks: dict[Attempt, asyncio.Future[float | Result]] = {}
@@ -32,36 +37,55 @@ class Recorder:
     def pending(self) -> bool:
         return bool(self.endings or self.marks)
 
-    def exchange(self, worker: str, now: float, claims: Sequence[Claim]) -> list[list[Row]]:
+    def exchange(
+        self, worker: str, now: float, claims: Sequence[Claim], claimed: Callable[[Claim, list[Row], float], None]
+    ) -> None:
         """Write all that is pending and make these claims, in one round trip."""
-        began = time.monotonic()
+        began, store = time.monotonic(), self._runtime.store
         marks = self._decide_marks(now)
         successes, endings = self._decide_endings(worker, now)
         if not (marks or successes or endings or claims):
-            return []
-        written, claimed = self._runtime.store.jobs.exchange(
-            worker=worker,
-            now=now,
-            finished=[(attempt.row.key, attempt.ended_at) for attempt in successes],
-            changes=[outcome.change(row, now) for _, row in (*marks, *endings.values())],
-            claims=claims,
-        )
+            return
+        finished, aside = [(attempt.row.key, attempt.ended_at) for attempt in successes], None
+        if claims and len(finished) >= MANY and store.database.many_writers:
+            # The server writes these on a second connection, while it claims the next jobs and we start them.
+            with suppress(RuntimeError):  # the process may start no more threads
+                aside, finished = in_thread(partial(store.jobs.exchange, worker=worker, finished=finished)), []
+        try:
+            written, rows = store.jobs.exchange(
+                worker=worker,
+                now=now,
+                finished=finished,
+                marks=[mark for _, mark in marks],
+                changes=[outcome.change(row, now) for _, row in endings.values()],
+                claims=claims,
+            )
+            self._marked(marks, written, began)
+            for claim, got in zip(claims, rows, strict=True):
+                claimed(claim, got, now)
+            for attempt, row in endings.values():
+                if self._applied(attempt, written):
+                    self.meter.ended(row.state if self.endings[attempt] is not UNSTARTED else "", now)
+                    self._settle(attempt, row)
+        finally:
+            if aside:
+                written = aside.result().written
+        self._succeeded([a for a in successes if a.row.key in written or self._applied(a, written)], now)
+
+    def _succeeded(self, attempts: list[Attempt], now: float) -> None:
+        self.meter.ended(State.DONE, now, len(attempts))
+        if log.successes():
+            for attempt in attempts:
+                log.attempt(attempt.claimed, outcome.done(attempt.row, now), self.endings[attempt], attempt.elapsed)
+        self._forget(attempts, None)
+
+    def _marked(self, marks: list[tuple[Attempt, Mark]], written: set[str], began: float) -> None:
         answers: list[Answer] = []
-        for attempt, row in marks:
+        for attempt, mark in marks:
             if self._applied(attempt, written):
-                attempt.row = row._replace(revision=row.revision + 1)
+                attempt.row = mark.on(attempt.row)
                 answers.append((self.marks.pop(attempt), began + (attempt.handler.policy.timeout or 0)))
         _answer(answers)
-        logged = log.successes()
-        self.meter.ended(State.DONE, now, sum(attempt.row.key in written for attempt in successes))
-        for attempt in successes:
-            if self._applied(attempt, written):
-                self._settle(attempt, outcome.done(attempt.row, now) if logged else None, logged)
-        for attempt, row in endings.values():
-            if self._applied(attempt, written):
-                self.meter.ended(row.state if self.endings[attempt] is not UNSTARTED else "", now)
-                self._settle(attempt, row)
-        return claimed
 
     def reread(self) -> bool:
         """Learn what became of the rows that a write missed, to decide again. Returns whether any has changed."""
@@ -72,7 +96,7 @@ class Recorder:
             attempt.row = rows.get(attempt.row.key) or attempt.row._replace(state=State.CANCELLED)  # it was deleted
         return before != [attempt.row for attempt in attempts]
 
-    def _decide_marks(self, now: float) -> list[tuple[Attempt, Row]]:
+    def _decide_marks(self, now: float) -> list[tuple[Attempt, Mark]]:
         marks, refusals = [], list[Answer]()
         for attempt in list(self.marks):
             row, policy = attempt.row, attempt.handler.policy
@@ -90,7 +114,7 @@ class Recorder:
         for attempt, result in list(self.endings.items()):
             row = attempt.row
             if self._owns(attempt):
-                if result.verdict is Verdict.OK and not result.error_class and row.worker == worker:
+                if (result is OK or (result.verdict is Verdict.OK and not result.error_class)) and row.worker == worker:
                     successes.append(attempt)
                 else:
                     endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)
@@ -113,13 +137,17 @@ class Recorder:
             return False
         return True
 
-    def _settle(self, attempt: Attempt, stored: Row | None, logged: bool = True) -> None:
-        result = self.endings.pop(attempt)
-        if self.held.get(attempt.row.key) is attempt:
-            del self.held[attempt.row.key]
-        if logged:
-            log.attempt(attempt.claimed, stored, result, attempt.elapsed)
-        self._settled(attempt, result, stored)
+    def _settle(self, attempt: Attempt, stored: Row | None) -> None:
+        log.attempt(attempt.claimed, stored, self.endings[attempt], attempt.elapsed)
+        self._forget([attempt], stored)
+
+    def _forget(self, attempts: list[Attempt], stored: Row | None) -> None:
+        held, endings = self.held, self.endings
+        for attempt in attempts:
+            del endings[attempt]
+            if held.get(key := attempt.row.key) is attempt:
+                del held[key]
+        self._settled(attempts, stored)
 
 
 def _answer(answers: Sequence[Answer]) -> None:

@@ -1,6 +1,5 @@
 """What a handler can know about, and do with, the run that it is in."""
 
-import asyncio
 import threading
 from collections.abc import Generator
 from concurrent.futures import Future
@@ -11,6 +10,7 @@ from onceper.engine.clock import to_datetime
 from onceper.engine.runtime import Runtime
 from onceper.errors import JobLost
 from onceper.keys import wire_key
+from onceper.lazy import asyncio
 from onceper.schedule import Duration, Period, seconds
 from onceper.store.rows import Row
 from onceper.threads import twin

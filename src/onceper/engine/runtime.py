@@ -39,15 +39,12 @@ class Runtime:
         self.clock.follow(self.store.database.server_time)
         return self.clock.time()
 
-    def wake_here(self, lane: str) -> None:
-        for listener in self.listeners:
-            listener(lane)
-
     def wake(self, lanes: Iterable[str]) -> None:
         """Tell the workers everywhere of new work. They would find it by themselves, a little later."""
         lanes = set(lanes)
         for lane in lanes:
-            self.wake_here(lane)
+            for listener in self.listeners:
+                listener(lane)
         try:
             self.store.database.notify(lanes)
         except DatabaseError:

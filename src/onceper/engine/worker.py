@@ -5,7 +5,7 @@ One thread makes these rounds, so it alone touches the state here. Runs reach it
 
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
@@ -53,6 +53,7 @@ class Worker:
         self._recorder = Recorder(runtime, lease, self._settled)
         self.meter = self._recorder.meter
         self._reports: deque[tuple[Attempt, Report]] = deque()
+        self._listening = True  # false once a report has asked for a round that has not yet collected
         self._starting = threading.Lock()
         self._audited_at = 0.0
         self._unsure = False  # the last round failed, perhaps after its commit
@@ -111,7 +112,9 @@ class Worker:
 
     def _report(self, attempt: Attempt, report: Report) -> None:
         self._reports.append((attempt, report))
-        self.loop.wake()
+        if self._listening:
+            self._listening = False
+            self.loop.wake()
 
     def _holds(self, row: Row) -> bool:
         return row.worker == self._lease.id and self._lease.good
@@ -126,8 +129,7 @@ class Worker:
         limited = [claim for claim in claims if intake.is_limited(claim)]
         free = [claim for claim in claims if claim not in limited]
         self._unsure = True
-        for claim, rows in zip(free, recorder.exchange(worker, now, free), strict=True):
-            self._claimed(claim, rows, now)
+        recorder.exchange(worker, now, free, self._claimed)
         changed, self._unsure = recorder.reread(), False
         for claim in limited:
             self._claimed(claim, intake.claim_limited(claim, worker, now), now)
@@ -137,28 +139,32 @@ class Worker:
         return min(intake.pause(now) if able else AUDIT_SECONDS, RETRY_SECONDS if recorder.pending else AUDIT_SECONDS)
 
     def _collect(self) -> None:
-        recorder = self._recorder
+        recorder, freed, self._listening = self._recorder, [], True
         while self._reports:
             attempt, report = self._reports.popleft()
             if not isinstance(report, Result):
                 recorder.marks[attempt] = report
                 continue
-            recorder.marks.pop(attempt, None)
+            if recorder.marks:
+                recorder.marks.pop(attempt, None)
             recorder.endings[attempt] = report
             if self.attempts[attempt]:
-                self.intake.slots.take(self.intake.lanes[attempt.claimed.lane], -1)
+                freed.append(attempt.claimed.lane)
             if attempt.handler.concurrency:
                 self.intake.expect(attempt.claimed.lane, 0)
+        for lane, count in Counter(freed).items():
+            self.intake.slots.take(self.intake.lanes[lane], -count)
 
-    def _settled(self, attempt: Attempt, result: Result, stored: Row | None) -> None:
+    def _settled(self, attempts: list[Attempt], stored: Row | None) -> None:
         if stored and stored.state == State.QUEUED:
             self.intake.expect(stored.lane, stored.run_at)
         elif stored and stored.state != State.DONE:
             self.intake.look_now()  # for the jobs that tell of it
-        self.activity += 1
-        del self.attempts[attempt]
-        if attempt.recorded:
-            attempt.recorded.set_result(result)
+        self.activity += len(attempts)
+        for attempt in attempts:
+            del self.attempts[attempt]
+            if attempt.recorded and attempt.result:
+                attempt.recorded.set_result(attempt.result)
 
     def _claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
         self.intake.got(claim, len(rows), now)
@@ -168,10 +174,10 @@ class Worker:
         self._begin(self._adopt(rows, fills_slot=fills_slot), self.claiming)
 
     def _adopt(self, rows: Sequence[Row], *, fills_slot: bool) -> list[Attempt]:
-        attempts = [Attempt(row, self._handlers[row.name], self.place) for row in rows]
-        for attempt in attempts:
-            self._recorder.held[attempt.row.key] = attempt
-            self.attempts[attempt] = fills_slot
+        handlers, place = self._handlers, self.place
+        attempts = [Attempt(row, handlers[row.name], place) for row in rows]
+        self._recorder.held.update({attempt.row.key: attempt for attempt in attempts})
+        self.attempts.update(dict.fromkeys(attempts, fills_slot))
         self.activity += len(attempts)
         return attempts
 

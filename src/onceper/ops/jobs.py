@@ -117,6 +117,8 @@ class Jobs:
             raise InvalidInput(f"{repair.name} takes a key or a filter, such as a name or a state, and not both")
         if key is not None:
             return Selection(runtime, repair, [self.require(key).key], None)
+        if "" in where.values():  # such as a shell variable that was not set
+            raise InvalidInput("a filter cannot be empty text")
         chosen = to_filter(where, repair.states)
         return Selection(runtime, repair, runtime.store.search.keys(chosen), chosen.states)
 

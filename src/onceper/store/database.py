@@ -12,7 +12,13 @@ Rows = list[tuple[Any, ...]]
 Params = Mapping[str, Any]
 Statement = tuple[str, Params]  # parameters are written `:name`
 
+NOTIFY_GAP = 0.002  # a lane is announced no more often than this, so a worker that is woken looks again after it
+
 pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+
+class Hot(str):
+    """A statement that runs often enough to be worth preparing."""
 
 
 class Session(Protocol):
@@ -31,6 +37,7 @@ class Lock(Protocol):
 class Database(ABC):
     dialect: str
     label: str  # for messages: never holds a password
+    many_writers: bool
     # The few places where the two dialects differ:
     row_id: str
     skip_locked: str
@@ -58,8 +65,12 @@ class Database(ABC):
         return self.read_many([(sql, params)], urgent=urgent)[0]
 
     @abstractmethod
-    def write(self, sql: str, params: Params = ..., /, *, wakes: str | None = None) -> Rows:
-        """Run one statement and commit. `wakes` names a lane that it may add due work to."""
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Inside it, this thread's reads all see the database at one instant."""
+
+    @abstractmethod
+    def write(self, sql: str, params: Params = ..., /) -> Rows:
+        """Run one statement and commit."""
 
     @abstractmethod
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:

@@ -4,11 +4,13 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from onceper.store.database import Database, Rows, Session, Statement, pack
-from onceper.store.rows import MUTABLE, Claim, Row, Running
+from onceper.store.database import Database, Hot, Params, Rows, Session, Statement, pack
+from onceper.store.rows import MUTABLE, Claim, Mark, Row, Running
 
 COLUMNS = ", ".join(Row._fields)
-_FIRST_MUTABLE = len(Row._fields) - len(MUTABLE)
+_OWN = Row._fields.index("state")  # how many columns a claim returns
+_REVISION = Row._fields.index("revision")
+_ZEROS = dict.fromkeys(Row._fields[_OWN:]) | dict.fromkeys(["spent", "lost", "asked", "sending", "cancelling"], 0)
 
 _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0, doubt_since = NULL, cancelling = 0,
     error_class = NULL, error = NULL"""
@@ -47,21 +49,26 @@ class Jobs:
     def __init__(self, database: Database) -> None:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
-        self._finish = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.at
-            FROM {db.rows(("key", "at"))} WHERE {by_key} AND {_HELD} RETURNING {db.returned("j", "key")}"""
-        changes = ", ".join(f"{name} = r.{name}" for name in MUTABLE if name != "revision")
-        self._change = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
-            FROM {db.rows(("key", *MUTABLE))} WHERE {by_key} AND j.revision = r.revision
-            RETURNING {db.returned("j", "key")}"""
+        self._finish = Hot(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
+            FROM {db.rows(("key", "microsecond"))} WHERE {by_key} AND {_HELD} RETURNING {db.returned("j", "key")}""")
+
+        def changing(columns: tuple[str, ...]) -> Hot:
+            changes = ", ".join(f"{name} = r.{name}" for name in columns[2:])
+            sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1 FROM {db.rows(columns)}
+                WHERE {by_key} AND j.revision = r.revision RETURNING {db.returned("j", "key")}"""
+            return Hot(sql)
+
+        self._mark, self._change = changing(Mark._fields), changing(("key", *Row._fields[MUTABLE]))
         due = f"""SELECT {db.row_id} FROM onceper_jobs
-            WHERE state = 'queued' AND lane = :lane AND run_at <= :now ORDER BY run_at LIMIT :limit {db.skip_locked}"""
-        self._claim = f"""UPDATE onceper_jobs
+            WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
+            ORDER BY run_at LIMIT :limit {db.skip_locked}"""
+        self._claim = Hot(f"""UPDATE onceper_jobs
             SET state = 'running', revision = revision + 1, worker = :worker, terms = :terms, started_at = :now,
                 deadline = :deadline, attempt = attempt + CASE WHEN doubt_since IS NULL THEN 1 ELSE :if_doubted END
             WHERE {db.among.format(due)}
               AND EXISTS (SELECT 1 FROM onceper_workers WHERE id = :worker)
               AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name IN ('*', :name) AND activity = 'working')
-            RETURNING {COLUMNS}"""
+            RETURNING {", ".join(Row._fields[:_OWN])}""")
 
     def insertion(self, jobs: NewJobs, condition: str = "TRUE", returning: str = "key", **params: Any) -> Statement:
         source = f"FROM {self._db.rows(jobs.columns)}" if jobs.columns else ""
@@ -69,10 +76,10 @@ class Jobs:
             params["rows"] = pack(jobs.rows)
         return _insert_sql(tuple(jobs.shared), jobs.columns, source, condition, returning), {**jobs.shared, **params}
 
-    def add(self, jobs: NewJobs, session: Session | None = None, *, wakes: str | None = None) -> int:
+    def add(self, jobs: NewJobs, session: Session | None = None) -> int:
         """Insert the jobs whose keys are free, and count them."""
         statement = self.insertion(jobs, returning="1")
-        return len(session(*statement) if session else self._db.write(*statement, wakes=wakes))
+        return len(session(*statement) if session else self._db.write(*statement))
 
     def add_now(self, jobs: NewJobs) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
@@ -102,33 +109,51 @@ class Jobs:
         worker: str = "",
         now: float = 0,
         finished: Sequence[tuple[str, float]] = (),
+        marks: Sequence[Mark] = (),
         changes: Sequence[Change] = (),
         claims: Sequence[Claim] = (),
     ) -> Exchanged:
-        """The hot path, in one round trip: record plain successes and other changes, then claim more jobs.
+        """The hot path, in one round trip: record plain successes, marks and other changes, then claim more jobs.
 
         A write whose fence fails, or whose row another transaction holds, is left out of `written`.
         """
         writes: list[Statement] = []
         if finished:
-            writes.append((self._finish, {"rows": pack(finished), "worker": worker}))
+            whole = [(key, int(at * 1e6 + 0.5)) for key, at in finished]  # quicker to write and to read
+            writes.append((self._finish, {"rows": pack(whole), "worker": worker}))
+        if marks:
+            writes.append((self._mark, {"rows": pack(marks)}))
         if changes:
-            writes.append((self._change, {"rows": pack([(row.key, *row[_FIRST_MUTABLE:]) for row, _ in changes])}))
+            writes.append((self._change, {"rows": pack([(row.key, *tuple(row)[MUTABLE]) for row, _ in changes])}))
         cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND revision = :after AND history = :history)"
         followers = [
             self.insertion(jobs, cause, cause=row.key, after=row.revision + 1, history=row.history)
             for row, followers in changes
             for jobs in followers
         ]
-        results = self._db.batch([*writes, *followers, *(self._claiming(c, worker, now) for c in claims)], urgent=True)
+        claiming = [self._claiming(claim, worker, now) for claim in claims]
+        results = self._db.batch([*writes, *followers, *claiming], urgent=True)
         written = {key for rows in results[: len(writes)] for (key,) in rows}
-        return Exchanged(written, [list(map(Row._make, rows)) for rows in results[len(results) - len(claims) :]])
+        claimed = zip(claiming, results[len(results) - len(claims) :], strict=True)
+        return Exchanged(written, [self._claimed(params, rows) for (_, params), rows in claimed])
+
+    def _claimed(self, claim: Params, rows: Rows) -> list[Row]:
+        """Whole rows from what a claim returned. Only those that had been changed before are read."""
+        ours = {name: claim[name] for name in ("lane", "worker", "terms", "deadline", "name", "version")}
+        rest = tuple((_ZEROS | ours | {"state": "running", "attempt": 1, "started_at": claim["now"]}).values())
+        whole = [tuple.__new__(Row, row + rest) for row in rows if row[_REVISION] == 1]
+        if len(whole) < len(rows):
+            stored = self.get([row[0] for row in rows if row[_REVISION] != 1]).values()
+            whole += [row for row in stored if row.state == "running" and row.worker == claim["worker"]]
+        return whole
 
     def _claiming(self, claim: Claim, worker: str, now: float) -> Statement:
         return self._claim, {
             "lane": str(claim.lane),
             "name": claim.lane.name,
+            "version": claim.lane.version,
             "limit": claim.limit,
+            "since": claim.since,
             "terms": claim.terms,
             "deadline": None if claim.timeout is None else now + claim.timeout,
             "if_doubted": 0 if claim.asks else 1,
@@ -160,10 +185,11 @@ class Jobs:
                 return []
             [(running,)] = session("SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name", name)
             limit = min(claim.limit, room(running, turn[0][0]))
-            rows: Rows = session(*self._claiming(claim._replace(limit=limit), worker, now)) if limit > 0 else []
+            sql, params = self._claiming(claim._replace(limit=limit), worker, now)
+            rows = session(sql, params) if limit > 0 else []
             if (next_at := spend(len(rows), turn[0][0])) != turn[0][0]:
                 session("UPDATE onceper_limits SET next_at = :at WHERE name = :name", {**name, "at": next_at})
-        return list(map(Row._make, rows))
+        return self._claimed(params, rows)
 
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""
@@ -191,7 +217,7 @@ class Jobs:
 
     def held_by(self, worker: str) -> dict[str, bool]:
         """The keys that a worker is running, and whether someone asked to cancel each."""
-        sql = "SELECT key, cancelling FROM onceper_jobs WHERE state = 'running' AND worker = :worker"
+        sql = Hot("SELECT key, cancelling FROM onceper_jobs WHERE state = 'running' AND worker = :worker")
         return {key: bool(flag) for key, flag in self._db.read(sql, {"worker": worker}, urgent=True)}
 
     def orphans(self) -> list[Row]:
@@ -210,4 +236,4 @@ class Jobs:
                 FROM lanes WHERE lane IS NOT NULL)
             SELECT lane, (SELECT min(run_at) FROM onceper_jobs j WHERE state = 'queued' AND j.lane = lanes.lane)
             FROM lanes WHERE lane IS NOT NULL"""
-        return dict(self._db.read(sql, urgent=True))
+        return dict(self._db.read(Hot(sql), urgent=True))

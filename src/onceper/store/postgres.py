@@ -1,78 +1,81 @@
-"""PostgreSQL, through a small pool. Nothing depends on a session that outlasts a transaction, so a pooler is safe."""
+"""PostgreSQL. Nothing depends on a session that outlasts a transaction, so a pooler is safe."""
 
 import functools
-import os
+import hashlib
 import re
-import select
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 
 from onceper.errors import DatabaseError
 from onceper.redact import redact
 from onceper.store import locks, schema
-from onceper.store.database import Database, Params, Rows, Session, Statement
+from onceper.store.database import NOTIFY_GAP, Database, Hot, Params, Rows, Session, Statement
+from onceper.store.pool import Connection, Pool
 from onceper.store.rows import COLUMN_TYPES
 
-Connection = psycopg.Connection[tuple[Any, ...]]
-
-POOL_SIZE = 6
-NOTIFY_GAP = 0.02  # a worker that was just woken looks again by itself, so a lane is announced no more often
-
-# Without these, libpq waits minutes or hours for a host that has gone silent.
-_DEFAULTS = {
-    "connect_timeout": 5,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-    "keepalives_count": 3,
-    "tcp_user_timeout": 10_000,
-    "fallback_application_name": "onceper",
-    "client_encoding": "utf8",
-}
 # A queue's statistics are always stale, and every query here has an index made for it. The timeouts keep a user's
 # open transaction, or a frozen replica's, from holding up the rest.
-_SETTINGS = (
-    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; "
-    "SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off; SET LOCAL lock_timeout = '3s'"
-)
-_SETTING_COUNT = _SETTINGS.count(";") + 1
+_SETTINGS = [
+    "SET LOCAL enable_seqscan = off",
+    "SET LOCAL enable_bitmapscan = off",
+    "SET LOCAL jit = off",
+    "SET LOCAL plan_cache_mode = force_generic_plan",
+    "SET LOCAL lock_timeout = '3s'",
+]
+_PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
 
 
 @functools.lru_cache(maxsize=512)
 def placeholders(sql: str) -> str:
-    return re.sub(r"(?<![:\w']):([a-z_]+)", r"%(\1)s", sql.replace("%", "%%"))
+    return _PARAMETER.sub(r"%(\1)s", sql.replace("%", "%%"))
 
 
-def _run(connection: Connection, sql: str, params: Params = {}, /) -> Rows:
-    cursor = connection.execute(placeholders(sql), params) if params else connection.execute(sql)
+@functools.cache
+def _preparing(sql: str) -> tuple[str, str]:
+    """The statement that prepares this one, and the one that then runs it."""
+    name, params = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}", sorted(set(_PARAMETER.findall(sql)))
+    numbered = _PARAMETER.sub(lambda found: f"${params.index(found[1]) + 1}", sql)
+    arguments = f"({', '.join(f':{param}' for param in params)})" if params else ""
+    return f"PREPARE {name} AS {numbered}", f"EXECUTE {name}{arguments}"
+
+
+def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]:
+    # A commit that a crash can undo would take a mark with it, and so double a send.
+    flush = [] if connection.flushes else ["SET LOCAL synchronous_commit = on"]
+    return [f"SET TRANSACTION ISOLATION LEVEL {mode}", *_SETTINGS, *flush]
+
+
+def _run(connection: Connection, sql: str, params: Params = {}, /, prepare: bool = False) -> Rows:
+    cursor = connection.execute(placeholders(sql), params, prepare=prepare) if params else connection.execute(sql)
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
-def _alive(connection: Connection) -> bool:
-    """An idle connection has something to read only when the server has closed it."""
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    return not poller.poll(0)
-
-
-@contextmanager
-def _turn(turns: threading.Semaphore | None) -> Iterator[None]:
-    """Keeps busy threads to a few connections. It gives way when those are stuck, as behind a user's transaction."""
-    taken = turns and turns.acquire(timeout=0.5)
-    try:
-        yield
-    finally:
-        if turns and taken:
-            turns.release()
+def _run_together(connection: Connection, first: list[str], statements: Sequence[Statement]) -> list[Rows]:
+    cursor, texts = psycopg.ClientCursor(connection), []
+    for sql, params in statements:
+        if isinstance(sql, Hot) and connection.direct:
+            prepare, sql = _preparing(sql)
+            if sql not in connection.statements:
+                connection.statements.add(sql)
+                first.append(prepare)
+        texts.append(cursor.mogrify(placeholders(sql), params) if params else sql)
+    cursor.execute(";\n".join([*first, *texts]))
+    for _ in first:
+        cursor.nextset()
+    found = []
+    for _ in texts:
+        found.append(cursor.fetchall() if cursor.rownumber is not None else [])
+        cursor.nextset()
+    return found
 
 
 class Postgres(Database):
     dialect = "postgres"
+    many_writers = True
     row_id = "ctid"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT
@@ -84,20 +87,10 @@ class Postgres(Database):
 
     def __init__(self, url: str, *, migrate: bool) -> None:
         super().__init__(migrate=migrate)
-        self._pid = 0
-        self._idle: list[Connection] = []
-        self._withdrawn: set[Connection] = set()  # from the pool, since they hold a session's lock
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:
-            given = {"host": "@"}
-        # A password's own @ or / shifts part of it into the fields that messages show.
-        if any("@" in str(given.get(field, "")) for field in ("host", "port", "dbname")):
-            raise DatabaseError("the PostgreSQL URL is malformed: check its options, and percent-encode its password")
-        self._options: dict[str, Any] = _DEFAULTS | given
-        port = f":{given['port']}" if "port" in given else ""
-        self.label = f"PostgreSQL database {given.get('host', '')}{port}/{given.get('dbname', '')}"
+        self._pool = Pool(url)
+        self.label = self._pool.label
         self._notified: dict[str, float] = {}
+        self._here = threading.local()  # the connection of this thread's snapshot
 
     @staticmethod
     @functools.cache
@@ -106,36 +99,40 @@ class Postgres(Database):
         return f"(SELECT {', '.join(fields)} FROM jsonb_array_elements(CAST(:rows AS jsonb)) AS e) AS r"
 
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
+        if connection := getattr(self._here, "connection", None):
+            return _run_together(connection, [], statements)
         return self.batch(statements, urgent=urgent)
 
-    def write(self, sql: str, params: Params = {}, /, *, wakes: str | None = None) -> Rows:
-        """Values are bound on the server here, which keeps payloads out of its log."""
-        if wakes and self._may_notify(wakes):
-            sql = f"WITH w AS ({sql}) SELECT w.* FROM w, pg_notify('onceper', :wakes)"
-            params = {**params, "wakes": wakes}
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        if getattr(self._here, "connection", None):
+            yield
+            return
         self._check()
-        with self._connection("writes") as connection:
-            return _run(connection, sql, params)
+        with self._begun("REPEATABLE READ READ ONLY", "batches") as self._here.connection:
+            try:
+                yield
+            finally:
+                self._here.connection = None
+
+    def write(self, sql: str, params: Params = {}, /) -> Rows:
+        """Values are bound on the server here, which keeps payloads out of its log."""
+        self._check()
+        with self.connection("writes") as connection:
+            return _run(connection, sql, params, prepare=connection.direct)
 
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
         self._check()
-        with self._connection("urgent" if urgent else "batches") as connection:
-            cursor = psycopg.ClientCursor(connection)
-            texts = [cursor.mogrify(placeholders(sql), params) if params else sql for sql, params in statements]
-            cursor.execute(";\n".join([_SETTINGS, *texts]))
-            for _ in range(_SETTING_COUNT - 1):
-                cursor.nextset()
-            return [cursor.fetchall() if cursor.nextset() and cursor.rownumber is not None else [] for _ in texts]
+        with self.connection("urgent" if urgent else "batches") as connection:
+            return _run_together(connection, _settings(connection), statements)
 
     @contextmanager
     def transaction(self, *, check: bool = True) -> Iterator[Session]:
         if check:
             self._check()
-        with self._connection() as connection:
-            connection.execute(f"BEGIN; {_SETTINGS}; SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        with self._begun() as connection:
             yield functools.partial(_run, connection)
-            connection.execute("COMMIT")
 
     def pending(self) -> list[str]:
         with self.transaction(check=False) as session:
@@ -148,11 +145,14 @@ class Postgres(Database):
         self._check()
 
     def notify(self, lanes: Iterable[str]) -> None:
-        if due := [lane for lane in lanes if self._may_notify(lane)]:
+        """In a transaction of its own: one that notifies holds a lock of the whole server until it is on disk."""
+        now = time.monotonic()
+        if due := [lane for lane in lanes if now >= self._notified.get(lane, 0)]:
+            self._notified |= dict.fromkeys(due, now + NOTIFY_GAP)
             self.write("SELECT pg_notify('onceper', :lane)", {"lane": due[0] if len(due) == 1 else ""})
 
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
-        with self._translated(), self._connect() as connection:
+        with self._translated(), self._pool.connect() as connection:
             connection.execute("LISTEN onceper")
             heard("")
             while not stop.is_set():
@@ -163,7 +163,7 @@ class Postgres(Database):
         return _AdvisoryLock(self)
 
     def server_time(self) -> float:
-        with self._connection() as connection:
+        with self.connection() as connection:
             return float(_run(connection, "SELECT extract(epoch FROM clock_timestamp())")[0][0])
 
     def fold_totals(self) -> None:
@@ -179,19 +179,20 @@ class Postgres(Database):
         self.batch([(fold, {}), (f"DELETE FROM onceper_totals WHERE {self.among.format(empty)}", {})])
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        if self._pid == os.getpid():  # closing a parent's connection would end its session
-            for connection in idle:
-                connection.close()
+        self._pool.close()
 
-    __del__ = close
+    @contextmanager
+    def connection(self, group: str = "urgent") -> Iterator[Connection]:
+        with self._translated(), self._pool.connection(group) as connection:
+            yield connection
 
-    def _may_notify(self, lane: str) -> bool:
-        now = time.monotonic()
-        if now < self._notified.get(lane, 0):
-            return False
-        self._notified[lane] = now + NOTIFY_GAP
-        return True
+    @contextmanager
+    def _begun(self, mode: str = "READ COMMITTED", group: str = "urgent") -> Iterator[Connection]:
+        with self.connection(group) as connection:
+            frozen = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+            connection.execute("; ".join(["BEGIN", *_settings(connection, mode), frozen]))
+            yield connection
+            connection.execute("COMMIT")
 
     def _check(self) -> None:
         if not self.checked:
@@ -200,38 +201,6 @@ class Postgres(Database):
                     schema.migrate(self, session)
             self.checked = True
 
-    def _connect(self) -> Connection:
-        return psycopg.connect(autocommit=True, prepare_threshold=None, **self._options)
-
-    @contextmanager
-    def _connection(self, group: str = "urgent") -> Iterator[Connection]:
-        if self._pid != os.getpid():
-            self._idle, self._pid = [], os.getpid()
-            self._turns = {group: threading.Semaphore(POOL_SIZE) for group in ("writes", "batches")}
-        with _turn(self._turns.get(group)), self._translated():
-            connection = self._reuse() or self._connect()
-            try:
-                yield connection
-            except BaseException:
-                connection.close()
-                raise
-            if connection in self._withdrawn:
-                return
-            if len(self._idle) < POOL_SIZE:
-                self._idle.append(connection)
-            else:
-                connection.close()
-
-    def _reuse(self) -> Connection | None:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                return None
-            if _alive(connection):
-                return connection
-            connection.close()
-
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
@@ -239,6 +208,9 @@ class Postgres(Database):
         except psycopg.Error as error:
             if isinstance(error, psycopg.ProgrammingError):
                 self.checked = False
+            if error.sqlstate in ("26000", "42P05"):  # a prepared statement is gone, or is someone else's
+                self._pool.pooled = True
+                self._pool.close()
             cause = redact(str(error).strip().partition("\n")[0])
             raise DatabaseError(f"cannot use {self.label}: {cause}") from None
 
@@ -246,9 +218,9 @@ class Postgres(Database):
 class _AdvisoryLock:
     """Held by a session. A pooler would lend that session to others, so behind one the lock is never taken."""
 
-    # A pooler makes up the process id that it gives its client. The table's id tells two schemas apart.
-    _TAKE = """SELECT CASE WHEN pg_backend_pid() = CAST(:pid AS bigint) THEN pg_try_advisory_lock(
-        hashtext('onceper_leader'), CAST(CAST(CAST('onceper_jobs' AS regclass) AS oid) AS integer)) END"""
+    # The table's id tells two schemas apart.
+    _TAKE = """SELECT pg_try_advisory_lock(
+        hashtext('onceper_leader'), CAST(CAST(CAST('onceper_jobs' AS regclass) AS oid) AS integer))"""
 
     def __init__(self, database: Postgres) -> None:
         self._db = database
@@ -256,19 +228,18 @@ class _AdvisoryLock:
         self._socket = -1
 
     def hold(self) -> bool:
-        if self._holder and not _alive(self._holder):
+        if self._holder and not self._holder.alive:
             self.release()
         if not self._holder:
-            with self._db._connection() as connection:
-                if _run(connection, self._TAKE, {"pid": connection.info.backend_pid})[0][0]:
+            with self._db.connection() as connection:
+                if connection.direct and _run(connection, self._TAKE)[0][0]:
                     self._holder, self._socket = connection, connection.fileno()
                     locks.held.add(self._socket)
-                    self._db._withdrawn.add(connection)
+                    connection.withdrawn = True
         return self._holder is not None
 
     def release(self) -> None:
         holder, self._holder = self._holder, None
         if holder:
             locks.held.discard(self._socket)
-            self._db._withdrawn.discard(holder)
             holder.close()

@@ -27,11 +27,9 @@ class Kind(StrEnum):
 
 
 class Row(NamedTuple):
-    """One job. The fields from `state` on are the ones that change."""
+    """One job. The fields from `revision` up to `name` are the ones that change."""
 
     key: str
-    name: str
-    version: int
     kind: str
     payload: str
     created_at: float
@@ -44,10 +42,12 @@ class Row(NamedTuple):
     max_attempts: int | None  # overrides the handler's
     trace: str | None  # the W3C traceparent of the span that enqueued it
 
-    state: str
     revision: int  # the fence: each write adds one, and must name the revision that it read
-    lane: str
     run_at: float
+    history: str | None  # JSON: each attempt but a plain success, and each operator's action
+    # Until a job's second claim, the fields from here on follow from its first, which need not read them.
+    state: str
+    lane: str
     attempt: int  # runs begun
     spent: int  # runs that count against the limit of attempts
     lost: int  # workers that died under it
@@ -64,13 +64,31 @@ class Row(NamedTuple):
     finished_at: float | None
     error_class: str | None
     error: str | None
-    history: str | None  # JSON: each attempt but a plain success, and each operator's action
+
+    name: str
+    version: int
 
 
-MUTABLE = Row._fields[Row._fields.index("state") :]
+MUTABLE = slice(Row._fields.index("revision"), Row._fields.index("name"))
 
+
+class Mark(NamedTuple):
+    key: str
+    revision: int  # as it was read
+    deadline: float
+    sending: int
+    first_sent_at: float
+    destination: str
+
+    def on(self, row: Row) -> Row:
+        fields: list[object] = list(row)
+        fields[MUTABLE.start], fields[_MARKED] = self.revision + 1, self[2:]
+        return tuple.__new__(Row, fields)
+
+
+_MARKED = slice(Row._fields.index("deadline"), Row._fields.index("destination") + 1)
 _REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since finished_at
-    at cursor next_at retired_at keep"""
+    at cursor next_at retired_at keep microsecond"""
 _WHOLE = "version max_attempts revision attempt spent lost asked sending cancelling"
 COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
 
@@ -99,6 +117,7 @@ class Claim(NamedTuple):
     terms: str
     timeout: float | None
     asks: bool  # a job in doubt is claimed for its lookup, which is no attempt
+    since: float = -1e18  # spares the claim the index entries of jobs that are gone, which only a vacuum removes
 
 
 class Rank(IntEnum):

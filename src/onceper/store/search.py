@@ -49,11 +49,12 @@ class Search:
 
     def rows(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[Row]:
         """The matching jobs, newest first: by when they finished, else by when they are due."""
-        keys = self.keys(where, limit, offset)
         found: dict[str, Row] = {}
-        for start in range(0, len(keys), 1000):
-            found |= self._jobs.get(keys[start : start + 1000])
-        return [found[key] for key in keys if key in found and found[key].state in where.states]
+        with self._db.snapshot():
+            keys = self.keys(where, limit, offset)
+            for start in range(0, len(keys), 1000):
+                found |= self._jobs.get(keys[start : start + 1000])
+        return [found[key] for key in keys if key in found]
 
     def newest(self, names: Sequence[str], count: int) -> dict[str, list[Row]]:
         """The last jobs of each name in the order of their keys, which for ticks is that of time."""
@@ -76,8 +77,9 @@ class Search:
 
     def keys(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
         end = None if limit is None else offset + limit
-        statements = [(sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where)]
-        ranges = self._db.read_many(statements) if statements else []
+        with self._db.snapshot():  # or a job that moves from one range to another could be in neither
+            statements = [(sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where)]
+            ranges = self._db.read_many(statements) if statements else []
         merged = dict.fromkeys(key for _, key in heapq.merge(*ranges, key=lambda row: -row[0]))
         return list(itertools.islice(merged, offset, end))
 

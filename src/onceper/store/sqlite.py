@@ -1,4 +1,4 @@
-"""SQLite: one connection that writes and one that reads, each behind a lock."""
+"""SQLite: one connection that writes and two that read, each behind a lock."""
 
 import functools
 import os
@@ -29,6 +29,11 @@ class _Line:
     def __init__(self) -> None:
         self.lock = threading.RLock()  # in memory, a transaction's thread reads through the same line
         self.connection: sqlite3.Connection | None = None
+        self.snapshot_of: int | None = None  # a thread
+
+    @property
+    def is_mine(self) -> bool:
+        return self.snapshot_of == threading.get_ident()
 
     def __call__(self, sql: str, params: Params = {}, /) -> Rows:
         assert self.connection
@@ -44,6 +49,7 @@ class _Line:
 
 class Sqlite(Database):
     dialect = "sqlite"
+    many_writers = False
     row_id = "rowid"
     skip_locked = ""
     among = "rowid IN ({})"
@@ -58,7 +64,7 @@ class Sqlite(Database):
         self.path = None if path == MEMORY else Path(path).expanduser().resolve()
         self.label = f"SQLite database {self.path or MEMORY}"
         self._writer = _Line()
-        self._reader = _Line() if self.path else self._writer
+        self._reader, self._urgent_reader = (_Line(), _Line()) if self.path else (self._writer, self._writer)
         _open.add(self)
 
     @staticmethod
@@ -69,9 +75,27 @@ class Sqlite(Database):
 
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         self._check()
-        return [self._read(lambda line: line(sql, params)) for sql, params in statements]  # noqa: B023
+        # A slow page must not keep the worker's own reads waiting.
+        reader = self._urgent_reader if urgent and not self._reader.is_mine else self._reader
+        return self._read(lambda line: [line(*statement) for statement in statements], reader)
 
-    def write(self, sql: str, params: Params = {}, /, *, wakes: str | None = None) -> Rows:
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        self._check()
+        line = self._reader
+        self._acquire(line, lambda line: line("SAVEPOINT snapshot"))
+        outer, line.snapshot_of = line.snapshot_of, threading.get_ident()
+        try:
+            yield
+        finally:
+            line.snapshot_of = outer
+            try:
+                if line.connection and line.connection.in_transaction:
+                    line("RELEASE snapshot")
+            finally:
+                line.lock.release()
+
+    def write(self, sql: str, params: Params = {}, /) -> Rows:
         return self.batch([(sql, params)])[0]
 
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
@@ -131,7 +155,7 @@ class Sqlite(Database):
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
         seen = None
         while not stop.wait(WATCH_SECONDS if self.path else None):
-            if seen != (seen := self.read("PRAGMA data_version")):
+            if seen != (seen := self.read("PRAGMA data_version", urgent=True)):
                 heard("")
 
     def leader_lock(self) -> FileLock:
@@ -150,7 +174,7 @@ class Sqlite(Database):
                 line.lock.release()
 
     def file_lines(self) -> list[_Line]:
-        return [self._writer, self._reader] if self.path else []
+        return [self._writer, self._reader, self._urgent_reader] if self.path else []
 
     def _check(self) -> None:
         if not self.checked:
@@ -159,9 +183,9 @@ class Sqlite(Database):
                     schema.migrate(self, session)
             self.checked = True
 
-    def _read(self, step: Callable[[_Line], T]) -> T:
-        result = self._acquire(self._reader, step)
-        self._reader.lock.release()
+    def _read(self, step: Callable[[_Line], T], line: _Line | None = None) -> T:
+        result = self._acquire(line := line or self._reader, step)
+        line.lock.release()
         return result
 
     def _acquire(self, line: _Line, step: Callable[[_Line], T]) -> T:
@@ -191,6 +215,7 @@ class Sqlite(Database):
         try:
             if line is self._writer:
                 line("PRAGMA journal_mode = WAL")
+                line("PRAGMA temp_store = MEMORY")  # where a statement keeps what it would need to undo itself
                 line("PRAGMA synchronous = FULL")  # with less, a power cut can undo a mark and so double a send
         except BaseException:
             line.close()
@@ -216,7 +241,7 @@ _forking = threading.local()
 
 
 def _close_for_fork() -> None:
-    _forking.lines = sorted({line for db in list(_open) for line in (db._writer, db._reader)}, key=id)
+    _forking.lines = sorted({line for db in list(_open) for line in (db._writer, *db.file_lines())}, key=id)
     for line in _forking.lines:
         line.lock.acquire()
     for database in list(_open):

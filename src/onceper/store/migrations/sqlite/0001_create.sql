@@ -173,25 +173,38 @@ CREATE TABLE onceper_totals (
     PRIMARY KEY (name, kind, period, again, state, error_class)
 ) WITHOUT ROWID;
 
-CREATE VIEW onceper_counts AS SELECT * FROM onceper_totals;
+-- The totals count a running job as queued, which spares each claim a write.
+CREATE VIEW onceper_counts AS
+    SELECT * FROM onceper_totals
+    UNION ALL
+    SELECT name, kind, coalesce(period, ''), again, state, coalesce(error_class, ''), 1, 0
+    FROM onceper_jobs WHERE state = 'running'
+    UNION ALL
+    SELECT name, kind, coalesce(period, ''), again, 'queued', coalesce(error_class, ''), -1, 0
+    FROM onceper_jobs WHERE state = 'running';
 
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
     INSERT INTO onceper_totals
-    VALUES (new.name, new.kind, coalesce(new.period, ''), new.again, new.state, coalesce(new.error_class, ''), 1, 0)
+    VALUES (new.name, new.kind, coalesce(new.period, ''), new.again,
+            iif(new.state = 'running', 'queued', new.state), coalesce(new.error_class, ''), 1, 0)
     ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;
 
-CREATE TRIGGER onceper_count_update AFTER UPDATE OF state, error_class ON onceper_jobs BEGIN
+CREATE TRIGGER onceper_count_update AFTER UPDATE OF state, error_class ON onceper_jobs
+WHEN new.state <> 'running' OR old.state <> 'queued' OR new.error_class IS NOT old.error_class BEGIN
     UPDATE onceper_totals SET jobs = jobs - 1
     WHERE (name, kind, period, again, state, error_class)
-        = (old.name, old.kind, coalesce(old.period, ''), old.again, old.state, coalesce(old.error_class, ''));
+        = (old.name, old.kind, coalesce(old.period, ''), old.again,
+            iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
     INSERT INTO onceper_totals
-    VALUES (new.name, new.kind, coalesce(new.period, ''), new.again, new.state, coalesce(new.error_class, ''), 1, 0)
+    VALUES (new.name, new.kind, coalesce(new.period, ''), new.again,
+            iif(new.state = 'running', 'queued', new.state), coalesce(new.error_class, ''), 1, 0)
     ON CONFLICT DO UPDATE SET jobs = jobs + 1;
 END;
 
 CREATE TRIGGER onceper_count_delete AFTER DELETE ON onceper_jobs BEGIN
     UPDATE onceper_totals SET jobs = jobs - 1, pruned = pruned + (old.period IS NOT NULL)
     WHERE (name, kind, period, again, state, error_class)
-        = (old.name, old.kind, coalesce(old.period, ''), old.again, old.state, coalesce(old.error_class, ''));
+        = (old.name, old.kind, coalesce(old.period, ''), old.again,
+            iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
 END;
