@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
@@ -14,6 +14,9 @@ test: lint
 bench: $(VENV)-bench/.peers
 	@$(VENV)-bench/bin/python -m tests.programs
 	$(VENV)-bench/bin/python -m bench.compare
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
