@@ -106,8 +106,10 @@ def test_a_lookup_that_is_deployed_later_settles_the_jobs_in_doubt(make_app):
     key = before.job(charge).enqueue("x").key
     wait(before)
     assert before.jobs.get(key).state == "unknown"
-    after.job(charge).lookup(lambda: True)
-    wait(after)
+    after.job(charge, settle="10m").lookup(lambda: True)
+    run_until(after, "2026-10-18T12:09+02:00")
+    assert after.jobs.get(key).state == "queued"  # the far side may still be at work
+    run_until(after, "2026-10-18T12:10+02:00")
     assert after.jobs.get(key).state == "done"
 
 

@@ -121,3 +121,42 @@ def test_resuming_everything_leaves_one_names_own_pause(app, shop):
     assert [(pause.name, pause.activity) for pause in app.status().pauses] == [("digest", "working")]
     with pytest.raises(NotFound, match="did you mean 'digest'"):
         app.pause("digets")
+
+
+def test_work_that_keeps_failing_or_listing_is_a_problem(app, shop, virtual):
+    release = threading.Event()
+    app.fan_out(shop.digest, "0 9 * * *", period="day", name="hangs")(lambda period: release.wait() and [])
+    shop.digest.enqueue("flaky")
+    with app:
+        run_until(app, "2026-10-18T12:59+02:00")
+        assert app.status().healthy
+        run_until(app, "2026-10-18T13:01+02:00")
+        assert problems(app) == [("retrying", "digest")]
+        app.jobs.cancel(name="digest")
+        virtual.set("2026-10-19T09:00+02:00")
+        until(lambda: app.jobs.counts("hangs") == {"running": 1})
+        virtual.advance("61m")
+        until(lambda: problems(app) == [("slow_fan_out", "hangs")])
+        release.set()
+
+
+def test_a_missed_period_is_a_problem_until_all_of_it_is_replayed_or_it_is_dismissed(app, shop, virtual):
+    wait(app)
+    virtual.set("2026-11-03T00:00Z")
+    wait(app)
+    app.replay("digest", "2026-W44", "ann")
+    wait(app)
+    assert app.status().jobs["digest"].missed_periods == ["2026-W44", "2026-W43"]
+    app.replay("digest", "2026-W44")
+    wait(app)
+    assert [problem.command for problem in app.status().problems] == ["onceper replay digest 2026-W43"]
+    app.jobs.cancel(state="skipped", period="2026-W43")
+    assert app.status().healthy
+
+
+def test_a_failed_cron_stays_a_problem_when_pruned_and_a_bulk_retry_leaves_its_ticks(app):
+    app.cron("0 0 1 * *", lambda: 1 / 0, name="monthly")
+    run_until(app, "2026-11-02T00:00Z")
+    assert app.jobs.retry(state="failed") == 0
+    run_until(app, "2026-11-20T00:00Z")
+    assert (app.jobs.list(), problems(app)) == ([], [("cron_failed", "monthly")])

@@ -267,6 +267,7 @@ def test_the_commands_print_a_link_that_logs_in(project, arguments, shown):
 
 
 def test_a_lasting_token_is_not_printed(project):
+    assert project.command("--database", "jobs.db", "migrate").returncode == 0
     process, address, _ = served(project, "--app", "jobs:app", "web", "--read-only", ONCEPER_WEB_TOKEN="sesame")
     with httpx.Client(base_url=address, headers={"Authorization": "Bearer sesame"}, trust_env=False) as client:
         assert (client.get("").status_code, client.post("pause").status_code) == (200, 403)

@@ -1,5 +1,6 @@
 """One replica's life: starts its threads, and stops them in order."""
 
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -41,6 +42,7 @@ class Plan:
     lease: float
     tell: Sequence[str] = ()  # the names of its trouble hooks
     observers: Sequence[Observer] = ()
+    drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
 
     def record_names(self, runtime: Runtime) -> None:
         runtime.store.names.put((h.name, h.versions[-1], h.keep) for h in self.handlers.values())
@@ -56,9 +58,11 @@ class Engine:
         intake = Intake(runtime, working, plan.concurrency)
         self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake, plan.observers)
         self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, claim)
-        self.leader = Leader(runtime, self.lease, stands=plan.schedules)
+        self.scheduler.horizon = -math.inf if plan.drains else math.inf
+        self.leader = Leader(runtime, self.lease, stands=plan.schedules and not plan.drains)
         self.rules = RuleRunner(runtime, self.leader, plan.tell)
-        self.upkeep = Upkeep(runtime, plan.app, self.leader, [h.name for h in working.values() if h.lookup])
+        settles = [(h.name, h.policy.settle or 0) for h in working.values() if h.lookup]
+        self.upkeep = Upkeep(runtime, plan.app, self.leader, settles)
         self.leader.on_change = self._rank_changed
         self.lease.on_lapse, self.lease.on_lost = self.upkeep.hurry, self._lease_lost
         self._renewal = Loop("lease", self.lease.renew)
@@ -119,7 +123,7 @@ class Engine:
         """Why this replica is making no progress, if it is not."""
         if not self.lease.good:
             return "its lease has not been renewed"
-        for loop in (self.worker.loop, self._watch, self.scheduler.loop, *[self.rules.loop] * self.plan.schedules):
+        for loop in (self.worker.loop, self._watch, self.scheduler.loop, *[self.rules.loop] * self.leader.stands):
             if time.monotonic() > loop.passed_at + max(self.plan.lease, STALL_SECONDS):
                 return f"its {loop.name} thread has not finished a pass for {time.monotonic() - loop.passed_at:.0f}s"
         return self.worker.stalled(max(self.plan.lease, STALL_SECONDS))

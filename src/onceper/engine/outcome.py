@@ -32,7 +32,7 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
         return missed._replace(attempt=row.attempt - 1, started_at=None, finished_at=now)
     if result.verdict in (Verdict.OK, Verdict.HAPPENED):
         new = done(row, now, result.error_class)
-        return _noted(row, new, result, lookup, now) if lookup else new
+        return _noted(row, new, result, lookup, now) if lookup or result.exit_status is not None else new
     new = _placed(_counted(row, result, policy, now), result, policy, lookup, now)
     return new if result.verdict is Verdict.UNSTARTED else _noted(row, new, result, lookup, now)
 
@@ -56,6 +56,7 @@ def _counted(row: Row, result: Result, policy: Policy, now: float) -> Row:
         return row._replace(attempt=row.attempt - 1, error=result.detail)
     if row.doubt_since is None and (verdict is Verdict.DOUBT or _cut_in_effect(row, result, policy)):
         row = row._replace(doubt_since=now)
+    row = row._replace(failing_since=row.failing_since or now)
     return row._replace(spent=row.spent + (not blameless), error_class=cause, error=result.detail)
 
 
@@ -112,6 +113,8 @@ def _noted(before: Row, row: Row, result: Result, lookup: bool, now: float) -> R
         outcome=outcome_of(result),
         error=result.detail,
         host=result.host,
+        exit_status=result.exit_status,
+        output=result.output,
     )
 
 
@@ -132,6 +135,7 @@ def done(row: Row, now: float, error_class: str | None = None) -> Row:
         terms=None,
         sending=0,
         doubt_since=None,
+        failing_since=None,
         cancelling=0,
         error_class=error_class,
         error=None,
@@ -141,7 +145,7 @@ def done(row: Row, now: float, error_class: str | None = None) -> Row:
 def ended(row: Row, now: float) -> Row:
     """The job gets no further try. Doubt outranks everything else that is known about it."""
     state = State.UNKNOWN if row.doubt_since is not None else State.CANCELLED if row.cancelling else State.FAILED
-    return row._replace(state=state, finished_at=now, sending=0)
+    return row._replace(state=state, finished_at=now, sending=0, failing_since=None)
 
 
 def late(row: Row, result: Result, now: float) -> Row | None:

@@ -67,7 +67,7 @@ def _delete(runtime: Runtime, shelf: Shelf, jobs: list[Expired]) -> int:
             with suppress(ValueError, OverflowError):
                 if Period.parse(label, "UTC").end.timestamp() < runtime.now() - DAY:
                     seal.add((label, ""))
-    ran = shelf.state in (State.DONE, State.FAILED)
+    ran = shelf.state != State.SKIPPED
     newest = {job.rule_id: job.key for job in sorted(jobs) if job.rule_id and shelf.state == State.DONE}
     return runtime.store.pruning.delete(
         shelf,

@@ -34,7 +34,7 @@ def rescue(runtime: Runtime) -> int:
     return len(rows) - len(written)
 
 
-def ask_again(runtime: Runtime, name: str) -> None:
+def ask_again(runtime: Runtime, name: str, settle: float) -> None:
     """Hand a name's lookup the jobs that ended `unknown` before it had one."""
     store = runtime.store
     found = store.search.keys(Filter(name, (State.UNKNOWN,)))
@@ -44,17 +44,18 @@ def ask_again(runtime: Runtime, name: str) -> None:
             r for r in rows if r.state == State.UNKNOWN and not (r.cancelling or Policy.from_terms(r.terms).asks)
         ]
         if unasked:
-            store.jobs.exchange(changes=[Change(outcome.queued(row, max(now, row.deadline or 0))) for row in unasked])
+            quiet = [(row, max(row.deadline or 0, row.doubt_since or 0) + settle) for row in unasked]
+            store.jobs.exchange(changes=[Change(outcome.queued(row, max(now, at))) for row, at in quiet])
             runtime.wake([""])
 
 
 class Upkeep:
-    def __init__(self, runtime: Runtime, app: str, leader: Leader, with_lookups: list[str]) -> None:
+    def __init__(self, runtime: Runtime, app: str, leader: Leader, settles: list[tuple[str, float]]) -> None:
         self.loop = Loop("upkeep", self._pass)
         self._runtime = runtime
         self._app = app
         self._leader = leader
-        self._unasked = with_lookups
+        self._unasked = settles  # of the names that have a lookup
         self._done_at = self._tidied_at = 0.0
         self._pruned_at = -math.inf  # on the app's clock
 
@@ -68,7 +69,7 @@ class Upkeep:
             return 0.5
         self._done_at = 0 if rescue(runtime) else began
         while self._unasked:
-            ask_again(runtime, self._unasked[-1])
+            ask_again(runtime, *self._unasked[-1])
             self._unasked.pop()
         if leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
             runtime.store.schedules.retire(self._app, runtime.now())

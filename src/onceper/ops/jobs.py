@@ -120,6 +120,7 @@ class Jobs:
         if "" in where.values():  # such as a shell variable that was not set
             raise InvalidInput("a filter cannot be empty text")
         chosen = to_filter(where, repair.states)
+        repair = repairs.RETRY_MANY if repair is repairs.RETRY else repair
         return Selection(runtime, repair, runtime.store.search.keys(chosen), chosen.states)
 
     def _repair(self, repair: Repair, key: str | None, by: str | None, where: Where) -> int:

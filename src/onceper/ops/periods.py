@@ -25,7 +25,7 @@ class Progress:
 
     @property
     def complete(self) -> bool:
-        listed = self.listing == State.DONE or (self.listing in (None, State.SKIPPED) and self.total > 0)
+        listed = self.listing == State.DONE or (self.listing is None and self.total > 0)
         return listed and self.counts[State.DONE] == self.total
 
 

@@ -13,7 +13,7 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
 from onceper.redact import storable
 from onceper.store.jobs import Change
-from onceper.store.rows import Row, State
+from onceper.store.rows import Kind, Row, State
 
 BATCH = 500
 LOCKED_SECONDS = 3  # how long a repair waits for a row that an open transaction holds
@@ -34,7 +34,7 @@ class Repaired:
 
 
 def _afresh(row: Row, now: float) -> Row:
-    return outcome.queued(row._replace(spent=0, lost=0, asked=0, doubt_since=None), now)
+    return outcome.queued(row._replace(spent=0, lost=0, asked=0, doubt_since=None, failing_since=None), now)
 
 
 def _retry(row: Row, now: float) -> Row:
@@ -47,10 +47,23 @@ def _retry(row: Row, now: float) -> Row:
     return _afresh(row, now)
 
 
+def _retry_among_many(row: Row, now: float) -> Row:
+    if row.kind == Kind.CRON:
+        raise Refused("it is a cron's old tick: run the cron now, or retry the tick by its key")
+    return _retry(row, now)
+
+
+def _listed(row: Row, now: float) -> Row:
+    if row.state not in (State.SKIPPED, State.FAILED, State.CANCELLED, State.QUEUED):
+        raise Refused(row.state)
+    return outcome.done(row, now)
+
+
 def _cancel(row: Row, now: float) -> Row:
     if row.state == State.UNKNOWN:
         raise Refused("it is in doubt, which cancelling cannot settle: resolve it as happened or not happened")
-    if row.state not in (State.QUEUED, State.RUNNING, State.FAILED):
+    missed_period = row.state == State.SKIPPED and row.kind == Kind.FAN_OUT
+    if row.state not in (State.QUEUED, State.RUNNING, State.FAILED) and not missed_period:
         raise Refused(f"it is {row.state}")
     row = row._replace(cancelling=1)
     return row if row.state == State.RUNNING else outcome.ended(row, now)
@@ -71,9 +84,11 @@ def _replay(row: Row, now: float) -> Row:
 
 
 RETRY = Repair("retry", _retry, (State.FAILED,))
+RETRY_MANY = Repair("retry", _retry_among_many, (State.FAILED,))
 CANCEL = Repair("cancel", _cancel, (State.QUEUED, State.RUNNING, State.FAILED))
 HAPPENED = Repair("resolve", lambda row, now: _resolve(row, now, True), (State.UNKNOWN,), "happened")
 NOT_HAPPENED = Repair("resolve", lambda row, now: _resolve(row, now, False), (State.UNKNOWN,), "not_happened")
+LISTED = Repair("replay", _listed, (), "listed")  # for a fan-out's own job, whose work a replay has done
 REPLAY = Repair("replay", _replay, (State.FAILED,))
 
 

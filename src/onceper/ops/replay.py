@@ -114,6 +114,8 @@ def replay(
             listed = True
             _replay_chunk(occasion, chunk, label, repairs.operator(by), preview, report)
             progress(len(chunk))
+        if subject is None and not (label or preview or report.rejects.count):
+            repairs.apply(registry.runtime, repairs.LISTED, [f"{occasion.fan_out.name}:{occasion.period}"], by=by)
     if subject is not None and not listed:
         raise NotFound(f"{subject!r} has no job for {period}, and the fan-out does not list it")
     return report

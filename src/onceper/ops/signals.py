@@ -23,6 +23,8 @@ class Signals:
     oldest_due: float | None = None
     oldest_unclaimable: float | None = None  # due, in a version that no live worker knows
     oldest_in_doubt: float | None = None
+    oldest_retrying: float | None = None  # since its first failure
+    listing_for: float | None = None  # how long a fan-out has been listing its subjects
     retries: Counter[str] = field(default_factory=Counter)  # these three by error class
     failed: Counter[str] = field(default_factory=Counter)  # without a cron's ticks, where the last run counts
     unknown: Counter[str] = field(default_factory=Counter)
@@ -31,6 +33,7 @@ class Signals:
     broken_rules: int = 0
     last_full_period: str | None = None
     current_period: Progress | None = None
+    missed_periods: list[str] = field(default_factory=list)  # newest first
     paused: list[str] = field(default_factory=list)
 
 
@@ -77,14 +80,20 @@ def gather(registry: Registry, recent: int) -> Facts:
             job.oldest_due = max(now - at, job.oldest_due or 0)
             if lane[:2] not in known:
                 job.oldest_unclaimable = max(now - at, job.oldest_unclaimable or 0)
-    for name, since in store.search.doubted(list(jobs)).items():
+    unsettled = [name for name, job in jobs.items() if job.counts.keys() & {"queued", "running", "unknown"}]
+    for name, since in store.search.oldest("failing_since", unsettled).items():
+        jobs[name].oldest_retrying = max(0, now - since)
+    for name, since in store.search.oldest("doubt_since", unsettled).items():
         jobs[name].oldest_in_doubt = max(0, now - since)
     for run in running:
+        if run.kind == Kind.FAN_OUT:
+            jobs[run.name].listing_for = max(now - (run.started_at or now), jobs[run.name].listing_for or 0)
         jobs[run.name].past_lease += run.worker not in live
         jobs[run.name].past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
     for name, periods in progress(totals, schedules.values()).items():
         job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
         job.current_period = next(iter(firsts), None)
+        job.missed_periods = [period.period for period in firsts if period.listing == State.SKIPPED]
         job.last_full_period = next((period.period for period in firsts if period.complete), None)
     for job in jobs.values():
         job.broken_rules = broken.get(job.name, 0)

@@ -17,6 +17,7 @@ from onceper.store.rows import Kind, State
 class Thresholds:
     overdue: Duration = "5m"  # how long a due job may wait
     in_doubt: Duration = "15m"  # how long a lookup or a dedupe window may take to settle a doubt
+    stuck: Duration = "1h"  # how long a job may keep being retried, or a fan-out keep listing
     late: Duration = "1m"  # how late a tick or a rule may be
     no_worker: Duration = 0  # how long a job may wait that no live worker knows
     failed: int = 0  # how many failed jobs a name may have
@@ -94,6 +95,16 @@ def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
             yield Problem("overdue", job.name, message, "Working is paused: `onceper resume` when it is safe.")
         elif job.oldest_unclaimable is None or job.oldest_unclaimable < seconds(limits.no_worker):
             yield problem("overdue", message, "Add workers, or check its concurrency and rate.", "running")
+    if job.oldest_retrying is not None and job.oldest_retrying > seconds(limits.stuck):
+        message = f"a job has kept failing for {age(job.oldest_retrying)} ({classes(job.retries) or 'running now'})"
+        yield problem("retrying", message, "Fix the cause; `onceper retry` then makes waiting jobs due.", "queued")
+    if job.listing_for is not None and job.listing_for > seconds(limits.stuck):
+        message = f"it has been listing its subjects for {age(job.listing_for)}"
+        yield problem("slow_fan_out", message, "If it hangs, restart its worker: it will list again.", "running")
+    if missed := job.missed_periods:
+        message = f"the fan-out missed {', '.join(missed[:3])}{f' and {len(missed) - 3} more' * (len(missed) > 3)}"
+        advice = "Replay each, or dismiss it with `onceper cancel --state skipped --period PERIOD`."
+        yield Problem("missed_period", job.name, message, advice, _command("replay", job.name, missed[0]))
     if job.past_lease:
         message = f"{plural(job.past_lease, 'run')} past the worker's lease"
         yield problem("past_lease", message, "Their worker is gone. Any live worker takes them back.", "running")
@@ -114,17 +125,17 @@ def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Pro
             yield Problem("missed_tick", cron.name, message, _START)
         elif not is_cron:  # subjects are waiting, whereas a paused cron is doing as it was told
             yield Problem("missed_tick", cron.name, message, "It is paused: `onceper resume` when it is safe.")
-    elif latest and latest.tick and latest.error_class == "missed":
-        period = target.current_period if (target := facts.jobs.get(cron.target)) else None
-        if is_cron or not (period and period.total):
-            words = ["run-now", cron.name] if is_cron else ["replay", cron.target, latest.period or ""]
-            message = f"the tick at {_when(latest.tick)} was missed"
-            yield Problem("missed_tick", cron.name, message, "Run it if it cannot wait for the next.", _command(*words))
+    elif is_cron and latest and latest.tick and latest.error_class == "missed":
+        message, advice = f"the tick at {_when(latest.tick)} was missed", "Run it if it cannot wait for the next."
+        yield Problem("missed_tick", cron.name, message, advice, _command("run-now", cron.name))
     last = next((job for job in cron.recent if job.finished_at and job.state != State.SKIPPED), None)
     if is_cron and last and last.state in (State.FAILED, State.UNKNOWN):
         advice = "Fix the cause and `onceper run-now`, or dismiss that run with `onceper cancel`."
         message = f"its last run failed ({last.error_class})"
         yield Problem("cron_failed", cron.name, message, advice, _command("show", last.key))
+    elif is_cron and not last and cron.last_outcome == State.FAILED:
+        message, advice = "its last run failed, and has been pruned", "Fix the cause and run it."
+        yield Problem("cron_failed", cron.name, message, advice, _command("run-now", cron.name))
     skips = [job for job in cron.recent[: limits.skipped] if job.error_class in ("overlap", "lock_error")]
     if skips and len(skips) == limits.skipped:
         message = f"its last {plural(len(skips), 'tick')} did not run: {skips[0].error}"

@@ -13,7 +13,7 @@ _REVISION = Row._fields.index("revision")
 _ZEROS = dict.fromkeys(Row._fields[_OWN:]) | dict.fromkeys(["spent", "lost", "asked", "sending", "cancelling"], 0)
 
 _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0, doubt_since = NULL, cancelling = 0,
-    error_class = NULL, error = NULL"""
+    failing_since = NULL, error_class = NULL, error = NULL"""
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
 
@@ -212,7 +212,7 @@ class Jobs:
         return dict(self._db.read(sql, urgent=True))
 
     def running(self) -> list[Running]:
-        sql = "SELECT name, worker, deadline FROM onceper_jobs WHERE state = 'running'"
+        sql = "SELECT name, kind, worker, started_at, deadline FROM onceper_jobs WHERE state = 'running'"
         return list(map(Running._make, self._db.read(sql)))
 
     def held_by(self, worker: str) -> dict[str, bool]:

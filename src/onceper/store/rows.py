@@ -60,6 +60,7 @@ class Row(NamedTuple):
     first_sent_at: float | None
     destination: str | None  # a digest of the URL last sent to
     doubt_since: float | None
+    failing_since: float | None  # while it is being retried
     cancelling: int
     finished_at: float | None
     error_class: str | None
@@ -87,7 +88,7 @@ class Mark(NamedTuple):
 
 
 _MARKED = slice(Row._fields.index("deadline"), Row._fields.index("destination") + 1)
-_REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since finished_at
+_REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since failing_since finished_at
     at cursor next_at retired_at keep microsecond"""
 _WHOLE = "version max_attempts revision attempt spent lost asked sending cancelling"
 COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
@@ -128,7 +129,9 @@ class Rank(IntEnum):
 
 class Running(NamedTuple):
     name: str
+    kind: str
     worker: str
+    started_at: float | None
     deadline: float | None
 
 

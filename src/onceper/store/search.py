@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs
@@ -68,9 +68,9 @@ class Search:
             found.setdefault(rows[key].name, []).append(rows[key])
         return found
 
-    def doubted(self, names: Sequence[str]) -> dict[str, float]:
-        """Since when each name has had a job in doubt."""
-        oldest = "SELECT min(doubt_since) FROM onceper_jobs j WHERE doubt_since IS NOT NULL AND j.name = r.name"
+    def oldest(self, column: Literal["doubt_since", "failing_since"], names: Sequence[str]) -> dict[str, float]:
+        """Since when each name has had a job in doubt, or one that is being retried."""
+        oldest = f"SELECT min({column}) FROM onceper_jobs j WHERE {column} IS NOT NULL AND j.name = r.name"
         sql = f"SELECT name, ({oldest}) FROM {self._db.rows(('name',))}"
         rows = self._db.read(sql, {"rows": pack([[name] for name in names])})
         return {name: since for name, since in rows if since is not None}

@@ -23,6 +23,7 @@ _PER_JOB = {
     "oldest_due_seconds": "How long the oldest due job has waited.",
     "oldest_unclaimable_seconds": "How long a job has waited that no live worker knows.",
     "oldest_in_doubt_seconds": "How long the oldest doubt has lasted.",
+    "oldest_retrying_seconds": "How long a job has kept failing and being retried.",
     "past_lease": "Runs whose worker is gone.",
     "past_timeout": "Runs that are past their timeout.",
     "broken_rules": "Rules that cannot be read.",

@@ -92,6 +92,7 @@ class StatusQuery(Given):
     overdue: Text | None = None
     in_doubt: Text | None = None
     late: Text | None = None
+    stuck: Text | None = None
     no_worker: Text | None = None
     failed: int | None = Field(None, ge=0)
     skipped: int | None = Field(None, ge=1, le=100)

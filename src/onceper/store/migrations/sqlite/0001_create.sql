@@ -37,6 +37,7 @@ CREATE TABLE onceper_jobs (
     first_sent_at REAL,
     destination TEXT,
     doubt_since REAL,
+    failing_since REAL,
     cancelling INTEGER NOT NULL DEFAULT 0,
     finished_at REAL,
     error_class TEXT,
@@ -47,6 +48,7 @@ CREATE INDEX onceper_jobs_queued ON onceper_jobs (lane, run_at) WHERE state = 'q
 CREATE INDEX onceper_jobs_running ON onceper_jobs (name) WHERE state = 'running';
 CREATE UNIQUE INDEX onceper_jobs_no_overlap ON onceper_jobs (name) WHERE state = 'running' AND kind = 'cron';
 CREATE INDEX onceper_jobs_doubted ON onceper_jobs (name, doubt_since) WHERE doubt_since IS NOT NULL;
+CREATE INDEX onceper_jobs_failing ON onceper_jobs (name, failing_since) WHERE failing_since IS NOT NULL;
 CREATE INDEX onceper_jobs_finished ON onceper_jobs (name, state, kind, finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX onceper_jobs_by_period ON onceper_jobs (name, period, state, finished_at)
     WHERE period IS NOT NULL AND finished_at IS NOT NULL;
