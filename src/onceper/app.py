@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
@@ -272,6 +273,12 @@ class App:
     async def aresolve(self, kind: Callable[..., T]) -> T:
         self._lend_loop()
         return await twin(App.resolve)(self, kind)
+
+    @asynccontextmanager
+    async def lifespan(self, host: object = None) -> AsyncIterator[None]:
+        """Work for as long as an ASGI app is served: `FastAPI(lifespan=app.lifespan)`."""
+        async with self:
+            yield
 
     def _lend_loop(self) -> None:
         if not self.life.engine:

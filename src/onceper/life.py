@@ -7,17 +7,19 @@ import signal
 import threading
 import time
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from onceper import crons, otel
 from onceper.engine import log
+from onceper.engine.drain import Drain
 from onceper.engine.engine import Engine, Plan
 from onceper.engine.result import Verdict
-from onceper.errors import CronRunning, NotFound, OnceperError, Refused
+from onceper.errors import CronRunning, DatabaseError, NotFound, OnceperError, Refused
 from onceper.registry import Registry
 from onceper.store.rows import Kind
+from onceper.store.sqlite import MEMORY, Sqlite
 from onceper.suggest import nearest
 from onceper.threads import spawn
 
@@ -46,11 +48,20 @@ class Life:
         built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "observers": observers}
         return dataclasses.replace(self.base, works=names, timers=timers, **built)
 
-    def start(self) -> None:
+    def check_shared(self, runner: str) -> None:
+        """Raise unless a database is named that several processes can share. It opens nothing."""
+        database = self.registry.runtime.store.database
+        if isinstance(database, Sqlite) and not database.path:
+            raise DatabaseError(
+                f"under {runner} each process would have its own {MEMORY} database, and do the same work: "
+                "name a file or PostgreSQL"
+            )
+
+    def start(self, drain: Drain | None = None) -> None:
         with self._lock:
             if self.engine:
                 return
-            registry, plan = self.registry, self.plan()
+            registry, plan = self.registry, drain.plan(self.plan()) if drain else self.plan()
             try:
                 services, lock = registry.services, registry.build().lock
                 for timer in plan.timers:
@@ -62,6 +73,8 @@ class Life:
                 self.stop(0)
                 raise
             self.engine, registry.running = engine, True
+            if drain:
+                drain.start(engine)
 
     def stop(self, timeout: float = STOP_SECONDS, hurry: threading.Event | None = None) -> None:
         with self._lock:
@@ -88,24 +101,40 @@ class Life:
             else:
                 close()
 
-    def run(self, timeout: float) -> None:
-        """Work until SIGTERM or SIGINT. A second signal ends the wait for the runs."""
+    def run(
+        self,
+        timeout: float,
+        *,
+        drain: Drain | None = None,
+        started: Callable[[], None] | None = None,
+        hurry: threading.Event | None = None,
+    ) -> None:
+        """Work until SIGTERM or SIGINT, or until the drain is over.
+
+        `hurry` ends the wait for the runs. Without one, a second signal does.
+        """
+        if drain and self.engine:
+            raise Refused("the app was started when it was imported, so it cannot be drained: remove that start()")
         received: list[int] = []
-        hurry = threading.Event()
+        twice = threading.Event()
 
         def on_signal(number: int, _: object) -> None:
             received.append(number)
             if len(received) == 2:
-                hurry.set()
+                twice.set()
 
         main = threading.current_thread() is threading.main_thread()
         if main:
             self._displaced = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            self.start()
-            while self.engine and not received:
+            self.start(drain)
+            if started:
+                started()
+            while self.engine and not received and not (drain and drain.over()):
                 time.sleep(0.1)
-            self.stop(timeout, hurry)
+            if drain:
+                drain.loop.stop()
+            self.stop(timeout, hurry or twice)
         finally:
             if main:
                 self._restore_signals()

@@ -1,54 +1,109 @@
-"""`onceper run`."""
+"""`onceper run`, and the options of any command that is a worker."""
 
-import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import click
 
-from onceper.cli.context import open_app, target_options
+from onceper.app import App
+from onceper.cli import logs
+from onceper.cli.context import F, open_app, target_options
 from onceper.cli.options import DURATION
+from onceper.cli.processes import FINISHED, STARTED, Parent
 from onceper.cli.web import server, web_options
 from onceper.dev import enable
-from onceper.redact import printable
+from onceper.engine.drain import Drain
+
+MAX_PROCESSES = 256
 
 
-class _Plain(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record))
+def worker_options(command: F, stop_flag: str = "--timeout") -> F:
+    """Pass their values on to `work`."""
+    command = web_options(command)
+    for option in [
+        click.option(
+            "--log-format",
+            type=click.Choice(["text", "json"], case_sensitive=False),
+            help="Default: text, unless the app sets up logging itself.",
+        ),
+        click.option(
+            "--log-level",
+            type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+            default="info",
+            show_default=True,
+        ),
+        click.option(
+            stop_flag,
+            "timeout",
+            type=DURATION,
+            default="30s",
+            show_default=True,
+            help="How long a stop waits for runs.",
+        ),
+        click.option("--drain", is_flag=True, help="Do what is due, then exit: with 1 if something failed."),
+        click.option("--only", metavar="NAME", multiple=True, help="Schedule and work on this name alone. Repeatable."),
+        click.option(
+            "--processes", type=click.IntRange(1, MAX_PROCESSES), metavar="N", default=1, help="Run this many workers."
+        ),
+    ]:
+        command = option(command)
+    return command
 
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record), keep="\n")
+
+def work(
+    load: Callable[[], App],
+    *,
+    processes: int,
+    only: Sequence[str],
+    drain: bool,
+    timeout: float,
+    log_level: str,
+    log_format: str | None,
+    web: bool,
+    host: str | None,
+    port: int | None,
+    read_only: bool,
+) -> None:
+    """Be a worker, or the parent of several. Each worker's process calls `load` for its app."""
+    child = Parent(processes, timeout, log_format, restarts=not drain).fork() if processes > 1 else None
+    app = load()
+    logs.set_up(log_level, log_format)
+    app.life.only = list(dict.fromkeys(only)) or None
+    app.life.plan()
+    if child:
+        app.life.check_shared("--processes")
+    if child and child.number:  # the first serves the dashboard
+        web, host, port, read_only = False, None, None, False
+    draining = Drain() if drain else None
+    with server(web, host, port, read_only)(app):
+        started = partial(child.tell, STARTED) if child else None
+        app.life.run(timeout, drain=draining, started=started, hurry=child.hurry if child else None)
+    if child:
+        child.tell(FINISHED)
+    if draining:
+        click.get_current_context().exit(draining.report())
 
 
 @click.command()
 @target_options
-@click.option("--timeout", type=DURATION, default="30s", show_default=True, help="How long a stop waits for runs.")
-@click.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
-    default="info",
-    show_default=True,
-)
+@worker_options
 @click.option("--dev", is_flag=True, help="Record each run's SQL, log lines and error, for the dashboard.")
-@web_options
-def run(
-    timeout: float, log_level: str, dev: bool, web: bool, host: str | None, port: int | None, read_only: bool
-) -> None:
+def run(dev: bool, **options: Any) -> None:
     """Schedule and work until SIGTERM or SIGINT.
 
     \b
-    Example: onceper --app jobs:app run
+    Example: onceper --app jobs:app run --processes 4
     """
-    if dev:
-        from onceper.dev import capture
 
-        capture.install()  # before the user's module opens its connections
-    app = open_app(needs_code=True, migrate=True)
-    if dev:
-        enable(app)
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Plain("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    logging.basicConfig(handlers=[handler], level=log_level.upper())  # does nothing if the app set up its own
-    logging.getLogger("onceper").setLevel(log_level.upper())
-    app.build()
-    with server(web, host, port, read_only)(app):
-        app.run(timeout)
+    def load() -> App:
+        if dev:
+            from onceper.dev import capture
+
+            capture.install()  # before the user's module opens its connections
+        app = open_app(needs_code=True, migrate=True)
+        if dev:
+            enable(app)
+        return app
+
+    work(load, **options)

@@ -2,6 +2,7 @@
 
 import logging
 import traceback
+from collections.abc import Mapping
 from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
@@ -129,6 +130,20 @@ def started(worker: str, database: str) -> None:
 
 def stopping(worker: str, running: int, timeout: float) -> None:
     _emit(INFO, f"worker {worker} stopping: it waits up to {timeout:g}s for {running} runs", worker=worker)
+
+
+def drained(troubles: Mapping[str, int]) -> None:
+    counts = ", ".join(f"{count} {what}" for what, count in sorted(troubles.items()))
+    _emit(ERROR if troubles else INFO, f"drained: {counts or 'nothing failed'}")
+
+
+def drain_unfinished(why: str) -> None:
+    _emit(ERROR, f"the drain did not finish: {why}")
+
+
+def process_ended(pid: int, code: int, sequel: str) -> None:
+    how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
+    _emit(ERROR, f"worker process {pid} {how} {sequel}")
 
 
 def leadership(worker: str, *, leads: bool) -> None:

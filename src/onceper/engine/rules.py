@@ -70,10 +70,10 @@ def from_now(rule: RuleRow, now: float) -> RuleRow:
     return rule._replace(state=state.value, cursor=now, next_at=next_at, error=None)
 
 
-def caught_up(rule: RuleRow, now: float) -> tuple[RuleRow, list[Occurrence]]:
+def caught_up(rule: RuleRow, now: float, grace: float = GRACE) -> tuple[RuleRow, list[Occurrence]]:
     """A due rule's next state, and the jobs that go with it. Of a gap, the newest missed occurrence is recorded."""
     try:
-        debt = owed(_schedule(rule), rule.cursor, now, rule.catch_up, GRACE, listed=1)
+        debt = owed(_schedule(rule), rule.cursor, now, rule.catch_up, grace, listed=1)
         jobs = [occurrence(rule, tick) for tick in debt.run]
         jobs += [skipped(rule, tick, now, "missed", debt.why_missed(tick)) for tick in debt.missed]
         return from_now(rule, now), jobs
@@ -85,14 +85,14 @@ def caught_up(rule: RuleRow, now: float) -> tuple[RuleRow, list[Occurrence]]:
         return rule._replace(state=RuleState.BROKEN.value, next_at=None, error=why), [failed]
 
 
-def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0) -> int:
+def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0, grace: float = GRACE) -> int:
     """One pass over a batch of the rules that are at least `late` seconds overdue. Returns how many it moved on."""
     store, now = runtime.store, runtime.now()
     rules: list[RuleRow] = []
     jobs: list[Occurrence] = []
     size = 0
     for due in store.rules.due(now - late, BATCH):
-        rule, made = caught_up(due, now)
+        rule, made = caught_up(due, now, grace)
         rules.append(rule)
         jobs += made
         if len(jobs) >= BATCH or (size := size + len(made) * len(due.payload)) > BATCH_BYTES:

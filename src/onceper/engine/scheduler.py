@@ -38,6 +38,7 @@ class Scheduler:
     ) -> None:
         self.loop = Loop("scheduler", self._pass)
         self.registered = False
+        self.horizon = math.inf  # no timer wakes after this instant
         self._finishing = False
         self._runtime = runtime
         self._app = app
@@ -110,7 +111,8 @@ class Scheduler:
         if not self.registered or clock.time() < self._seen - 1:
             self.register()
         now = self._seen = clock.time()
-        if self._lease.good and (due := [timer for timer in self._timers if self._wakes[timer.name] <= now]):
+        until = min(now, self.horizon)
+        if self._lease.good and (due := [timer for timer in self._timers if self._wakes[timer.name] <= until]):
             self._fire(due, now)
         self._admit(now)
         soonest = min((at for at in self._wakes.values() if at > now), default=math.inf)

@@ -61,6 +61,7 @@ class Timer:
     grace: float = 60
     offset: float = 0  # its jitter
     unit: Unit | None = None  # of a fan-out's periods
+    look_back: float = 0  # a new schedule owes its last tick, if that is no older than this
 
     @property
     def kind(self) -> Kind:
@@ -81,6 +82,9 @@ class Timer:
         """Its row once this replica has started. Nothing is owed from before a schedule existed."""
         spec = str(self.schedule)
         cursor = now
+        last = self.schedule.previous(to_datetime(now + _INSTANT)) if self.look_back else None
+        if last and now - last.timestamp() <= self.look_back:
+            cursor = min(max(last.timestamp() - _INSTANT, stored.cursor if stored else -math.inf), now)
         if stored and (stored.retired_at is None or self.catch_up != "none"):
             if stored.spec == spec:
                 cursor = min(stored.cursor, now)

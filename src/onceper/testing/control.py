@@ -56,13 +56,13 @@ arun_until = twin(run_until)
 
 @contextmanager
 def sandbox(
-    app: App, at: Instant | None = None, services: Mapping[Any, Any] | None = None, database: str = ":memory:"
+    app: App, at: Instant | Clock | None = None, services: Mapping[Any, Any] | None = None, database: str = ":memory:"
 ) -> Iterator[Clock]:
     """Give a real app a fresh database, a virtual clock and fake services, and let it deliver to loopback.
 
     It yields the clock. The app starts when the test first moves that clock or waits, and stops at the end.
     """
-    registry, life, clock = app.registry, app.life, Clock(at)
+    registry, life, clock = app.registry, app.life, at if isinstance(at, Clock) else Clock(at)
     registry.changed()
     life.stop()  # closes any real service that was already made
     before = registry.runtime, registry.ready, registry.sandboxed, life.base
@@ -70,8 +70,11 @@ def sandbox(
     registry.ready = {**registry.ready, **(services or {})}
     life.base = dataclasses.replace(life.base, schedules=True)
 
+    start_others = clock.before_use  # of the sandboxes that share this clock
+
     def start() -> None:
         clock.before_use = lambda: None
+        start_others()
         if not life.engine:
             app.start()
 

@@ -107,6 +107,10 @@ class Receiver:
         with self._changed:
             return self._effects.copy()
 
+    def answer(self, *replies: int | Reply) -> None:
+        """Give these answers in turn, after any that are still to be given."""
+        self._replies.extend(_as_reply(reply) for reply in replies)
+
     def happened(self, key: str) -> bool:
         with self._changed:
             return key in self._effects

@@ -1,0 +1,145 @@
+"""A worker that does what is due and then ends, for hosts that start it on a schedule of their own."""
+
+import dataclasses
+import math
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from onceper.engine import log
+from onceper.engine.engine import STALL_SECONDS, Engine, Plan
+from onceper.engine.loop import Loop
+from onceper.engine.result import Result, Verdict
+from onceper.engine.rules import make_due
+from onceper.engine.upkeep import rescue
+from onceper.store.rows import EVERYTHING, Row, State
+from onceper.store.search import Filter
+
+LOOK_BACK = 3600  # how old the last tick of a new schedule may be, and still be what this drain was started for
+LOOK_SECONDS = 0.05
+COUNTED = 1000  # failures of one name that the summary counts
+
+
+class _Errors(NamedTuple):
+    """Notes a job's key if its run goes wrong."""
+
+    keys: set[str]
+    key: str
+
+    def stage(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def end(self, result: Result) -> None:
+        if result.verdict not in (Verdict.OK, Verdict.UNSTARTED) and result.error_class != "retry":
+            self.keys.add(self.key)
+
+
+class Drain:
+    def __init__(self) -> None:
+        self.loop = Loop("drain", self._pass)
+        self._troubles: Counter[str] | None = None  # once it has finished
+        self._gave_up: str | None = None
+        self._erred: set[str] = set()
+        self._beats: dict[str, int] | None = None  # of the other workers that had runs going, when we first looked
+
+    def plan(self, plan: Plan) -> Plan:
+        """A drain is always late, so no tick is too old for it and none is put off by jitter."""
+        timers = [
+            dataclasses.replace(t, catch_up="all" if t.catch_up == "all" else "latest", offset=0, look_back=LOOK_BACK)
+            for t in plan.timers
+        ]
+        handlers = {name: dataclasses.replace(handler, grace=None) for name, handler in plan.handlers.items()}
+        observers = [*plan.observers, lambda row: _Errors(self._erred, row.key)]
+        return dataclasses.replace(plan, timers=timers, handlers=handlers, observers=observers, drains=True)
+
+    def start(self, engine: Engine) -> None:
+        self._engine, self._began = engine, engine.lease.started_at
+        self.loop.start()
+
+    def over(self) -> bool:
+        if self._troubles is None:
+            self._gave_up = self._engine.stalled() or self._stuck()
+        return self._troubles is not None or bool(self._gave_up)
+
+    def report(self) -> int:
+        """Log how it went, and return the exit status."""
+        if self._troubles is None:
+            log.drain_unfinished(self._gave_up or "it was told to stop")
+            return 2 if self._gave_up else 1
+        log.drained(self._troubles)
+        return int(bool(self._troubles))
+
+    def _pass(self) -> float:
+        engine = self._engine
+        if engine.scheduler.horizon == -math.inf:
+            # First, or a killed drain's cron would pass for running, and its next tick be skipped as an overlap.
+            if not self._taken_back():
+                return LOOK_SECONDS
+            if engine.plan.schedules:
+                engine.runtime.store.schedules.retire(engine.plan.app, engine.runtime.now())
+            engine.scheduler.horizon = engine.runtime.now()  # later ticks are the next drain's, or this might never end
+        if not self._idle():
+            self._beats = None
+        elif self._taken_back() and self._idle() and not self.loop.stopping.is_set():
+            self._troubles = self._count_troubles()
+            self.loop.stop()
+        return LOOK_SECONDS
+
+    def _taken_back(self) -> bool:
+        """Whether each other worker with runs going has either renewed its lease, or lost it and them."""
+        engine = self._engine
+        beats = {w.id: w.beats for w in engine.runtime.store.workers.busy() if w.id != engine.lease.id}
+        self._beats = beats if self._beats is None else self._beats
+        if beats.items() & self._beats.items() or rescue(engine.runtime):
+            return False
+        self._beats = None
+        return True
+
+    def _idle(self) -> bool:
+        engine = self._engine
+        worker, scheduler, runtime, plan = engine.worker, engine.scheduler, engine.runtime, engine.plan
+        before, able = worker.activity, engine.lease.good
+        scheduler.loop.sync()
+        asked = scheduler.asking
+        while plan.schedules and runtime.store.rules.due(scheduler.horizon, 1):
+            if not make_due(runtime, plan.tell, runtime.now() - scheduler.horizon, grace=math.inf):
+                return False
+        if worker.attempts or asked:
+            return False
+        scheduler.loop.sync()  # which may just have taken a lock's last answer
+        if not (able and scheduler.registered) or scheduler.loop.error or self._work_is_left():
+            return False
+        worker.loop.sync()  # a claim may have been under way
+        return not (worker.attempts or worker.loop.error) and worker.activity == before
+
+    def _work_is_left(self) -> bool:
+        """Due jobs count even while a rate or a limit holds them back, and so does a fan-out on another worker."""
+        engine = self._engine
+        store, now, ours = engine.runtime.store, engine.runtime.now(), engine.worker.intake.lanes
+        fan_outs = {timer.name for timer in engine.plan.timers if timer.unit}
+        if any(run.name in fan_outs for run in store.jobs.running()):
+            return True
+        paused = {name for name, activity, *_ in store.names.pauses() if activity == "working"}
+        due = {ours[lane].name for lane, at in store.jobs.lanes().items() if lane in ours and at <= now}
+        return EVERYTHING not in paused and bool(due - paused)
+
+    def _stuck(self) -> str | None:
+        """A thread cannot be killed, so waiting for one that ignores its timeout might never end."""
+        late, attempts = self._engine.runtime.clock.elapsed() - STALL_SECONDS, list(self._engine.worker.attempts)
+        if attempts and all(not a.result and a.expires is not None and a.expires < late for a in attempts):
+            return f"{attempts[0].row.key} is long past its timeout"
+        return None
+
+    def _count_troubles(self) -> Counter[str]:
+        """What has gone wrong with our names since we began, on any worker, and which of our runs await a retry."""
+        store, names = self._engine.runtime.store, self._engine.plan.works
+        kinds = {(total.name, total.state, total.error_class) for total in store.search.totals() if total.name in names}
+        filters = {Filter(name, (state,)) for name, state, _ in kinds if state in (State.FAILED, State.UNKNOWN)}
+        filters |= {Filter(name, (state,), error_class=why) for name, state, why in kinds if why == "lock_error"}
+        rows: list[Row] = [row for where in filters for row in store.search.rows(where, COUNTED)]
+        troubles = Counter(str(row.state) for row in rows if (row.finished_at or 0) >= self._began)
+        erred = list(self._erred)
+        for start in range(0, len(erred), COUNTED):
+            rows = list(store.jobs.get(erred[start : start + COUNTED]).values())
+            troubles["to be retried"] += sum(row.state == State.QUEUED for row in rows)
+        return +troubles

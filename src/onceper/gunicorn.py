@@ -1,0 +1,79 @@
+"""Runs an app in each of gunicorn's workers, and nowhere else that imports it."""
+
+import pkgutil
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import Any
+
+from onceper.app import App
+from onceper.engine.loop import Loop
+from onceper.errors import InvalidInput
+from onceper.threads import in_thread
+
+MARGIN_SECONDS = 3  # of gunicorn's graceful_timeout: to record what was cut off before the master kills the worker
+
+
+def run_in_workers(name: str) -> Callable[[Any], None]:
+    """For gunicorn.conf.py: `post_worker_init = run_in_workers("jobs:app")`.
+
+    It takes a name, since what the master imports is shared by the workers and is not reloaded on SIGHUP.
+    """
+    if not isinstance(name, str):
+        raise InvalidInput('run_in_workers takes the name of the app, as in "jobs:app"')
+
+    def post_worker_init(worker: Any) -> None:
+        app = pkgutil.resolve_name(name if ":" in name else f"{name}:app")
+        if not isinstance(app, App):
+            raise InvalidInput(f"{name} is a {type(app).__name__}, not an onceper App")
+        app.build()
+        app.life.check_shared("gunicorn")
+        # Not the `worker_exit` hook: by then the worker can show the master no sign of life, and would be aborted.
+        worker.run = _Beside(app, worker).run
+
+    return post_worker_init
+
+
+class _Beside:
+    def __init__(self, app: App, worker: Any) -> None:
+        self._app = app
+        self._worker = worker
+        self._serve = worker.run
+        self._told_at: float | None = None
+        self._lock = threading.Lock()
+        # The app starts on a thread, and keeps trying: gunicorn halts when a worker fails to boot, as in an outage.
+        self._loop = Loop("start", self._pass)
+
+    def run(self) -> None:
+        self._loop.start()
+        try:
+            self._serve()
+        except BaseException:  # a quick shutdown, or a request that timed out
+            self._stop(0)
+            raise
+        spent = time.monotonic() - self._told_at if self._told_at else 0
+        allowed = self._worker.cfg.graceful_timeout
+        self._stop(max(0, allowed - min(MARGIN_SECONDS, allowed / 2) - spent))
+
+    def _pass(self) -> float:
+        with self._lock:
+            if self._worker.alive and not self._loop.stopping.is_set():
+                self._app.start()
+            elif not self._told_at:  # the last requests may still use the services, so the stop itself must wait
+                self._told_at = time.monotonic()
+                if engine := self._app.life.engine:
+                    engine.worker.claiming = False
+                    engine.scheduler.finish()
+        return 0.1
+
+    def _stop(self, timeout: float) -> None:
+        def stop() -> None:
+            with self._lock:
+                self._app.stop(timeout)
+
+        self._loop.stop()
+        stopped = in_thread(stop)
+        while not wait([stopped], 0.25).done:
+            self._worker.notify()
+        stopped.result()
