@@ -3,16 +3,21 @@
 import os
 import select
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from onceper.errors import DatabaseError
 
+T = TypeVar("T")
+
 SIZE = 6
+PATIENCE = {"urgent": 10, "batches": 30, "writes": 60}  # seconds; a write may wait for a user's transaction
 
 # Without these, libpq waits minutes or hours for a host that has gone silent.
 _DEFAULTS = {
@@ -26,11 +31,33 @@ _DEFAULTS = {
 }
 
 
+class Silence(psycopg.OperationalError):
+    pass
+
+
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     direct = False  # no pooler stands between, so what is prepared or locked in its session stays its own
     flushes = True  # the server's setting makes a commit wait for the disk
     withdrawn = False  # from the pool
     statements: set[str]  # the names of those prepared here
+
+    patience: float = PATIENCE["urgent"]
+
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+        return super().wait(self._impatient(gen), *args, **kwargs)
+
+    def _impatient(self, steps: PQGen[T]) -> PQGen[T]:
+        """TCP's own timeouts cover only the first hop, and a proxy may keep that alive while nothing gets through."""
+        try:
+            waits_for, heard_at = next(steps), time.monotonic()
+            while True:
+                if ready := (yield waits_for):  # psycopg also calls, with nothing ready, every tenth of a second
+                    heard_at = time.monotonic()
+                elif time.monotonic() > heard_at + self.patience:
+                    raise Silence(f"it has not answered for {self.patience:g}s")
+                waits_for = steps.send(ready)
+        except StopIteration as end:
+            return cast(T, end.value)
 
     @property
     def alive(self) -> bool:
@@ -78,10 +105,13 @@ class Pool:
         taken = turns and turns.acquire(timeout=0.5)
         try:
             connection = self._reuse() or self.connect()
+            connection.patience = PATIENCE[group]
             try:
                 yield connection
-            except BaseException:
+            except BaseException as error:
                 connection.close()
+                if isinstance(error, Silence):  # the idle ones went the same way
+                    self.close()
                 raise
             if len(self._idle) < SIZE and not connection.withdrawn:
                 self._idle.append(connection)

@@ -2,18 +2,18 @@
 
 import functools
 import hashlib
-import re
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import psycopg
 
-from onceper.errors import DatabaseError
+from onceper.errors import DatabaseError, InvalidInput
 from onceper.redact import redact
 from onceper.store import locks, schema
-from onceper.store.database import NOTIFY_GAP, Database, Hot, Params, Rows, Session, Statement
+from onceper.store.database import NOTIFY_GAP, PARAMETER, Database, Hot, Params, Rows, Session, Statement, placeholders
 from onceper.store.pool import Connection, Pool
 from onceper.store.rows import COLUMN_TYPES
 
@@ -26,19 +26,16 @@ _SETTINGS = [
     "SET LOCAL plan_cache_mode = force_generic_plan",
     "SET LOCAL lock_timeout = '3s'",
 ]
-_PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
-
-
-@functools.lru_cache(maxsize=512)
-def placeholders(sql: str) -> str:
-    return _PARAMETER.sub(r"%(\1)s", sql.replace("%", "%%"))
+# Tells one server, database and schema from another.
+_IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('onceper_jobs') AS oid) AS text),
+    CAST(extract(epoch FROM pg_postmaster_start_time()) AS text)"""
 
 
 @functools.cache
 def _preparing(sql: str) -> tuple[str, str]:
     """The statement that prepares this one, and the one that then runs it."""
-    name, params = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}", sorted(set(_PARAMETER.findall(sql)))
-    numbered = _PARAMETER.sub(lambda found: f"${params.index(found[1]) + 1}", sql)
+    name, params = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}", sorted(set(PARAMETER.findall(sql)))
+    numbered = PARAMETER.sub(lambda found: f"${params.index(found[1]) + 1}", sql)
     arguments = f"({', '.join(f':{param}' for param in params)})" if params else ""
     return f"PREPARE {name} AS {numbered}", f"EXECUTE {name}{arguments}"
 
@@ -91,6 +88,8 @@ class Postgres(Database):
         self.label = self._pool.label
         self._notified: dict[str, float] = {}
         self._here = threading.local()  # the connection of this thread's snapshot
+        self._identity: Rows = []
+        self._adopted: weakref.WeakSet[object] = weakref.WeakSet()
 
     @staticmethod
     @functools.cache
@@ -141,8 +140,17 @@ class Postgres(Database):
     def script(self, session: Session, text: str) -> None:
         session(text)
 
-    def adopt(self, session: Session) -> None:
+    def adopt(self, session: Session, driver: object) -> None:
         self._check()
+        if driver in self._adopted:
+            return
+        if (theirs := session(_IDENTITY)) != self._identity:
+            self._identity = self.read(_IDENTITY)  # it changes when the server restarts
+        if theirs != self._identity:
+            name = theirs[0][0]
+            place = "another server or schema" if name == self._identity[0][0] else f"the database {name}"
+            raise InvalidInput(f"connection: it is open on {place}, but the jobs live in {self.label}")
+        self._adopted.add(driver)
 
     def notify(self, lanes: Iterable[str]) -> None:
         """In a transaction of its own: one that notifies holds a lock of the whole server until it is on disk."""

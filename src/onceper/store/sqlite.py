@@ -134,10 +134,16 @@ class Sqlite(Database):
                 session(statement)
                 statement = ""
 
-    def adopt(self, session: Session) -> None:
+    def adopt(self, session: Session, driver: object) -> None:
         file = session("PRAGMA database_list")[0][2]
         if not self.path or (file != str(self.path) and Path(file).resolve() != self.path):
             raise InvalidInput(f"connection: it is open on {file or MEMORY}, but the jobs live in {self.label}")
+        # A transaction that has read cannot wait for the write lock, so where a reader never waits, we read.
+        if not self.checked and session("PRAGMA journal_mode") == [("wal",)]:
+            self.checked = not self.pending()
+        self._migrate_in(session)
+
+    def _migrate_in(self, session: Session) -> None:
         # The user's transaction may hold the only write lock, so a first use migrates inside it.
         if not self.checked and schema.must_migrate(self, session):
             session("SAVEPOINT onceper")
