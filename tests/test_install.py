@@ -13,11 +13,11 @@ ROOT = Path(__file__).parent.parent
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
 
 
-def run(*command, cwd):
+def run(*command, cwd, fails=False):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "ONCEPER_", "GIT_"))}
     result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+    assert bool(result.returncode) == fails, result.stdout + result.stderr
+    return result.stderr if fails else result.stdout
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -44,3 +44,26 @@ def test_the_demo_passes_when_installed_outside_the_checkout(tmp_path, source):
     output = run(python.with_name("onceper"), "demo", "--customers", "100", cwd=tmp_path)
     assert "PASS: every reachable customer got exactly one digest (99 of 99)" in output
     assert str(package / "demo/digest.py") in output
+    if source == "wheel":
+        check_extras(python, tmp_path)
+
+
+def check_extras(python, folder):
+    """The core works without any, and each feature that needs one names it."""
+    (folder / "jobs.py").write_text(
+        "from onceper import App, gunicorn, testing\n"
+        "app = App('jobs.db', zone='UTC')\n"
+        "app.cron('@hourly', lambda: print('it ran'), name='hourly')\n"
+    )
+    onceper = [python.with_name("onceper"), "--app", "jobs"]
+    assert run(*onceper, "run", "--drain", "--processes", "2", cwd=folder) == "it ran\n"
+    assert list(folder.glob("env/lib/*/site-packages/pytest_onceper/__init__.py"))
+    for extra, command in [
+        ("postgres", [*onceper, "--database", "postgresql://127.0.0.1:1/shop", "run"]),
+        ("web", [*onceper, "run", "--web"]),
+        ("web", [*onceper, "web"]),
+        ("web", [python, "-c", "import jobs, onceper.web; onceper.web.dashboard(jobs.app, token='t')"]),
+        ("web", [python, "-c", "import onceper.web; onceper.web.toolbar(print, onceper.App('jobs.db', dev=True))"]),
+        ("redis", [python, "-c", "from onceper.redis import RedisCronLock; RedisCronLock('redis://127.0.0.1:1')"]),
+    ]:
+        assert f"install onceper[{extra}]" in run(*command, cwd=folder, fails=True).splitlines()[-1]

@@ -106,6 +106,7 @@ def start_drain(stage, *options):
     return stage.project.python("-m", "onceper", "--app", "jobs", "run", "--drain", *options)
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgres", "pgbouncer"], indirect=True)
 def test_two_drains_at_once_run_nothing_twice(stage):
     stage.project.write(APP.replace("SUBJECTS", "50"))
     stage.set_time("2026-10-19T08:00:20Z")

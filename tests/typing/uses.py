@@ -1,0 +1,55 @@
+"""Only type-checked. Each checker must reject the lines marked "wrong", and no other."""
+
+from dataclasses import dataclass
+from typing import assert_type
+
+from fastapi import FastAPI
+from starlette.applications import Starlette
+
+from onceper import App, Enqueued, Job, Request, Run
+
+app = App()
+
+
+@dataclass
+class Order:
+    id: int
+
+
+@app.service
+class Mailer: ...
+
+
+@app.job(attempts=5, timeout="2m")
+async def receipt(order: Order, mailer: Mailer) -> None: ...
+
+
+@app.job
+def bare(order: Order) -> None: ...
+
+
+@app.delivery(timeout="30s")
+def digest(customer: str, run: Run) -> Request | None: ...
+
+
+@app.cron("@daily")
+def purge(mailer: Mailer) -> int:
+    return 0
+
+
+async def main() -> None:
+    assert_type(receipt, Job[Order])
+    assert_type(receipt.enqueue(Order(1), key="order-1"), Enqueued)
+    assert_type(await receipt.aenqueue(Order(1)), Enqueued)
+    assert_type(receipt.enqueue_many([Order(1)], key=lambda order: str(order.id)), int)
+    assert_type(purge(app.resolve(Mailer)), int)
+    FastAPI(lifespan=app.lifespan)
+    Starlette(lifespan=app.lifespan)
+
+    receipt.enqueue("not an order")  # wrong
+    await receipt.aenqueue("not an order")  # wrong
+    receipt.enqueue_many(["not an order"])  # wrong
+    receipt.enqueue()  # wrong
+    bare.enqueue("not an order")  # wrong
+    digest.enqueue(Order(1))  # wrong
+    app.job(atempts=5)  # wrong
