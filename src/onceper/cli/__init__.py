@@ -2,7 +2,7 @@
 
 import click
 
-from onceper.cli import crons, database, demo, jobs, options, periods, rules, run, status, web
+from onceper.cli import crons, crontab, database, demo, jobs, options, periods, rules, run, status, web
 from onceper.cli.context import Group
 
 
@@ -18,7 +18,7 @@ def main() -> None:
 
 
 for command in (
-    *(run.run, status.status, web.web, demo.demo),
+    *(run.run, crontab.crontab, status.status, web.web, demo.demo),
     *(crons.check, crons.crons, crons.run_now, crons.next_runs),
     *(jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.resolve, jobs.enqueue),
     *(periods.replay, periods.dry_run, rules.rules),

@@ -99,6 +99,15 @@ def _show(job: JobRecord, payloads: bool) -> None:
             for entry in job.history
         ]
         table(["at", "what", "outcome", "then", "took", "by", "detail"], rows)
+    for entry in job.history:
+        if entry.exit_status is not None:
+            say()
+            say(
+                f"attempt {entry.attempt}: exit status {entry.exit_status}{'' if entry.output else ', no output'}",
+                "bold",
+            )
+            for line in (entry.output or "").splitlines():
+                say(f"  {line}".expandtabs())
 
 
 def _repair(repair: repairs.Repair, key: str | None, yes: bool, where: Any, question: str, did: str) -> None:

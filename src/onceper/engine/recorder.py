@@ -114,7 +114,10 @@ class Recorder:
         for attempt, result in list(self.endings.items()):
             row = attempt.row
             if self._owns(attempt):
-                if (result is OK or (result.verdict is Verdict.OK and not result.error_class)) and row.worker == worker:
+                plain = result is OK or (
+                    result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
+                )
+                if plain and row.worker == worker:
                     successes.append(attempt)
                 else:
                     endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)

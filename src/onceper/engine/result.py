@@ -25,6 +25,8 @@ class Result(NamedTuple):
     after: float | None = None  # seconds that the handler or the receiver asked us to wait
     host: str | None = None
     error: BaseException | None = None  # for the stack in the log
+    exit_status: int | None = None  # of a command; these two go into the history, on success too
+    output: str | None = None  # safe to store and print
 
 
 OK = Result(Verdict.OK)

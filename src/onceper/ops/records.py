@@ -30,6 +30,8 @@ class Entry:
     worker: str | None = None
     host: str | None = None
     by: str | None = None  # the operator
+    exit_status: int | None = None  # of a crontab's command
+    output: str | None = None  # the end of what it wrote
 
     @property
     def error_class(self) -> str | None:

@@ -10,30 +10,48 @@ from zoneinfo import ZoneInfo
 from .base import Direction
 from .clock import WallSchedule
 from .fields import DAY, FIELDS, FieldError, Value, is_star, read
-from .words import MONTHS, days_of_week, month_days, spans, times_of_day, weekdays_of_month
+from .words import MONTHS, WEEKDAYS, days_of_week, listed, month_days, spans, times_of_day, weekdays_of_month
 
 # The weekday of a month's first day (0 is Monday) and its length: all that decides which of its days match.
 _Shape = tuple[int, int]
 _shape = lru_cache(maxsize=1024)(monthrange)
 
 
-class Pattern:
-    """The naive times that five upper-case fields select. One that selects none is refused."""
+class NeverFires(FieldError):
+    """The day fields select no day of the chosen months."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
+
+class Pattern:
+    """The naive times that five upper-case fields select. One that selects none is refused.
+
+    With `crontab` they are read as cron reads them, which goes by whether a field *begins* with a star.
+    """
+
+    def __init__(self, texts: Sequence[str], *, crontab: bool = False) -> None:
         minutes, hours, days, months, weekdays = (read(*pair) for pair in zip(FIELDS, texts, strict=True))
         self._hours, self._minutes = _numbers(hours), _numbers(minutes)
-        self.every_hour = is_star(texts[1])
+        stars = [is_star(text) for text in texts]
+        wild = [text.startswith(("*", "?")) for text in texts] if crontab else stars
+        self.follows_clock = wild[1] or (crontab and wild[0])
+        starred_day = stars[2] or stars[4]
+        self._both = (wild[2] or wild[4]) and not starred_day
+        self.as_in_code = self.follows_clock == stars[1] and (wild[2] or wild[4]) == starred_day
+        """Whether the fields would mean the same without `crontab`."""
+        self._days, self._weekdays = days, weekdays
         # A day runs if either day field selects it, so a star beside a restriction must select nothing.
-        self._days = frozenset() if is_star(texts[2]) and not is_star(texts[4]) else days
-        self._weekdays = frozenset() if is_star(texts[4]) else weekdays
+        if starred_day and (wild[2] or wild[4]):
+            self._days, self._weekdays = (days, frozenset()) if stars[4] else (frozenset(), weekdays)
         self._months = _both_ways(_numbers(months))
         self._times = _minutes_of_day(hours, minutes)
         self._by_shape: dict[_Shape, tuple[int, ...]] = {}
         longest = max(monthrange(2000, month)[1] for month in self._months[1])
         if not self._weekdays and not self._days_in((0, longest)):
             problem = f"{texts[2]} is out of range 1-{longest} in month {texts[3]}, so the spec can never fire"
-            raise FieldError(DAY, f"{problem} (L is a month's last day)", texts[2].split(",")[0], "L")
+            raise NeverFires(DAY, f"{problem} (L is a month's last day)", texts[2].split(",")[0], "L")
+        if self._both:
+            lengths = {monthrange(year, month)[1] for year in (2000, 2001) for month in self._months[1]}
+            if not any(self._days_in((first, length)) for first in range(7) for length in lengths):
+                raise NeverFires(DAY, f"no day in month {texts[3]} is both {texts[2]} and weekday {texts[4]}")
 
     def find(self, wall: datetime, direction: Direction) -> datetime | None:
         """The nearest selected time strictly after (1) or before (-1) a naive time."""
@@ -56,7 +74,7 @@ class Pattern:
         months = self._months[1]
         named = spans(months, lambda month: MONTHS[month - 1]) if len(months) < 12 else ""
         dates, weekdays = _numbers(self._days), _numbers(self._weekdays)
-        if len(dates) == 31 or len(weekdays) == 7:
+        if (all if self._both else any)([len(dates) == 31, len(weekdays) == 7]):
             text = f"every day {times}" if times.startswith("at") and ":" in times else times
             return text[0].upper() + text[1:] + (f" in {named}" if named else "")
         of = f" of {named or 'the month'}"
@@ -66,6 +84,9 @@ class Pattern:
             choices.append(month_days(dates, last) + of)
         if nths := [((value[0] - 1) % 7, value[1]) for value in self._weekdays if isinstance(value, tuple)]:
             choices.append(weekdays_of_month(nths) + of)
+        if self._both:
+            choices[1:] = [listed([*choices[1:], *(f"a {WEEKDAYS[day - 1]}" for day in weekdays)], "or")]
+            return f"{times[0].upper()}{times[1:]} on {', but only if that is '.join(choices)}"
         if weekdays:
             every = "every " if choices else ""
             choices.append(every + days_of_week((day - 1) % 7 for day in weekdays) + (f" in {named}" if named else ""))
@@ -94,14 +115,13 @@ class Pattern:
 
     def _selects(self, day: int, weekday: int, length: int) -> bool:
         last_weekday = (day == length and 1 <= weekday <= 5) or (weekday == 5 and day >= length - 2)
-        return (
-            day in self._days
-            or (day == length and "L" in self._days)
-            or (last_weekday and "LW" in self._days)
-            or weekday in self._weekdays
+        by_date = day in self._days or (day == length and "L" in self._days) or (last_weekday and "LW" in self._days)
+        by_weekday = (
+            weekday in self._weekdays
             or (weekday, (day + 6) // 7) in self._weekdays
             or (day + 7 > length and (weekday, -1) in self._weekdays)
         )
+        return by_date and by_weekday if self._both else by_date or by_weekday
 
 
 def _numbers(values: frozenset[Value]) -> list[int]:
@@ -126,7 +146,7 @@ class Cron(WallSchedule):
         super().__init__(zone, local=local)
         self._text = text
         self._pattern = pattern
-        self.follows_clock = pattern.every_hour
+        self.follows_clock = pattern.follows_clock
 
     def _find(self, wall: datetime, direction: Direction) -> datetime | None:
         return self._pattern.find(wall, direction)

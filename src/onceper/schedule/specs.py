@@ -68,7 +68,9 @@ def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
     if calendar := read_calendar(text, zone):
         return calendar
     text = text.lower() if text.startswith("@") else text.upper()
-    pattern = _pattern(_expand(text), prefix)
+    fields = text.removeprefix("CRONTAB ")
+    pattern = _pattern(_expand(fields), prefix, crontab=fields != text)
+    text = fields if pattern.as_in_code else f"crontab {fields}"
     return Cron(text, pattern, zone or process_zone(), local=zone is None)
 
 
@@ -89,11 +91,11 @@ def _expand(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _pattern(text: str, prefix: str) -> Pattern:
+def _pattern(text: str, prefix: str, *, crontab: bool) -> Pattern:
     fields = text.split()
     if len(fields) != 5:
         raise SpecError(explain(fields, None, prefix))
     try:
-        return Pattern(fields)
+        return Pattern(fields, crontab=crontab)
     except SpecError as error:
         raise SpecError(explain(fields, error, prefix)) from None

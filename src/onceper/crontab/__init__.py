@@ -1,0 +1,1 @@
+"""Running a crontab file: reading it, naming its lines, and running their commands as crons."""

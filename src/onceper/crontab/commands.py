@@ -1,0 +1,109 @@
+"""A crontab's lines as crons of an app. The command stays in this process: only its name is stored."""
+
+import dataclasses
+import re
+import socket
+from collections.abc import Mapping
+
+from onceper import keys
+from onceper.app import App
+from onceper.crons import Cron, CronOptions
+from onceper.crontab.process import Ended, execute
+from onceper.crontab.table import PATH, SHELL, Line, Table, account
+from onceper.definition import Built, Setting
+from onceper.engine import outcome
+from onceper.engine.attempt import Attempt, cut_off
+from onceper.engine.result import Result, Verdict
+from onceper.engine.run import Run
+from onceper.functions import Mistakes
+from onceper.redact import printable, redact
+from onceper.store.jobs import NewJobs
+from onceper.store.rows import Kind, Lane
+
+TERM_SECONDS = 5.0
+HURRIED_SECONDS = 0.5  # a stop waits one second for the outcome, and after a lost lease another host may start
+
+_SECRET = re.compile(r"PASS|SECRET|TOKEN|KEY|_PWD|CREDENTIAL", re.I)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+class Command(Cron):
+    def __init__(self, line: Line, file: str, timeout: float | None, passed: Mapping[str, str]) -> None:
+        name = f"{line.name}@{socket.gethostname()[:64]}" if line.at_start else line.name
+        options: CronOptions = {"name": name, "timeout": line.timeout or timeout}
+        super().__init__(line.schedule or "@every 1h", self.run, options)  # `build` drops the timer of @reboot
+        self.line = line
+        self.noun = "line"
+        self.function.path = self.function.where = printable(f"{file}:{line.number}")
+        self._passed = passed
+
+    def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
+        if not (built := super().build(setting, mistakes)):
+            return None
+        handler = dataclasses.replace(
+            built.handler, work=dataclasses.replace(built.handler.work, conclude=self._result)
+        )
+        return Built(dataclasses.replace(handler, grace=None)) if self.line.at_start else Built(handler, built.timer)
+
+    def run(self, run: Run) -> Ended:
+        user, home = account()
+        env = {"SHELL": SHELL, "PATH": PATH, "HOME": home, "USER": user, **self._passed, **self.line.variables}
+        env |= {"LOGNAME": user, "ONCEPER_KEY": run.key}
+
+        def grace() -> float | None:
+            # Reading `reason` does not count as noticing it, so `_result` is asked, and keeps the output.
+            if reason := run.cancelled.reason:
+                return TERM_SECONDS if reason in (outcome.TIMEOUT, outcome.CANCELLED) else HURRIED_SECONDS
+            return None
+
+        argv = [_bytes(word) for word in (env["SHELL"], "-c", self.line.command)]
+        return execute(argv, _bytes(self.line.input), {_bytes(k): _bytes(v) for k, v in env.items()}, grace)
+
+    def _result(self, attempt: Attempt, ended: Ended) -> Result:
+        text = self._tail(ended)
+        if ended.cut:
+            result = cut_off(attempt.cancelled.reason or outcome.STOPPED)
+        elif ended.code:
+            kind, how = ("exit", "exit status") if ended.code > 0 else ("signal", "killed by signal")
+            detail = ": ".join([f"{how} {abs(ended.code)}", *(last[:200] for last in text.splitlines()[-1:])])
+            result = Result(Verdict.PERMANENT, f"{kind}_{abs(ended.code)}", detail)
+        else:
+            result = Result(Verdict.OK)
+        if ended.left_behind:
+            text += "\n[a process that it started is still running; its further output is dropped]"
+        status = ended.code if ended.code >= 0 else 128 - ended.code  # as a shell reports a signal
+        return result._replace(exit_status=status, output=text.lstrip("\n") or None)
+
+    def _tail(self, ended: Ended) -> str:
+        tail = ended.tail
+        if ended.size > len(tail):  # the cut may have taken the start of a URL, by which its secret is known
+            tail = re.sub(rb"^\S*\s(?=\s*\S)", b"", tail)
+        text = _COLOUR.sub("", tail.decode(errors="replace"))
+        for name, value in {**self._passed, **self.line.variables}.items():
+            if _SECRET.search(name) and len(value) >= 4:
+                text = text.replace(value, "***")
+        text = printable(redact(re.sub(r"\r\n?", "\n", text)), keep="\n\t").rstrip()
+        return f"[{ended.size - len(tail):,} earlier bytes are left out]\n{text}" if ended.size > len(tail) else text
+
+
+def register(app: App, table: Table, file: str, timeout: float | None = None, passed: Mapping[str, str] = {}) -> None:
+    """`passed` holds the variables that commands get beside cron's and the file's."""
+    app.life.base = dataclasses.replace(app.life.base, app=printable(f"crontab/{file}"))
+    for line in table.lines:
+        if line.schedule or line.at_start:
+            app.registry.add(Command(line, file, timeout, passed))
+
+
+def queue_start(app: App) -> None:
+    """Queue a run of each @reboot line. Its name holds this host's, so no other host takes it."""
+    runtime = app.registry.runtime
+    names, now, waiting = app.life.plan().works, runtime.now(), runtime.store.jobs.lanes()
+    for command in app.registry.definitions:
+        lane = str(Lane(command.name))
+        if isinstance(command, Command) and command.line.at_start and command.name in names and lane not in waiting:
+            job = {"key": keys.by_hand(command.name, now), "name": command.name, "kind": Kind.CRON.value, "lane": lane}
+            runtime.store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
