@@ -7,7 +7,13 @@ import subprocess
 
 import pytest
 
-PACKAGES = {"initdb": "postgresql", "pgbouncer": "pgbouncer", "redis-server": "redis-server", "chromium": "chromium"}
+PACKAGES = {
+    "initdb": "postgresql",
+    "pgbouncer": "pgbouncer",
+    "redis-server": "redis-server",
+    "ps": "procps",
+    "chromium": "chromium",
+}
 
 
 def find(program):

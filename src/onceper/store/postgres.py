@@ -2,11 +2,13 @@
 
 import functools
 import hashlib
+import itertools
+import math
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 
@@ -157,13 +159,16 @@ class Postgres(Database):
         now = time.monotonic()
         if due := [lane for lane in lanes if now >= self._notified.get(lane, 0)]:
             self._notified |= dict.fromkeys(due, now + NOTIFY_GAP)
-            self.write("SELECT pg_notify('onceper', :lane)", {"lane": due[0] if len(due) == 1 else ""})
+            with self.connection() as connection:
+                lane = {"lane": due[0] if len(due) == 1 else ""}
+                _run(connection, "SELECT pg_notify('onceper', :lane)", lane, prepare=connection.direct)
 
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
-        with self._translated(), self._pool.connect() as connection:
-            connection.execute("LISTEN onceper")
-            heard("")
-            while not stop.is_set():
+        with self._translated(), closing(self._pool.connect()) as connection:
+            for turn in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+                if turn % 30 == 0:  # again now and then, to notice a connection that has gone silent
+                    connection.execute("LISTEN onceper")
+                    heard("")
                 for notice in connection.notifies(timeout=0.5):
                     heard(notice.payload)
 
@@ -204,8 +209,9 @@ class Postgres(Database):
 
     def _check(self) -> None:
         if not self.checked:
-            with self.transaction(check=False) as session:
-                if schema.must_migrate(self, session):
+            with self._begun() as connection:
+                if schema.must_migrate(self, session := functools.partial(_run, connection)):
+                    connection.patience = math.inf
                     schema.migrate(self, session)
             self.checked = True
 

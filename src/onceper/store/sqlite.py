@@ -29,6 +29,7 @@ class _Line:
     def __init__(self) -> None:
         self.lock = threading.RLock()  # in memory, a transaction's thread reads through the same line
         self.connection: sqlite3.Connection | None = None
+        self.file: int | None = None  # the inode that it was opened on
         self.snapshot_of: int | None = None  # a thread
 
     @property
@@ -200,6 +201,9 @@ class Sqlite(Database):
         while True:
             line.lock.acquire()
             try:
+                if line.connection and not line.connection.in_transaction and line.file != self._file():
+                    line.close()  # it was deleted or replaced, and nobody else would see what we did in it
+                    self.checked = False
                 if not line.connection:
                     self._connect(line)
                 return step(line)
@@ -211,6 +215,12 @@ class Sqlite(Database):
                     raise self._failure(error) from None
             time.sleep(0.002)
 
+    def _file(self) -> int | None:
+        try:
+            return os.stat(self.path).st_ino if self.path else None
+        except OSError:
+            return None
+
     def _connect(self, line: _Line) -> None:
         if self.path and not self.may_migrate and not self.path.exists():
             raise DatabaseError(f"{self.label} does not exist: check the path, or run `onceper migrate`")
@@ -218,6 +228,7 @@ class Sqlite(Database):
         line.connection = sqlite3.connect(
             address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False
         )
+        line.file = self._file()
         try:
             if line is self._writer:
                 line("PRAGMA journal_mode = WAL")
