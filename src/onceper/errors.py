@@ -51,6 +51,10 @@ class Permanent(Exception):
     """Raise it in a handler when trying again cannot help."""
 
 
+class NoTransaction(InvalidInput, Permanent):
+    """A connection commits each statement by itself. A handler that ran again would repeat what it has committed."""
+
+
 class Retry(Exception):
     """Raise it in a handler to try again, not before `after`. It spends an attempt."""
 

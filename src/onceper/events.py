@@ -174,7 +174,7 @@ class Events:
         if len(text.encode()) > MAX_EVENT_BYTES:
             raise InvalidInput(f"the event's data is {len(text.encode()):,} bytes as JSON; the limit is 64 KiB")
         name = keys.checked(name, "name", keys.MAX_NAME_BYTES)
-        store.events.add(store.database.write if connection is None else store.join(connection), name, text)
+        store.events.add(self._registry.runtime.joined(connection) or store.database.write, name, text)
 
     def subscribe(self, pattern: str = "*", *, buffer: int = KEPT) -> Subscription:
         """The events from now on whose name matches, as in "task.*". Past `buffer` unread ones, the oldest go."""

@@ -130,7 +130,7 @@ class Job(Definition, Generic[T]):
                     sizes.append(spool.write(marshal.dumps(chunk)))
                     chunk, size = [], 0
             spool.seek(0)
-            session = None if connection is None else runtime.store.join(connection)
+            session = runtime.joined(connection)
             added = 0
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
                 rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
@@ -262,7 +262,7 @@ def enqueue(
     shared["key"], shared["payload"] = whole_key, payload
     if by:
         shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
-    session = None if connection is None else runtime.store.join(connection)
+    session = runtime.joined(connection)
     created = runtime.store.jobs.add(NewJobs(shared), session)
     if created and not session:
         runtime.wake([shared["lane"]])

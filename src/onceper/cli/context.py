@@ -90,7 +90,7 @@ def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
     address = given("database") or old.named
     if not address and not needs_code:
         raise Failure("name the database: --database URL, --app module:attr, or $ONCEPER_DATABASE_URL")
-    app.registry.runtime = Runtime(address, old.clock, migrate=migrate and bool(name) and old.migrate)
+    app.registry.runtime = type(old)(address, old.clock, migrate=migrate and bool(name) and old.migrate)
     return app
 
 

@@ -125,7 +125,7 @@ class Run:
         Raises `JobLost` if the job is no longer this run's. Let that roll the transaction back.
         """
         store = self._runtime.store
-        if not store.jobs.complete(store.join(connection), self._row, self._runtime.clock.time()):
+        if not store.jobs.complete(store.join(connection, atomic=True), self._row, self._runtime.clock.time()):
             raise JobLost(f"{self.key} is no longer held by this run: roll the transaction back")
 
     acomplete_in = twin(complete_in)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from onceper.engine.clock import Clock
 from onceper.errors import DatabaseError
 from onceper.store import Store
+from onceper.store.database import Session
 
 
 class Runtime:
@@ -34,6 +35,10 @@ class Runtime:
             with self._lock:
                 self._store = self._store or Store(address, migrate=self.migrate)
         return self._store
+
+    def joined(self, connection: object) -> Session | None:
+        """The caller's transaction that a write belongs in, or None if it commits by itself."""
+        return None if connection is None else self.store.join(connection)
 
     def now(self) -> float:
         self.clock.follow(self.store.database.server_time)

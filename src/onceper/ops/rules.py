@@ -197,13 +197,13 @@ class Rules:
     def run_now(self, rule: Rule | str, *, by: str | None = None, connection: object = None) -> Enqueued:
         """Queue one more job, even for a paused rule. The schedule stays where it was."""
         runtime = self._registry.runtime
-        now = runtime.now()
+        now, joined = runtime.now(), runtime.joined(connection)
         with self._writing(connection) as session:
             [row] = runtime.store.rules.find(session, 1, id=_id(rule)) or missing(rule)
             job = occurrence(row, now, keys.by_hand(keys.of_rule(row.name, row.id), now))
             noted = history.begun(now, what="run_now", by=operator(by))
             runtime.store.jobs.add(as_jobs([job], now, history=noted), session)
-        if connection is None:
+        if not joined:
             runtime.wake([str(Lane(row.name, row.version))])
         return Enqueued(job.key, True)
 
@@ -218,12 +218,12 @@ class Rules:
 
     @contextmanager
     def _writing(self, connection: object) -> Iterator[Session]:
-        store = self._registry.runtime.store
-        if connection is None:
-            with store.database.transaction() as session:
-                yield session
+        runtime = self._registry.runtime
+        if joined := runtime.joined(connection):
+            yield joined
         else:
-            yield store.join(connection)
+            with runtime.store.database.transaction() as session:
+                yield session
 
     def _change(self, rule: Rule | str, edit: Callable[[Session, RuleRow, float], RuleRow], connection: object) -> Rule:
         runtime = self._registry.runtime

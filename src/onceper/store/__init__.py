@@ -21,8 +21,8 @@ from onceper.store.workers import Workers
 class Store:
     """Making one opens nothing. With `migrate=False` it never creates a file or a table."""
 
-    def __init__(self, address: str, *, migrate: bool = True) -> None:
-        self.database = _database(address.strip(), migrate)
+    def __init__(self, address: str | Database, *, migrate: bool = True) -> None:
+        self.database = _database(address.strip(), migrate) if isinstance(address, str) else address
         self.jobs = Jobs(self.database)
         self.search = Search(self.database, self.jobs)
         self.workers = Workers(self.database)
@@ -33,8 +33,8 @@ class Store:
         self.minutes = Minutes(self.database)
         self.events = Events(self.database)
 
-    def join(self, connection: object) -> Session:
-        return join(self.database, connection)
+    def join(self, connection: object, *, atomic: bool = False) -> Session:
+        return join(self.database, connection, atomic=atomic)
 
 
 def _database(address: str, migrate: bool) -> Database:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,6 +16,14 @@ Statement = tuple[str, Params]  # parameters are written `:name`
 NOTIFY_GAP = 0.002  # a lane is announced no more often than this, so a worker that is woken looks again after it
 
 pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
+
+
+@functools.lru_cache(maxsize=512)
+def placeholders(sql: str) -> str:
+    """The statement with its parameters written `%(name)s`."""
+    return PARAMETER.sub(r"%(\1)s", sql.replace("%", "%%"))
 
 
 class Hot(str):
@@ -88,8 +97,8 @@ class Database(ABC):
         """Run a migration file inside the session's transaction."""
 
     @abstractmethod
-    def adopt(self, session: Session) -> None:
-        """Make sure that a user's connection reaches our tables."""
+    def adopt(self, session: Session, driver: object) -> None:
+        """Make sure that a user's connection reaches our tables. `driver` is its driver's own object."""
 
     @abstractmethod
     def notify(self, lanes: Iterable[str]) -> None:

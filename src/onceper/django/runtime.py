@@ -1,0 +1,66 @@
+"""The app's database is one of Django's, and its writes join Django's open transaction."""
+
+import os
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.utils.connection import ConnectionProxy
+
+from onceper.django.testing import testing
+from onceper.engine.runtime import Runtime
+from onceper.errors import DatabaseError
+from onceper.store import Store
+from onceper.store.database import Session
+from onceper.store.links import Django
+from onceper.store.shared_memory import SharedMemory
+from onceper.threads import awaited, running_loop
+
+
+def alias() -> str:
+    return str(getattr(settings, "ONCEPER", {}).get("DATABASE", DEFAULT_DB_ALIAS))
+
+
+class DjangoRuntime(Runtime):
+    _name: object = None  # the database's NAME when the store was made. The test runner changes it in place.
+
+    @property
+    def named(self) -> str:
+        return self.address or _address(connections[alias()])
+
+    @property
+    def store(self) -> Store:
+        name = connections.settings[alias()]["NAME"]
+        with self._lock:
+            if not self._store or name != self._name:
+                self.close()
+                address = self.named
+                shared = SharedMemory(address) if address.startswith("file:") and "mode=memory" in address else None
+                self._store, self._name = Store(shared or address, migrate=self.migrate), name
+            return self._store
+
+    def joined(self, connection: object) -> Session | None:
+        if connection is None:
+            current = ConnectionProxy(connections, alias())
+            if testing() and not (running_loop() or awaited()):
+                Django(current).open()  # it fails in a test that may not use the database, which may be the real one
+            if not Django(current).autocommits():
+                connection = current
+        return super().joined(connection)
+
+
+def _address(connection: Any) -> str:
+    if connection.vendor == "sqlite":
+        return str(connection.settings_dict["NAME"])
+    if connection.vendor != "postgresql":
+        raise DatabaseError(
+            f"onceper needs PostgreSQL or SQLite, and DATABASES[{connection.alias!r}] is {connection.display_name}: "
+            "name another in ONCEPER['DATABASE']"
+        )
+    given = connection.get_connection_params()
+    libpq = {name: str(value) for name, value in given.items() if isinstance(value, str | int | os.PathLike)}
+    libpq.pop("prepare_threshold", None)
+    if role := connection.settings_dict["OPTIONS"].get("assume_role"):
+        libpq["options"] = libpq.get("options", "") + " -c role=" + role.replace("\\", "\\\\").replace(" ", "\\ ")
+    return f"postgresql://?{urlencode(libpq, quote_via=quote)}"

@@ -1,0 +1,22 @@
+"""What Django's test runner needs of us."""
+
+import sys
+from typing import Any
+
+from onceper.app import App
+
+
+def testing() -> bool:
+    """Whether Django's test environment is set up, by its own runner or by pytest-django."""
+    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
+
+
+def close_before_drop(app: App, connection: Any) -> None:
+    """PostgreSQL drops no database that is in use, and Django has no signal for that moment."""
+    destroy = connection.creation.destroy_test_db
+
+    def destroy_test_db(*args: Any, **kwargs: Any) -> Any:
+        app.stop(1)
+        return destroy(*args, **kwargs)
+
+    connection.creation.destroy_test_db = destroy_test_db
