@@ -57,7 +57,14 @@ nav:
       - schedules.md
       - testing.md
       - development.md
+  - Integrations:
+      - fastapi.md
+      - flask.md
+      - django.md
+      - sqlalchemy.md
+      - crontab.md
   - In production:
+      - deployment.md
       - runbook.md
       - operations.md
       - dashboard.md
