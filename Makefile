@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SEED ?= 1
+DELIVERIES ?= 10000
+DATABASE ?= sqlite
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test chaos lint docs bench
 
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
@@ -10,6 +13,11 @@ demo: $(VENV)/.core
 test: lint
 	@$(BIN)/python -m tests.programs
 	$(BIN)/pytest -q -n 3
+
+# DATABASE is sqlite, postgres or pgbouncer. The run starts its own.
+chaos: $(VENV)/.dev
+	@$(BIN)/python -m tests.programs
+	$(BIN)/python -u -m tests.chaos --database $(DATABASE) --seed $(SEED) --deliveries $(DELIVERIES)
 
 bench: $(VENV)-bench/.peers
 	@$(VENV)-bench/bin/python -m tests.programs

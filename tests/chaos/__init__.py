@@ -1,0 +1,1 @@
+"""Real workers under random faults, judged by the receiver's ledger. `make chaos` runs it."""

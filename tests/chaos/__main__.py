@@ -1,0 +1,39 @@
+import argparse
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.chaos.run import run
+
+
+def listed(counts):
+    return f"{counts.total():,} ({', '.join(f'{name} {count:,}' for name, count in sorted(counts.items()))})"
+
+
+parser = argparse.ArgumentParser(prog="python -m tests.chaos")
+parser.add_argument("--database", choices=["sqlite", "postgres", "pgbouncer"], required=True)
+parser.add_argument("--seed", type=int, required=True)
+parser.add_argument("--deliveries", type=int, required=True, help="at least so many")
+options = parser.parse_args()
+if options.deliveries < 1:
+    parser.error("--deliveries must be 1 or more")
+
+folder, began = Path(tempfile.mkdtemp(prefix="onceper-chaos-")), time.monotonic()
+print(f"{options.database}, seed {options.seed}. Logs and evidence stay in {folder} if a promise is broken.")
+report = run(options.database, folder, seed=options.seed, deliveries=options.deliveries, say=print)
+print(f"deliveries: {listed(report.deliveries)}, in {report.requests:,} requests and {time.monotonic() - began:.0f} s")
+print(f"faults: {listed(report.faults)}")
+print(f"cron ticks: {listed(report.ticks)}")
+print(f"unknown, and resolved from the ledger: {report.resolved.total():,} ({report.resolved[True]:,} had happened)")
+print(f"slowest return of the workers: {report.slowest_return:.1f} s")
+print(f"duplicates from a freeze between the last check and the first byte: {len(report.frozen_window)}")
+for key in report.frozen_window:
+    print(f"  {key}")
+for promise, keys in report.broken.items():
+    print(f"BROKEN, {len(keys):,} {promise}: {', '.join(keys[:10])}")
+if report.broken:
+    sys.exit(1)
+print(f"No {'other ' * bool(report.frozen_window)}duplicate, none lost, none stuck.")
+shutil.rmtree(folder)

@@ -1,0 +1,199 @@
+"""A database and three workers, and the faults that can strike them. Each fault lasts while its block does."""
+
+import json
+import mmap
+import os
+import resource
+import signal
+import sqlite3
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import psycopg
+
+from tests.chaos.network import Proxy
+from tests.servers import PgBouncer, Postgres
+from tests.support import Project, connect, sql, until
+
+SEATS = 3
+
+_FULL_DISK = """
+    CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF (pg_stat_file('full', true)).size IS NOT NULL THEN
+            RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device';
+        END IF;
+        RETURN NULL;
+    END $$;
+    DO $$ DECLARE name text; BEGIN
+        FOR name IN SELECT tablename FROM pg_tables WHERE tablename LIKE 'onceper%' LOOP
+            EXECUTE format('CREATE TRIGGER full_disk AFTER INSERT OR UPDATE OR DELETE ON %I
+                EXECUTE FUNCTION full_disk()', name);
+        END LOOP;
+    END $$"""
+
+
+class Freeze(NamedTuple):
+    pid: int
+    began: float
+    ended: float
+
+
+class Cluster(ExitStack):
+    def __init__(self, kind, folder):
+        super().__init__()
+        self.kind, self.folder = kind, folder
+        self.freezes = []
+        self.workers = [None] * SEATS
+        self.faults = [self.kill_worker, self.kill_leader, self.freeze_worker, self.freeze_leader, self.skew_clock]
+        self.faults += [self.fill_disk]
+        if kind == "sqlite":
+            self.faults += [self.hold_write_lock]
+        else:
+            self.faults += [self.crash_postgres, self.cut_connections, self.delay_connections, self.blackhole]
+        self._victims = [threading.Lock() for _ in range(SEATS)]
+
+    def open(self):
+        """`database` is the direct address. The workers' own leads through the proxy, and the pooler if any."""
+        self.database = address = str(self.folder / "jobs.db")
+        if self.kind != "sqlite":
+            self.postgres = front = self.enter_context(Postgres(fsync="off", max_connections=300))
+            if self.kind == "pgbouncer":
+                front = self.enter_context(PgBouncer(self.postgres))
+            self.proxy = self.enter_context(Proxy(front.port))
+            self.database = self.postgres.url()
+            address = front.url().replace(f":{front.port}/", f":{self.proxy.port}/")
+        (skews := self.folder / "skews").write_bytes(bytes(8 * SEATS))
+        with skews.open("r+b") as file:
+            self._skews = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+        self._project = Project(self.folder)
+        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+        self._project.env |= {"PYTHONPATH": path, "ONCEPER_DATABASE_URL": address, "CHAOS_SKEWS": str(skews)}
+        self.callback(self._kill_all)
+
+    def start(self, settings):
+        if self.kind != "sqlite":
+            sql(self.database, _FULL_DISK)
+        self._project.env["CHAOS_APP"] = json.dumps(settings)
+        for seat in range(SEATS):
+            self._spawn(seat)
+        until(lambda: all(" started on " in worker.output() for worker in self.workers), 60)
+
+    def supervise(self):
+        """Start again a worker that could not start, as in an outage. One that had started must never exit."""
+        for seat, worker in enumerate(self.workers):
+            if worker.poll() is not None:
+                assert " started on " not in worker.output(), f"a worker exited:\n{worker.output()[-2000:]}"
+                self._spawn(seat)
+
+    def _spawn(self, seat):
+        command = ["-m", "onceper", "--app", "tests.chaos.worker:app", "run"]
+        self.workers[seat] = self._project.python(*command, CHAOS_SEAT=str(seat))
+
+    def _kill_all(self):
+        for process in self._project.processes:
+            process.kill()
+            process.wait()
+
+    def _leader(self):
+        """Its seat, once there is one that no other fault has struck."""
+        with suppress(psycopg.OperationalError, sqlite3.OperationalError):
+            pids = {pid for (pid,) in sql(self.database, "SELECT pid FROM onceper_workers WHERE leader > 0")}
+            for seat, worker in enumerate(self.workers):
+                if worker.pid in pids and worker.poll() is None and not self._victims[seat].locked():
+                    return [seat]
+        time.sleep(0.1)
+        return None
+
+    @contextmanager
+    def _killed(self, seat):
+        with self._victims[seat]:
+            self.workers[seat].kill()
+            self.workers[seat].wait()
+            yield
+            self._spawn(seat)
+
+    @contextmanager
+    def _frozen(self, seat):
+        with self._victims[seat]:
+            worker, began = self.workers[seat], time.monotonic()
+            worker.send_signal(signal.SIGSTOP)
+            yield
+            self.freezes.append(Freeze(worker.pid, began, time.monotonic()))
+            worker.send_signal(signal.SIGCONT)
+
+    def kill_worker(self, dice):
+        return self._killed(dice.randrange(SEATS))
+
+    def kill_leader(self, dice):
+        return self._killed(*until(self._leader, 90))
+
+    def freeze_worker(self, dice):
+        return self._frozen(dice.randrange(SEATS))
+
+    def freeze_leader(self, dice):
+        return self._frozen(*until(self._leader, 90))
+
+    @contextmanager
+    def skew_clock(self, dice):
+        """One replica's, by up to a day. SQLite's replicas share a host, so there the clock steps for them all."""
+        on_sqlite = self.kind == "sqlite"
+        seats = range(SEATS) if on_sqlite else [dice.randrange(SEATS)]
+        seconds = dice.choice([-1, 1]) * dice.choice([3, 10] if on_sqlite else [10, 3600, 86400])
+        for seat in seats:
+            self._skews[seat] = seconds
+        yield
+        for seat in seats:
+            self._skews[seat] = 0
+
+    @contextmanager
+    def fill_disk(self, dice):
+        """On SQLite no worker can write to any file, its log included. On PostgreSQL a trigger refuses each write."""
+        if self.kind == "sqlite":
+            workers = list(self.workers)
+            _limit_files(workers, 0)
+            yield
+            _limit_files(workers, resource.RLIM_INFINITY)
+        else:
+            (flag := self.postgres.folder / "data" / "full").touch()
+            yield
+            flag.unlink()
+
+    @contextmanager
+    def hold_write_lock(self, dice):
+        with closing(connect(self.database)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def crash_postgres(self, dice):
+        self.postgres.stop()
+        yield
+        self.postgres.start()
+
+    @contextmanager
+    def cut_connections(self, dice):
+        self.proxy.cut()
+        yield
+        self.proxy.cut()
+
+    @contextmanager
+    def delay_connections(self, dice):
+        self.proxy.delay(True)
+        yield
+        self.proxy.delay(False)
+
+    @contextmanager
+    def blackhole(self, dice):
+        self.proxy.blackhole(True)
+        yield
+        self.proxy.blackhole(False)
+
+
+def _limit_files(workers, size):
+    for worker in workers:
+        if worker.poll() is None:
+            with suppress(ProcessLookupError):
+                resource.prlimit(worker.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
