@@ -30,6 +30,7 @@ class _Line:
         self.lock = threading.RLock()  # in memory, a transaction's thread reads through the same line
         self.connection: sqlite3.Connection | None = None
         self.file: int | None = None  # the inode that it was opened on
+        self.logs: set[int] = set()  # and those of that file's -wal and -shm
         self.snapshot_of: int | None = None  # a thread
 
     @property
@@ -110,6 +111,8 @@ class Sqlite(Database):
         line = self._writer
         self._acquire(line, self._begin)
         try:
+            if check and not self.checked and schema.must_migrate(self, line):  # the file has just turned out new
+                schema.migrate(self, line)
             yield line
             line("COMMIT")
         except sqlite3.Error as error:
@@ -201,10 +204,8 @@ class Sqlite(Database):
         while True:
             line.lock.acquire()
             try:
-                if line.connection and not line.connection.in_transaction and line.file != self._file():
-                    line.close()  # it was deleted or replaced, and nobody else would see what we did in it
-                    self.checked = False
-                if not line.connection:
+                if not line.connection or (not line.connection.in_transaction and line.file != self._file()):
+                    self._leave_old_file(line)
                     self._connect(line)
                 return step(line)
             except BaseException as error:
@@ -215,11 +216,26 @@ class Sqlite(Database):
                     raise self._failure(error) from None
             time.sleep(0.002)
 
-    def _file(self) -> int | None:
+    def _file(self, suffix: str = "") -> int | None:
         try:
-            return os.stat(self.path).st_ino if self.path else None
+            return os.stat(f"{self.path}{suffix}").st_ino if self.path else None
         except OSError:
             return None
+
+    def _logs(self) -> set[int]:
+        return {file for suffix in ("-wal", "-shm") if (file := self._file(suffix))}
+
+    def _leave_old_file(self, line: _Line) -> None:
+        """Nobody would see our writes to a deleted or replaced file, and SQLite would apply its log to the new one."""
+        for old in self.file_lines():
+            if old.connection and old.file != self._file():
+                self.checked = False
+                if old.logs & self._logs():
+                    raise DatabaseError(
+                        f"{self.label} was deleted or replaced while in use, and the old one's -wal and -shm files "
+                        "would corrupt a new one: put it back, or delete those two"
+                    )
+        line.close()
 
     def _connect(self, line: _Line) -> None:
         if self.path and not self.may_migrate and not self.path.exists():
@@ -228,12 +244,14 @@ class Sqlite(Database):
         line.connection = sqlite3.connect(
             address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False
         )
-        line.file = self._file()
+        line.file, line.logs = self._file(), set()
         try:
             if line is self._writer:
                 line("PRAGMA journal_mode = WAL")
                 line("PRAGMA temp_store = MEMORY")  # where a statement keeps what it would need to undo itself
                 line("PRAGMA synchronous = FULL")  # with less, a power cut can undo a mark and so double a send
+            line("PRAGMA schema_version")  # a read opens the log
+            line.logs = self._logs()
         except BaseException:
             line.close()
             raise

@@ -183,7 +183,7 @@ CREATE TABLE onceper_total_changes (LIKE onceper_totals) WITH (autovacuum_vacuum
 
 CREATE VIEW onceper_counts AS SELECT * FROM onceper_totals UNION ALL SELECT * FROM onceper_total_changes;
 
-CREATE FUNCTION onceper_count() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION onceper_count() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_OP = 'INSERT' THEN
         INSERT INTO onceper_total_changes

@@ -176,7 +176,7 @@ CREATE TABLE onceper_totals (
 ) WITHOUT ROWID;
 
 -- The totals count a running job as queued, which spares each claim a write.
-CREATE VIEW onceper_counts AS
+CREATE VIEW IF NOT EXISTS onceper_counts AS
     SELECT * FROM onceper_totals
     UNION ALL
     SELECT name, kind, coalesce(period, ''), again, state, coalesce(error_class, ''), 1, 0

@@ -1,0 +1,1 @@
+from tests.processes.conftest import stage  # noqa: F401
