@@ -18,12 +18,13 @@ from onceper.engine.policy import FIRST_BACKOFF, Policy
 from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
-from onceper.errors import InvalidInput
+from onceper.errors import InvalidInput, Refused
 from onceper.functions import Function, Mistakes
 from onceper.payloads import Codec
 from onceper.redact import describe
 from onceper.schedule import Duration, seconds
 from onceper.services import Injected
+from onceper.store.database import Session
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Kind, Lane, Row
 from onceper.threads import from_caller, twin
@@ -118,7 +119,7 @@ class Job(Definition, Generic[T]):
         # The chunks wait on disk until the last payload has passed, so memory stays flat.
         with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
             chunk: list[tuple[str, str]] = []
-            sizes, size = [], 0
+            sizes, size, periods = [], 0, set()
             for index, payload in enumerate(from_caller(payloads)):
                 try:
                     text = encode(payload)
@@ -126,11 +127,14 @@ class Job(Definition, Generic[T]):
                 except InvalidInput as error:
                     raise InvalidInput(f"item {index}: {error}") from None
                 size += len(text)
+                if key:
+                    periods.add(keys.period_in(chunk[-1][0]))
                 if len(chunk) == CHUNK_JOBS or size > CHUNK_BYTES:
                     sizes.append(spool.write(marshal.dumps(chunk)))
                     chunk, size = [], 0
             spool.seek(0)
             session = runtime.joined(connection)
+            _check_unsealed(runtime, lane, periods, session)
             added = 0
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
                 rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
@@ -263,10 +267,21 @@ def enqueue(
     if by:
         shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
     session = runtime.joined(connection)
+    if key is not None:
+        _check_unsealed(runtime, lane, {keys.period_in(whole_key)}, session)
     created = runtime.store.jobs.add(NewJobs(shared), session)
     if created and not session:
         runtime.wake([shared["lane"]])
     return Enqueued(shared["key"], bool(created))
+
+
+def _check_unsealed(runtime: Runtime, lane: Lane, periods: set[str | None], session: Session | None) -> None:
+    """Once a period is pruned, no row is left to stop a key that names one of its subjects."""
+    if any(periods) and (sealed := runtime.store.jobs.sealed_periods(lane.name, session).intersection(periods)):
+        raise Refused(
+            f"the key names a subject of {min(sealed)}, which has been pruned, so it may have run already: "
+            "to run it anyway, replay with again="
+        )
 
 
 def _generated(lane: Lane) -> str:

@@ -20,6 +20,7 @@ MAX_NAME_BYTES = 200
 MAX_WIRE_LENGTH = 255
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
+_OF_SUBJECT = re.compile(r"[^:]+:[^:]+:([0-9]{4}(?:-[-0-9WQ]{2,5})?)")
 # "%" starts an escape and ";" starts what we append. A receiver may take the other three for quoting or a list.
 _KEPT_IN_KEYS = "".join(mark for mark in string.punctuation if mark not in '%;"\\,')
 
@@ -87,6 +88,12 @@ def subject_text(subject: object) -> str:
 
 def of_subject(name: str, subject: str, period: str, again: str = "") -> str:
     return f"{name}:{escape(subject)}:{period}" + (f":again:{escape(again)}" if again else "")
+
+
+def period_in(key: str) -> str | None:
+    """The label in a key that spells `name:subject:period`."""
+    found = _OF_SUBJECT.fullmatch(key)
+    return found[1] if found else None
 
 
 def wire_key(key: str, version: int) -> str:

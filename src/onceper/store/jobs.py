@@ -99,6 +99,14 @@ class Jobs:
         sql = "SELECT 1 FROM onceper_periods WHERE name = :name AND period = :period AND again = :again AND sealed = 1"
         return bool(self._db.read(sql, {"name": name, "period": period, "again": again}))
 
+    def sealed_periods(self, name: str, session: Session | None) -> set[str]:
+        """Those in which a fan-out made jobs of this name."""
+        sql = """SELECT period FROM onceper_periods p WHERE name = :name AND again = '' AND sealed = 1
+            AND EXISTS (SELECT 1 FROM onceper_totals t WHERE t.name = p.name AND t.period = p.period)"""
+        # A user's SQLite transaction must not read before it writes, but it alone sees tables that it has just made.
+        read = session if session and not self._db.checked else self._db.read
+        return {period for (period,) in read(sql, {"name": name})}
+
     def start(self, jobs: NewJobs) -> list[Row]:
         """Insert jobs that are born running. A cron that has a run going already is left out."""
         return list(map(Row._make, self._db.batch([self.insertion(jobs, returning=COLUMNS)], urgent=True)[0]))
