@@ -16,7 +16,6 @@ from onceper import keys
 from onceper.definition import whole
 from onceper.engine.loop import Loop
 from onceper.engine.runtime import Runtime
-from onceper.errors import InvalidInput
 from onceper.payloads import Codec
 from onceper.registry import Registry
 from onceper.schedule import Duration, seconds
@@ -171,8 +170,6 @@ class Events:
     def publish(self, name: str, data: object = None, *, connection: object = None) -> None:
         """Tell the subscribers in every process. With `connection`, only if and when its transaction commits."""
         store, text = self._registry.runtime.store, _codec().encode(data)
-        if len(text.encode()) > MAX_EVENT_BYTES:
-            raise InvalidInput(f"the event's data is {len(text.encode()):,} bytes as JSON; the limit is 64 KiB")
         name = keys.checked(name, "name", keys.MAX_NAME_BYTES)
         store.events.add(self._registry.runtime.joined(connection) or store.database.write, name, text)
 
@@ -190,4 +187,4 @@ class Events:
 
 @functools.cache
 def _codec() -> Codec:
-    return Codec(Any)
+    return Codec(Any, MAX_EVENT_BYTES)

@@ -10,6 +10,7 @@ from onceper.errors import InvalidInput
 from onceper.redact import storable
 
 MAX_PAYLOAD_BYTES = 1 << 20
+MAX_TEXT = 4 * MAX_PAYLOAD_BYTES  # of JSON as it was given, with its spacing and escapes
 MAX_DEPTH = 100
 
 _TOO_DEEP = f"payload is nested over {MAX_DEPTH} deep, or holds itself"
@@ -22,9 +23,10 @@ class Json(str):
 
 
 class Codec:
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, limit: int = MAX_PAYLOAD_BYTES) -> None:
         import pydantic
 
+        self._limit = limit
         self._type = getattr(annotation, "__name__", str(annotation))
         self._invalid = pydantic.ValidationError
         self._secrets = (pydantic.SecretStr, pydantic.SecretBytes, pydantic.Secret)
@@ -40,13 +42,15 @@ class Codec:
 
     def encode(self, payload: object) -> str:
         if type(payload) is Json:
+            if len(payload) > MAX_TEXT:  # parsed, it could take fifty times the room
+                raise self._too_large(f"over {MAX_TEXT:,}")
             payload = self.decode(storable(payload))
         try:
             data = self._serializer.to_json(payload, warnings="error", round_trip=True, by_alias=False)
         except (ValueError, TypeError, RecursionError) as error:
             raise InvalidInput(self._unwritable(payload, str(error))) from None
-        if len(data) > MAX_PAYLOAD_BYTES:
-            raise InvalidInput(f"payload is {len(data):,} bytes as JSON; the limit is 1 MiB")
+        if len(data) > self._limit:
+            raise self._too_large(f"{len(data):,}")
         if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
             self._inspect(json.loads(data))
         if _SUSPICIOUS.search(data):
@@ -59,6 +63,8 @@ class Codec:
         try:
             return self._validator.validate_json(text, by_alias=True, by_name=True)
         except self._invalid as error:
+            if "recursion limit" in error.errors()[0]["msg"]:
+                raise InvalidInput(_TOO_DEEP) from None
             # pydantic's own message quotes the values.
             faults = (": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"]])) for e in error.errors()[:3])
             raise InvalidInput(f"payload is not a valid {self._type}: {'; '.join(faults)}") from None
@@ -71,6 +77,10 @@ class Codec:
         for version in range(old, new):
             value = to_jsonable_python(steps[version](value))
         return self.decode(json.dumps(value))
+
+    def _too_large(self, size: str) -> InvalidInput:
+        limit = f"{self._limit >> 20} MiB" if self._limit >> 20 else f"{self._limit >> 10} KiB"
+        return InvalidInput(f"payload is {size} bytes as JSON; the limit is {limit}")
 
     def _inspect(self, value: object, depth: int = 1) -> None:
         if isinstance(value, float) and not math.isfinite(value):

@@ -12,6 +12,7 @@ _URL = re.compile(
 _BARE_PATH = re.compile(r"""(with url: |URL can't contain control characters\. )(?:/\S*|'[^']*'|"[^"]*")""")
 _QUERY = re.compile(r"""[^\s'"?]{0,200}\?[\w.%-]{1,100}=[^\s'"]*""")
 _PASSWORD = re.compile(r"(password\s*=\s*)('[^']*'|\S+)", re.I)
+_SPLIT_URL = re.compile(r"(://)[^\s/]*\Z")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,6 +21,11 @@ def redact(text: str) -> str:
     """Cut each URL to its host, and replace the characters that a database would refuse."""
     text = _QUERY.sub("...", _BARE_PATH.sub(r"\1/...", _URL.sub(_host_only, text)))
     return storable(_PASSWORD.sub(r"\1***", text))
+
+
+def shortened(text: str, limit: int) -> str:
+    """The start of a text, to be redacted. A URL that the cut splits goes, as half a password looks like a port."""
+    return text if len(text) <= limit else _SPLIT_URL.sub(r"\1", text[:limit]) + "..."
 
 
 def storable(text: str) -> str:
@@ -38,7 +44,7 @@ def describe(error: BaseException) -> str:
     except Exception:
         message = "(its message cannot be printed)"
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    return redact(text[: 2 * MAX_ERROR_CHARS])[:MAX_ERROR_CHARS]
+    return redact(shortened(text, 2 * MAX_ERROR_CHARS))[:MAX_ERROR_CHARS]
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -6,5 +6,5 @@ from collections.abc import Iterable
 def nearest(name: object, known: Iterable[str]) -> str:
     import difflib
 
-    near = difflib.get_close_matches(str(name), sorted(known), 1)
+    near = difflib.get_close_matches(str(name)[:200], sorted(known), 1)
     return f"; did you mean {near[0]!r}?" if near else ""

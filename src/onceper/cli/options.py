@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from onceper.cli.context import F, kept, target_options
-from onceper.payloads import MAX_PAYLOAD_BYTES, Json
+from onceper.payloads import MAX_TEXT, Json
 from onceper.schedule import seconds
 from onceper.store.rows import State
 
@@ -33,7 +33,9 @@ def _instant(text: str) -> datetime:
 
 def _json(text: str) -> Json:
     if text == "-":
-        text = sys.stdin.buffer.read(4 * MAX_PAYLOAD_BYTES).decode("utf-8-sig")
+        if len(data := sys.stdin.buffer.read(MAX_TEXT + 1)) > MAX_TEXT:
+            raise ValueError(f"payload is over {MAX_TEXT:,} bytes as JSON; the limit is 1 MiB")
+        text = data.decode("utf-8-sig")
     return Json(text)
 
 

@@ -81,8 +81,13 @@ def read(data: bytes, *, system: bool = False, zone: str | None = None) -> Table
         raise InvalidInput(f"a crontab may have {MAX_FILE_BYTES:,} bytes at most")
     if b"\0" in data:
         raise InvalidInput("the file holds NUL bytes, so it is UTF-16 or not text: save it as UTF-8")
+    lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
+    texts = (line.decode(errors="surrogateescape").lstrip() for line in lines)
+    sets = Counter(bool(_VARIABLE.fullmatch(text)) for text in texts if text and not text.startswith("#"))
+    if sets[False] > MAX_COMMANDS or sets[True] > MAX_VARIABLES:
+        raise InvalidInput(f"a crontab may have {MAX_COMMANDS:,} commands and {MAX_VARIABLES:,} variables at most")
     reader = _Reader(system, zone and get_zone(zone).key)
-    for line in data.removeprefix(codecs.BOM_UTF8).splitlines():
+    for line in lines:
         reader.feed(line)
     return reader.finish(ended=data.endswith((b"\n", b"\r")))
 
@@ -99,8 +104,6 @@ class _Reader:
 
     def feed(self, raw: bytes) -> None:
         self._number += 1
-        if len(self._table.lines) > MAX_COMMANDS or len(self._variables) > MAX_VARIABLES:
-            raise InvalidInput(f"a crontab may have {MAX_COMMANDS:,} commands and {MAX_VARIABLES:,} variables at most")
         text = raw.decode(errors="surrogateescape").lstrip()  # other encodings reach the shell byte for byte
         try:
             if len(raw) > MAX_LINE_BYTES:
@@ -126,8 +129,10 @@ class _Reader:
         # Lines with the same text are told apart by their variables, so that moving them swaps no names.
         repeated = {name for name, count in Counter(line.name for line in table.lines).items() if count > 1}
         seen = Counter[str]()
-        twins = (line for line in table.lines if line.name in repeated)
-        for line in sorted(twins, key=lambda line: (sorted(line.variables.items()), line.timeout or 0)):
+        twins = [line for line in table.lines if line.name in repeated]
+        shared = {id(line.variables): line.variables for line in twins}
+        order = {identity: sorted(variables.items()) for identity, variables in shared.items()}
+        for line in sorted(twins, key=lambda line: (order[id(line.variables)], line.timeout or 0)):
             seen[line.name] += 1
             line.name += f"-{seen[line.name]}" if seen[line.name] > 1 else ""
         table.refusals.sort()

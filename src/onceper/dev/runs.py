@@ -14,7 +14,7 @@ from uuid import uuid4
 from onceper.engine.clock import to_datetime
 from onceper.engine.outcome import outcome_of
 from onceper.engine.result import Result, Verdict
-from onceper.redact import redact
+from onceper.redact import redact, shortened
 from onceper.store.rows import Kind, Row
 
 MAX_RUNS = 100  # of crons, and as many again of other jobs
@@ -83,7 +83,7 @@ class RunRecord:
             if len(self.statements if kind is Statement else self.logs) >= MAX_ENTRIES or self._room[kind] <= 0:
                 self.left_out += 1
                 return
-            text = redact(entry.text[: 2 * MAX_ENTRY_CHARS])
+            text = redact(shortened(entry.text, 2 * MAX_ENTRY_CHARS))
             entry.text = text[:MAX_ENTRY_CHARS] + " …" * (len(entry.text) > MAX_ENTRY_CHARS)
             self._room[kind] -= len(entry.text)
             if isinstance(entry, Statement):
@@ -110,7 +110,10 @@ def _stack(error: BaseException) -> str:
     """Without our own frames, which stand around the user's."""
     trace = traceback.TracebackException.from_exception(error)
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(_PACKAGE)] or trace.stack
-    text, half = redact("".join(trace.format()).rstrip()), MAX_STACK_CHARS // 2
+    text, half = (
+        redact("".join(shortened(part, MAX_STACK_CHARS) for part in trace.format()).rstrip()),
+        MAX_STACK_CHARS // 2,
+    )
     return text if len(text) <= MAX_STACK_CHARS else f"{text[:half]}\n…\n{text[-half:]}"
 
 

@@ -10,7 +10,7 @@ from onceper.engine.outcome import outcome_of
 from onceper.engine.result import Result, Verdict
 from onceper.errors import DatabaseError
 from onceper.keys import instant
-from onceper.redact import describe, redact
+from onceper.redact import MAX_ERROR_CHARS, describe, redact, shortened
 from onceper.store.rows import Kind, Row, State, WorkerRow
 
 logger = logging.getLogger("onceper")
@@ -42,9 +42,10 @@ def _record(level: int, message: str, error: BaseException | None, fields: dict[
     record = logger.makeRecord(logger.name, level, __file__, 0, "%s", (message,), None)
     vars(record).update(fields)  # as `extra` does, but a record factory may have set the same names
     if error:
-        stack = "".join(traceback.format_exception(error)).rstrip()
-        record.exc_text = redact(stack)
-        shown = error if record.exc_text == stack else Redacted(describe(error))
+        parts = [part.removesuffix("\n") for part in traceback.format_exception(error)]
+        # Redacting holds the GIL, so a message of many megabytes would cost the worker its lease.
+        record.exc_text = redact("\n".join(shortened(part, 5 * MAX_ERROR_CHARS) for part in parts))
+        shown = error if record.exc_text == "\n".join(parts) else Redacted(describe(error))
         record.exc_info = (type(shown), shown, error.__traceback__)
     return record
 

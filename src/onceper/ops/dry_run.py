@@ -13,7 +13,7 @@ from onceper.errors import InvalidInput
 from onceper.fanouts import Rejects
 from onceper.jobs import Job
 from onceper.ops.replay import Occasion, occasions
-from onceper.redact import describe, redact
+from onceper.redact import describe, redact, shortened
 from onceper.registry import Registry
 from onceper.schedule import Period
 
@@ -111,4 +111,4 @@ def _masked(body: str) -> str:
         body = json.dumps(json.loads(body, object_hook=hide), ensure_ascii=False)
     except (ValueError, RecursionError):
         body = re.sub(rf"({_SECRET_NAME}\s*[=:]\s*)[^&\s]+", rf"\1{MASK}", body[: 2 * MAX_BODY_CHARS], flags=re.I)
-    return redact(body[: 2 * MAX_BODY_CHARS])[:MAX_BODY_CHARS] + "..." * (len(body) > MAX_BODY_CHARS)
+    return redact(shortened(body, 2 * MAX_BODY_CHARS))[:MAX_BODY_CHARS] + "..." * (len(body) > MAX_BODY_CHARS)

@@ -10,6 +10,7 @@ from .errors import quoted
 Duration = timedelta | float | str
 
 _LONGEST = 36525 * 86400
+_MAX_CHARS = 1000
 _UNITS = {
     name: size
     for size, names in {
@@ -47,6 +48,8 @@ def seconds(value: Duration, what: str = "duration") -> float:
 
 def _read(given: str, what: str) -> float:
     text = given.lstrip("\ufeff").strip()
+    if len(text) > _MAX_CHARS:
+        raise InvalidInput(f"{what} has {len(text):,} characters; the limit is {_MAX_CHARS:,}")
     if re.fullmatch(rf"{_NUMBER}\s*M", text):
         raise InvalidInput(f"{what}: {quoted(text)} could mean months, which have no fixed length; minutes are 'm'")
     sign, text = -1 if text.startswith("-") else 1, text.removeprefix("-").lower()

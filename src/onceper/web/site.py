@@ -14,6 +14,7 @@ from onceper.app import App
 from onceper.engine import log
 from onceper.errors import OnceperError
 from onceper.ops.status import Thresholds
+from onceper.payloads import MAX_DEPTH
 from onceper.redact import MAX_ERROR_CHARS, describe, storable
 from onceper.web import api, metrics, pages
 from onceper.web.context import problem, route_path, status_of
@@ -86,6 +87,8 @@ def _failed(request: Request, error: Exception) -> Response:
     detail = str(error) if isinstance(error, OnceperError) else describe(error)
     if isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers
+        if isinstance(error.__cause__, RecursionError):  # from FastAPI's reading of the JSON
+            detail = f"the body is nested over {MAX_DEPTH} deep"
     elif isinstance(error, RequestValidationError):
         status, detail = 422, "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
     detail, path = storable(detail[:MAX_ERROR_CHARS]), route_path(request)
