@@ -310,6 +310,16 @@ def test_a_clock_that_ran_ahead_and_came_back_stalls_no_rule(app, task, made, vi
     assert [(tick.year, tick.day) for tick in ticks(made)] == [(2027, 18), (2026, 19), (2026, 20)]
 
 
+def test_a_replica_that_died_with_its_clock_ahead_stalls_no_rule(app, task, made, virtual, database):
+    app.rules.create(task, Template(title="x"), "0 9 * * *")
+    with app:
+        wait(app)
+        sql(database, "UPDATE onceper_rules SET cursor = cursor + 3e7, next_at = next_at + 3e7")
+        virtual.advance("10m")
+        run_until(app, "2026-10-21T00:00Z")
+    assert [tick.day for tick in ticks(made)] == [19, 20]
+
+
 def test_an_occurrence_that_a_pause_overtakes_is_recorded(app, task, virtual):
     rule = weekly_report(app, task)
     virtual.set(MONDAY)

@@ -8,7 +8,7 @@ import pytest
 
 from onceper import App, CronRunning, Run
 from onceper.testing import Clock, run_until, wait
-from tests.support import at, until
+from tests.support import at, sql, until
 
 START = at("2026-10-18T12:00+02:00")
 
@@ -121,6 +121,16 @@ def test_a_clock_that_was_wrongly_ahead_does_not_stall_the_scheduler(app, virtua
         virtual.set(START)
         run_until(app, START + timedelta(minutes=30))
     assert minutes(ticks) == [10, 20, 30]
+
+
+def test_a_replica_that_died_with_its_clock_ahead_silences_no_tick(app, virtual, database):
+    ticks = ticking(app)
+    tomorrow = (START + timedelta(days=1)).timestamp()
+    with app:
+        sql(database, f"UPDATE onceper_schedules SET cursor = {tomorrow}, next_at = {tomorrow + 600}")
+        run_until(app, START + timedelta(minutes=30))
+    assert minutes(ticks) == [10, 20, 30]
+    assert sql(database, "SELECT next_at FROM onceper_schedules") == [(START.timestamp() + 2400,)]
 
 
 def test_a_restart_inside_the_ticks_minute_runs_it_once(make_app, virtual):

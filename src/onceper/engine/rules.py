@@ -22,6 +22,7 @@ BATCH = 2000  # rules, and about as many jobs, in one transaction
 BATCH_BYTES = 4 << 20
 GRACE = 60  # how late an occurrence may be under catch_up="none"
 LOOK_SECONDS = 0.5
+REWIND_SECONDS = 300  # another replica may have moved rules on by a wrong clock that this one never saw
 
 schedule_of = functools.lru_cache(maxsize=4096)(parse)
 
@@ -130,6 +131,7 @@ class RuleRunner:
         self._runtime = runtime
         self._leader = leader
         self._tell = tell
+        self._rewound_at = 0.0
         self._seen = math.inf  # the clock may have gone back before we came to lead
 
     def next_event(self) -> float:
@@ -141,8 +143,9 @@ class RuleRunner:
         if not self._leader.stands:
             return 3600
         if self._leader.leads:
-            if clock.time() < self._seen - GRACE:
+            if clock.time() < self._seen - GRACE or clock.elapsed() > self._rewound_at + REWIND_SECONDS:
                 rewind(self._runtime)
+                self._rewound_at = clock.elapsed()
             self._seen = clock.time()
         # A virtual clock may never get any later, so under one nobody waits for the leader.
         late = 0 if self._leader.leads or clock.virtual else OVERDUE_SECONDS

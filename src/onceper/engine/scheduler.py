@@ -128,8 +128,14 @@ class Scheduler:
             return
         runs: list[Tick] = []
         missed: list[Skip] = []
+        # A replica may have written a cursor while the clock was ahead, and died before it could take it back.
+        present = self._runtime.clock.time()
+        ahead = {timer.name: timer for timer in due if stored[timer.name].cursor > present}
         for timer in due:
-            debt = owed(timer.schedule, stored[timer.name].cursor, now - timer.offset, timer.catch_up, timer.grace)
+            cursor = stored[timer.name].cursor
+            if timer.name in ahead:
+                cursor = max(self._wakes[timer.name] - 0.001, now - timer.grace) - timer.offset
+            debt = owed(timer.schedule, cursor, now - timer.offset, timer.catch_up, timer.grace)
             runs += [(timer, tick) for tick in debt.run]
             missed += [(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
         gaps: dict[str, list[float]] = {}
@@ -144,6 +150,10 @@ class Scheduler:
         wakes = {timer.name: timer.wakes_after(now - timer.offset) for timer in due}
         if due:
             store.schedules.advance([(t.name, now - t.offset, finite(wakes[t.name])) for t in due])
+        for timer in ahead.values():
+            store.schedules.forget_missed_after(timer.name, now)
+            row = stored[timer.name]._replace(cursor=now - timer.offset, next_at=finite(wakes[timer.name]))
+            store.schedules.put([row])
         self._wakes |= wakes
 
     def _admit(self, now: float) -> None:
