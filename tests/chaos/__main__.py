@@ -28,12 +28,11 @@ print(f"faults: {listed(report.faults)}")
 print(f"cron ticks: {listed(report.ticks)}")
 print(f"unknown, and resolved from the ledger: {report.resolved.total():,} ({report.resolved[True]:,} had happened)")
 print(f"slowest return of the workers: {report.slowest_return:.1f} s")
-print(f"duplicates from a freeze between the last check and the first byte: {len(report.frozen_window)}")
-for key in report.frozen_window:
-    print(f"  {key}")
+print("duplicates from a freeze just before the first byte:", len(report.frozen_window), *report.frozen_window)
+print("duplicates from a forward step of the host's clock:", len(report.clock_window), *report.clock_window)
 for promise, keys in report.broken.items():
     print(f"BROKEN, {len(keys):,} {promise}: {', '.join(keys[:10])}")
 if report.broken:
     sys.exit(1)
-print(f"No {'other ' * bool(report.frozen_window)}duplicate, none lost, none stuck.")
+print(f"No {'other ' * bool(report.frozen_window + report.clock_window)}duplicate, none lost, none stuck.")
 shutil.rmtree(folder)

@@ -7,13 +7,16 @@ def name_of(key):
     return key.partition(":")[0]
 
 
+def _sent_twice(ledger):
+    return {key: effects for key, effects in ledger.items() if name_of(key) == "looked_up" and len(effects) == 2}
+
+
 def frozen_window(ledger, freezes):
-    """The duplicates that the guarantees own up to: a request that left on waking, after a lookup had said no.
+    """Duplicates that the guarantees own up to: a request that left on waking, after a lookup had said no.
 
     The last check and the first byte are one step of one thread, so a freeze can excuse one request and no more.
     """
-    doubled = {key: effects for key, effects in ledger.items() if name_of(key) == "looked_up" and len(effects) == 2}
-    excused = set()
+    doubled, excused = _sent_twice(ledger), set()
     for pid, began, ended in freezes:
         woke = [
             key
@@ -25,6 +28,16 @@ def frozen_window(ledger, freezes):
         ]
         excused.update(woke if len(woke) == 1 else [])
     return excused
+
+
+def clock_window(ledger, leaps):
+    """The others that they own up to: the clock leapt, so the lookup came while the receiver was still at work."""
+    return {
+        key
+        for key, (resent, slow) in _sent_twice(ledger).items()
+        if any(slow.built < leap < resent.built < slow.arrived + TIMEOUT for leap in leaps)
+        and slow.arrived < resent.arrived
+    }
 
 
 def compare(owed, states, ledger, excused=()):

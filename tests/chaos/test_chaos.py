@@ -1,0 +1,67 @@
+import pytest
+
+from tests.chaos import judge
+from tests.chaos.cluster import Freeze
+from tests.chaos.network import Effect
+from tests.chaos.run import run
+
+ONCE = [Effect(pid=1, built=0, arrived=0)]
+
+
+@pytest.mark.parametrize(("kind", "faults"), [("sqlite", 7), ("postgres", 10)])
+def test_each_delivery_happens_once_under_every_fault(kind, faults, tmp_path):
+    report = run(kind, tmp_path, seed=1, deliveries=600, lengths=(0.3, 1, 3))
+    assert report.broken == {}, (tmp_path / "evidence.txt").read_text()
+    assert len(report.faults) == faults
+    assert report.deliveries.keys() == {"enqueue", "fan-outs", "rules"}
+    assert report.deliveries.total() >= 600
+    assert report.ticks["done"]
+    assert report.resolved[True]
+
+
+def test_a_lookup_that_always_says_no_is_caught(tmp_path):
+    report = run("sqlite", tmp_path, seed=1, deliveries=600, lengths=(), careless=True)
+    assert report.broken.keys() == {"duplicated"}
+    assert {judge.name_of(key) for key in report.broken["duplicated"]} == {"looked_up"}
+
+
+@pytest.mark.parametrize(
+    ("state", "effects", "promise"),
+    [
+        ("done", ONCE * 2, "duplicated"),
+        (None, [], "lost"),
+        ("done", [], "done but never received"),
+        ("queued", [], "stuck"),
+        ("running", ONCE, "stuck"),
+        ("unknown", ONCE, "unknown"),
+        ("failed", [], "given up"),
+    ],
+)
+def test_the_comparison_names_each_broken_promise(state, effects, promise):
+    key = "deduped:1"
+    states, ledger = {key: state} if state else {}, {key: effects} if effects else {}
+    assert judge.compare({key}, states, ledger) == {promise: [key]}
+
+
+def test_an_effect_without_a_job_is_caught():
+    assert judge.compare(set(), {}, {"tick:1": ONCE}) == {"received but not recorded": ["tick:1"]}
+
+
+def test_a_freeze_excuses_only_the_one_request_that_it_held_back():
+    resent, woke = Effect(pid=2, built=15, arrived=15), Effect(pid=1, built=9.9, arrived=20.1)
+    freezes = [Freeze(pid=1, began=10, ended=20)]
+    assert judge.frozen_window({"looked_up:1": [resent, woke]}, freezes) == {"looked_up:1"}
+    for ledger in (
+        {"looked_up:1": [resent, woke], "looked_up:2": [resent, woke]},
+        {"looked_up:1": [resent, woke._replace(built=20.05)]},
+        {"looked_up:1": [resent._replace(arrived=11), woke]},
+        {"neither:1": [resent, woke]},
+    ):
+        assert not judge.frozen_window(ledger, freezes)
+
+
+def test_a_leap_of_the_clock_excuses_only_a_resend_while_the_receiver_was_at_work():
+    slow, resent = Effect(pid=1, built=9.9, arrived=9.9), Effect(pid=2, built=10.2, arrived=10.2)
+    assert judge.clock_window({"looked_up:1": [resent, slow]}, leaps=[10]) == {"looked_up:1"}
+    assert not judge.clock_window({"looked_up:1": [resent, slow]}, leaps=[9, 11])
+    assert not judge.clock_window({"looked_up:1": [slow, resent]}, leaps=[10])
