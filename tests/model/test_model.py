@@ -1,4 +1,4 @@
-"""Random histories of faults, on the real engine and stores. MODEL_RUNS and MODEL_SEED ask for a longer search."""
+"""Random histories of faults, on the real engine and stores. CONTRIBUTING.md says how to search for longer."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ from tests.model.world import KINDS, World, only_clock
 RUNS, SEED = int(os.environ.get("MODEL_RUNS", 0)), int(os.environ.get("MODEL_SEED", 1))
 
 one_of = st.sampled_from
-WHO, NAMES, MOOD = one_of([0, 1]), one_of(["a", "ann", "b"]), one_of(list(MOODS))
+WHO, NAMES, MOOD = one_of([0, 1]), one_of([0, 0, 0, 0, 1, 2]), one_of(list(MOODS))
 SECONDS = one_of([8, 2, 24, 48, 90, 3 * 86400])
 STAGES = one_of([1, 2, 3, 4])
 REPAIRS = one_of(["not happened", "retry", "cancel", "happened"])
@@ -31,11 +31,12 @@ class Machine(RuleBasedStateMachine):
         super().__init__()
         self.parts, self.kinds, self.world = (database, clock), kinds, None
 
-    @initialize(data=st.data(), name=NAMES, mood=MOOD, stages=STAGES)
-    def begin(self, data, name, mood, stages):
+    @initialize(data=st.data(), mood=MOOD, stages=STAGES)
+    def begin(self, data, mood, stages):
         self.world = world = World(*self.parts, data.draw(one_of(self.kinds)))
+        self.names = data.draw(st.permutations(["a", "ann", "b"]))  # most steps concern the first, so that they meet
         world.mood = mood
-        world.enqueue(name)
+        world.enqueue(self.names[0])
         world.work(world.replicas[0], stages - 1)
 
     def woken(self, who):
@@ -44,7 +45,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=NAMES)
     def enqueue_or_replay(self, name):
-        self.world.enqueue(name)
+        self.world.enqueue(self.names[name])
 
     @rule(who=WHO, stages=STAGES, mood=MOOD)
     def work(self, who, stages, mood):
@@ -100,18 +101,21 @@ class Machine(RuleBasedStateMachine):
         world = self.world
         meanwhile = lambda: world.work(self.woken(who), 2 * raced)  # noqa: E731
         with world.fault(world.runtime.store.database, "is slow to arrive", meanwhile):
-            world.repair(how, name)
+            world.repair(how, self.names[name])
 
     @rule(paused=one_of([False, False, True]), lookups_work=one_of([True, True, False]))
     def switch(self, paused, lookups_work):
         (self.world.app.pause if paused else self.world.app.resume)()
         self.world.lookups_work = lookups_work
 
-    @rule(seconds=one_of([90, 3 * 86400]), name=NAMES)
-    def prune_and_enqueue(self, seconds, name):
+    @rule(seconds=one_of([90, 3 * 86400]), name=NAMES, dismiss=st.booleans())
+    def prune_and_enqueue(self, seconds, name, dismiss):
+        if dismiss:
+            self.world.repair("happened", self.names[name])
+            self.world.repair("cancel", self.names[name])
         self.world.wait(seconds)
         self.world.prune()
-        self.world.enqueue(name)
+        self.world.enqueue(self.names[name])
 
     @invariant()
     def promises_hold(self):
@@ -152,7 +156,11 @@ def search(monkeypatch, caplog):
 @pytest.mark.timeout(0 if RUNS else 180)
 def test_the_promises_hold_through_any_history(search, database):
     on_postgres = database.startswith("postgresql:")
-    search(database if on_postgres else ":memory:", RUNS or (20 if on_postgres else 60), shrink=bool(RUNS))
+    search(
+        database if on_postgres else ":memory:",
+        RUNS or (20 if on_postgres else 60),
+        shrink="MODEL_SHRINK" in os.environ,
+    )
 
 
 def without(text, part, instead=""):

@@ -174,7 +174,7 @@ def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = 
 def marked(row: Row, policy: Policy, now: float, destination: str) -> Mark:
     """What changes in the row of a delivery whose request is about to leave."""
     first = now if row.first_sent_at is None else row.first_sent_at
-    return Mark(row.key, row.revision, now + (policy.timeout or 0), 1, first, destination)
+    return Mark(row.key, row.created_at, row.revision, now + (policy.timeout or 0), 1, first, destination)
 
 
 def change(row: Row, now: float) -> Change:

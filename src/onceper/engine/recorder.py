@@ -42,7 +42,8 @@ class Recorder:
     ) -> None:
         """Write all that is pending and make these claims, in one round trip."""
         began, store = time.monotonic(), self._runtime.store
-        marks = self._decide_marks(now)
+        # Read after `began`, so that no request can outlast the deadline stored for it, however old `now` is.
+        marks = self._decide_marks(self._runtime.clock.time())
         successes, endings = self._decide_endings(worker, now)
         if not (marks or successes or endings or claims):
             return
@@ -93,7 +94,9 @@ class Recorder:
         rows = self._runtime.store.jobs.get([attempt.row.key for attempt in attempts]) if attempts else {}
         before = [attempt.row for attempt in attempts]
         for attempt in attempts:
-            attempt.row = rows.get(attempt.row.key) or attempt.row._replace(state=State.CANCELLED)  # it was deleted
+            row = rows.get(attempt.row.key)
+            pruned = row is None or row.created_at != attempt.row.created_at  # its key may be a new job's by now
+            attempt.row = attempt.row._replace(state=State.CANCELLED) if pruned else rows[attempt.row.key]
         return before != [attempt.row for attempt in attempts]
 
     def _decide_marks(self, now: float) -> list[tuple[Attempt, Mark]]:
@@ -117,7 +120,7 @@ class Recorder:
                 plain = result is OK or (
                     result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
                 )
-                if plain and row.worker == worker:
+                if plain and row.worker == worker and row.created_at <= attempt.ended_at:
                     successes.append(attempt)
                 else:
                     endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)

@@ -126,6 +126,7 @@ class Worker:
         intake, recorder = self.intake, self._recorder
         now, worker, able = self._runtime.clock.time(), self._lease.id, self.claiming and self._lease.good
         claims = intake.plan(now) if able and not self._unsure else []
+        now = self._runtime.clock.time()  # planning may have waited on the database
         limited = [claim for claim in claims if intake.is_limited(claim)]
         free = [claim for claim in claims if claim not in limited]
         self._unsure = True

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from onceper.store import schema
 from onceper.store.database import Database, Session
 
 KEPT = 10_000
@@ -24,7 +25,8 @@ class Events:
         self._db = database
 
     def add(self, session: Session, name: str, data: str) -> None:
-        session("INSERT INTO onceper_events (name, data) VALUES (:name, :data)", {"name": name, "data": data})
+        sql = f"INSERT INTO onceper_events (name, data) SELECT :name, :data WHERE {schema.serves()} RETURNING 1"
+        schema.guarded(self._db, session, sql, {"name": name, "data": data})
 
     def position(self) -> Any:
         return self._db.read(_POSITION[self._db.dialect])[0][0]

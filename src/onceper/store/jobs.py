@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from onceper.store import schema
 from onceper.store.database import Database, Hot, Params, Rows, Session, Statement, pack
 from onceper.store.rows import MUTABLE, Claim, Mark, Row, Running
 
@@ -16,6 +17,8 @@ _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0,
     failing_since = NULL, error_class = NULL, error = NULL"""
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
+# A pruned key may be given to a new job, whose revisions start again. JSON may round the instant.
+_SAME_JOB = "abs(j.created_at - r.created_at) < 1e-3"
 
 
 class NewJobs(NamedTuple):
@@ -50,15 +53,17 @@ class Jobs:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
         self._finish = Hot(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
-            FROM {db.rows(("key", "microsecond"))} WHERE {by_key} AND {_HELD} RETURNING {db.returned("j", "key")}""")
+            FROM {db.rows(("key", "microsecond"))} WHERE {by_key} AND {_HELD} AND j.created_at < r.microsecond / 1e6 + 1e-3
+            RETURNING {db.returned("j", "key")}""")
 
         def changing(columns: tuple[str, ...]) -> Hot:
-            changes = ", ".join(f"{name} = r.{name}" for name in columns[2:])
+            changes = ", ".join(f"{name} = r.{name}" for name in columns[3:])
             sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1 FROM {db.rows(columns)}
-                WHERE {by_key} AND j.revision = r.revision RETURNING {db.returned("j", "key")}"""
+                WHERE {by_key} AND j.revision = r.revision AND {_SAME_JOB}
+                RETURNING {db.returned("j", "key")}"""
             return Hot(sql)
 
-        self._mark, self._change = changing(Mark._fields), changing(("key", *Row._fields[MUTABLE]))
+        self._mark, self._change = changing(Mark._fields), changing(("key", "created_at", *Row._fields[MUTABLE]))
         due = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
             ORDER BY run_at LIMIT :limit {db.skip_locked}"""
@@ -78,8 +83,8 @@ class Jobs:
 
     def add(self, jobs: NewJobs, session: Session | None = None) -> int:
         """Insert the jobs whose keys are free, and count them."""
-        statement = self.insertion(jobs, returning="1")
-        return len(session(*statement) if session else self._db.write(*statement))
+        statement = self.insertion(jobs, schema.serves(), returning="1")
+        return len(schema.guarded(self._db, session or self._db.write, *statement))
 
     def add_now(self, jobs: NewJobs) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
@@ -132,7 +137,8 @@ class Jobs:
         if marks:
             writes.append((self._mark, {"rows": pack(marks)}))
         if changes:
-            writes.append((self._change, {"rows": pack([(row.key, *tuple(row)[MUTABLE]) for row, _ in changes])}))
+            changed = [(row.key, row.created_at, *tuple(row)[MUTABLE]) for row, _ in changes]
+            writes.append((self._change, {"rows": pack(changed)}))
         cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND revision = :after AND history = :history)"
         followers = [
             self.insertion(jobs, cause, cause=row.key, after=row.revision + 1, history=row.history)
@@ -202,8 +208,10 @@ class Jobs:
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""
         sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now
-            WHERE key = :key AND attempt = :attempt AND {_HELD} RETURNING 1"""
-        return bool(session(sql, {"key": row.key, "attempt": row.attempt, "worker": row.worker, "now": now}))
+            WHERE key = :key AND created_at = :created_at AND attempt = :attempt AND {_HELD}
+              AND {schema.serves()} RETURNING 1"""
+        run = {"key": row.key, "created_at": row.created_at, "attempt": row.attempt, "worker": row.worker}
+        return bool(schema.guarded(self._db, session, sql, {**run, "now": now}))
 
     def get(self, keys: Sequence[str]) -> dict[str, Row]:
         sql = f"SELECT {COLUMNS} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"

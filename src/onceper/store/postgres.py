@@ -126,14 +126,22 @@ class Postgres(Database):
         """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
         self._check()
         with self.connection("urgent" if urgent else "batches") as connection:
-            return _run_together(connection, _settings(connection), statements)
+            # It fails the batch by a division by zero. It comes last, since the others may wait for a migration.
+            guard: Statement = Hot(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
+            try:
+                return _run_together(connection, _settings(connection), [*statements, guard])[:-1]
+            except psycopg.errors.DivisionByZero:
+                schema.require_served(self, functools.partial(_run, connection))
+                raise
 
     @contextmanager
     def transaction(self, *, check: bool = True) -> Iterator[Session]:
         if check:
             self._check()
         with self._begun() as connection:
-            yield functools.partial(_run, connection)
+            yield (session := functools.partial(_run, connection))
+            if check:
+                schema.require_served(self, session)
 
     def pending(self) -> list[str]:
         with self.transaction(check=False) as session:

@@ -75,6 +75,7 @@ MUTABLE = slice(Row._fields.index("revision"), Row._fields.index("name"))
 
 class Mark(NamedTuple):
     key: str
+    created_at: float
     revision: int  # as it was read
     deadline: float
     sending: int
@@ -83,7 +84,7 @@ class Mark(NamedTuple):
 
     def on(self, row: Row) -> Row:
         fields: list[object] = list(row)
-        fields[MUTABLE.start], fields[_MARKED] = self.revision + 1, self[2:]
+        fields[MUTABLE.start], fields[_MARKED] = self.revision + 1, self[3:]
         return tuple.__new__(Row, fields)
 
 

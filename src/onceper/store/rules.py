@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from onceper.store import schema
 from onceper.store.database import Database, Session, pack
 from onceper.store.jobs import COLUMNS, Jobs, NewJobs
 from onceper.store.rows import Row, RuleRow
@@ -18,9 +19,9 @@ class Rules:
         self._jobs = jobs
 
     def add(self, session: Session, rule: RuleRow) -> bool:
-        sql = f"""INSERT INTO onceper_rules ({_COLUMNS}) VALUES ({", ".join(f":{name}" for name in rule._fields)})
-            ON CONFLICT DO NOTHING RETURNING 1"""
-        return bool(session(sql, rule._asdict()))
+        sql = f"""INSERT INTO onceper_rules ({_COLUMNS}) SELECT {", ".join(f":{name}" for name in rule._fields)}
+            WHERE {schema.serves()} ON CONFLICT DO NOTHING RETURNING 1"""
+        return bool(schema.guarded(self._db, session, sql, rule._asdict()))
 
     def find(self, session: Session, limit: int, offset: int = 0, **where: str | None) -> list[RuleRow]:
         """Oldest first. `where` takes id, name, key, state and key_prefix."""
@@ -35,17 +36,19 @@ class Rules:
 
     def lock(self, session: Session, id: str) -> RuleRow | None:
         """Read a rule, and keep the leader off it until the session's transaction ends."""
-        rows = session(f"UPDATE onceper_rules SET revision = revision WHERE id = :id RETURNING {_COLUMNS}", {"id": id})
+        sql = f"UPDATE onceper_rules SET revision = revision WHERE id = :id AND {schema.serves()} RETURNING {_COLUMNS}"
+        rows = schema.guarded(self._db, session, sql, {"id": id})
         return RuleRow._make(rows[0]) if rows else None
 
     def replace(self, session: Session, rule: RuleRow) -> bool:
         changes = ", ".join(f"{name} = :{name}" for name in rule._fields if name not in ("id", "revision"))
         sql = f"""UPDATE onceper_rules SET {changes}, revision = revision + 1
-            WHERE id = :id AND revision = :revision RETURNING 1"""
-        return bool(session(sql, rule._asdict()))
+            WHERE id = :id AND revision = :revision AND {schema.serves()} RETURNING 1"""
+        return bool(schema.guarded(self._db, session, sql, rule._asdict()))
 
     def delete(self, session: Session, id: str) -> bool:
-        return bool(session("DELETE FROM onceper_rules WHERE id = :id RETURNING 1", {"id": id}))
+        sql = f"DELETE FROM onceper_rules WHERE id = :id AND {schema.serves()} RETURNING 1"
+        return bool(schema.guarded(self._db, session, sql, {"id": id}))
 
     def first_due(self, after: float | None = None) -> float | None:
         sql = "SELECT min(next_at) FROM onceper_rules WHERE state = 'active'"

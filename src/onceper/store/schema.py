@@ -1,13 +1,33 @@
 """Numbered migrations, and the check that a database's schema serves this code."""
 
+import functools
 from pathlib import Path
 
 from onceper.errors import DatabaseError
-from onceper.store.database import Database, Session
+from onceper.store.database import Database, Params, Rows, Session
 
 
 def migrations(dialect: str) -> list[str]:
     return [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob(f"migrations/{dialect}/*.sql"))]
+
+
+@functools.cache
+def serves() -> str:
+    """SQL that is true while the schema serves this code. A migration may end that under a running process."""
+    return f"(SELECT oldest_code <= {len(migrations('sqlite'))} FROM onceper_schema)"
+
+
+def require_served(database: Database, session: Session) -> None:
+    if not session(f"SELECT 1 WHERE {serves()}"):
+        database.checked = False
+        pending(database, session)  # which says why
+
+
+def guarded(database: Database, session: Session, sql: str, params: Params) -> Rows:
+    """Run a write that has `serves()` in its condition and returns what it changed. Raises if that stopped it."""
+    if not (rows := session(sql, params)):
+        require_served(database, session)
+    return rows
 
 
 def pending(database: Database, session: Session) -> list[str]:

@@ -113,6 +113,8 @@ class Sqlite(Database):
         try:
             if check and not self.checked and schema.must_migrate(self, line):  # the file has just turned out new
                 schema.migrate(self, line)
+            if check:
+                schema.require_served(self, line)
             yield line
             line("COMMIT")
         except sqlite3.Error as error:
