@@ -53,8 +53,8 @@ class Jobs:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
         self._finish = Hot(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
-            FROM {db.rows(("key", "microsecond"))} WHERE {by_key} AND {_HELD} AND j.created_at < r.microsecond / 1e6 + 1e-3
-            RETURNING {db.returned("j", "key")}""")
+            FROM {db.rows(("key", "microsecond"))} WHERE {by_key} AND {_HELD}
+              AND j.created_at < r.microsecond / 1e6 + 1e-3 RETURNING {db.returned("j", "key")}""")
 
         def changing(columns: tuple[str, ...]) -> Hot:
             changes = ", ".join(f"{name} = r.{name}" for name in columns[3:])
