@@ -325,6 +325,10 @@ def _spacing(rate: object) -> float | None:
 
 
 def _answer(attempt: Attempt, answer: object) -> Result:
+    clock, policy = attempt.place.runtime.clock, attempt.handler.policy
+    asking = max(0, clock.time() - (attempt.claimed.started_at or 0))
+    if answer is False and clock.leapt_within((policy.timeout or 0) + (policy.settle or 0) + asking):
+        return Result(Verdict.CANNOT_TELL, detail="the clock has just stepped forward, so its no may be too early")
     if answer is True or answer is False:
         return Result(Verdict.HAPPENED if answer else Verdict.NOT_HAPPENED)
     wrong = f"a lookup must return True, False or None, not a {type(answer).__name__}"

@@ -30,13 +30,13 @@ def frozen_window(ledger, freezes):
     return excused
 
 
-def clock_window(ledger, leaps):
-    """The others that they own up to: the clock leapt, so the lookup came while the receiver was still at work."""
+def clock_window(ledger, leaps, denied):
+    """The others that they own up to: a worker too young to have seen the clock leap asked its lookup too early."""
     return {
         key
-        for key, (resent, slow) in _sent_twice(ledger).items()
-        if any(slow.built < leap < resent.built < slow.arrived + TIMEOUT for leap in leaps)
-        and slow.arrived < resent.arrived
+        for key, effects in _sent_twice(ledger).items()
+        for first in [min(effects, key=lambda effect: effect.built)]
+        if any(first.built < leap < denied.get(key, 0) < first.arrived + TIMEOUT for leap in leaps)
     }
 
 

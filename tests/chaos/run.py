@@ -152,7 +152,7 @@ class Chaos:
 
         states = self.states()
         report.frozen_window = sorted(judge.frozen_window(ledger, self.cluster.freezes))
-        report.clock_window = sorted(judge.clock_window(ledger, self.cluster.leaps))
+        report.clock_window = sorted(judge.clock_window(ledger, self.cluster.leaps, self.receiver.denied))
         report.broken = judge.compare(self.owed, states, ledger, report.frozen_window + report.clock_window)
         with (self.cluster.folder / "evidence.txt").open("w") as file:
             for key in (key for keys in report.broken.values() for key in keys[:100]):

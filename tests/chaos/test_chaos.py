@@ -60,8 +60,7 @@ def test_a_freeze_excuses_only_the_one_request_that_it_held_back():
         assert not judge.frozen_window(ledger, freezes)
 
 
-def test_a_leap_of_the_clock_excuses_only_a_resend_while_the_receiver_was_at_work():
-    slow, resent = Effect(pid=1, built=9.9, arrived=9.9), Effect(pid=2, built=10.2, arrived=10.2)
-    assert judge.clock_window({"looked_up:1": [resent, slow]}, leaps=[10]) == {"looked_up:1"}
-    assert not judge.clock_window({"looked_up:1": [resent, slow]}, leaps=[9, 11])
-    assert not judge.clock_window({"looked_up:1": [slow, resent]}, leaps=[10])
+def test_a_leap_of_the_clock_excuses_only_a_worker_that_started_just_after_it():
+    ledger = {"looked_up:1": [Effect(pid=1, built=9.9, arrived=9.9), Effect(pid=2, built=15, arrived=15)]}
+    excused = [born for born in (5, 10.5, 14) if judge.clock_window(ledger, [10], {"looked_up:1": born})]
+    assert excused == [10.5]

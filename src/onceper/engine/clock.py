@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 RESYNC_SECONDS = 60
+LEAP_SECONDS = 0.5  # a forward step that is more than noise
 
 
 class Sleeper(Protocol):
@@ -28,14 +29,24 @@ class Clock:
     def __init__(self) -> None:
         self.sleepers: list[Sleeper] = []
         self._offset: float | None = None  # from the monotonic clock to the server's
-        self._synced_at = -float("inf")
+        self._synced_at = self._leapt_at = -float("inf")
+        self._lead = time.time() - time.monotonic()  # over the monotonic clock, when last read
 
     def now(self) -> datetime:
         return to_datetime(self.time())
 
     def time(self) -> float:
         """Seconds since 1970, to the microsecond."""
-        return (time.time() if self._offset is None else time.monotonic() + self._offset) * 1e6 // 1 / 1e6
+        moment = time.monotonic()
+        now = time.time() if self._offset is None else moment + self._offset
+        if now - moment > self._lead + LEAP_SECONDS:
+            self._leapt_at = moment
+        self._lead = now - moment
+        return now * 1e6 // 1 / 1e6
+
+    def leapt_within(self, seconds: float) -> bool:
+        """Whether it has stepped forward so lately, and so may have cut a wait short."""
+        return time.monotonic() < self._leapt_at + seconds
 
     def elapsed(self) -> float:
         """Seconds on a scale that never steps, for timeouts."""
@@ -52,4 +63,6 @@ class Clock:
         # The server read its clock between the two instants. The offset moves no further than that proves it wrong,
         # so a slow answer cannot disturb it.
         earliest, latest = server - answered, server - asked
-        self._offset = earliest if self._offset is None else min(max(self._offset, earliest), latest)
+        if self._offset is None:
+            self._offset = self._lead = earliest
+        self._offset = min(max(self._offset, earliest), latest)
