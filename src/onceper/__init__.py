@@ -7,6 +7,7 @@ from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
 from onceper.delivery.request import Request
 from onceper.engine.run import Run
+from onceper.enqueueing import Enqueued
 from onceper.errors import (
     BuildError,
     CronRunning,
@@ -20,16 +21,16 @@ from onceper.errors import (
     Retry,
     Unknown,
 )
-from onceper.jobs import Enqueued, Job
+from onceper.jobs import Job
 from onceper.schedule import Period, SpecError
 from onceper.store.rows import State
 
-_LATER = {"Event": "onceper.events", "JobRecord": "onceper.ops.records", "Rule": "onceper.ops.rules"}
+_LATER = {"Event": "onceper.events", "JobRecord": "onceper.ops.records", "Rule": "onceper.ops.rule_records"}
 
 if TYPE_CHECKING:
     from onceper.events import Event
     from onceper.ops.records import JobRecord
-    from onceper.ops.rules import Rule
+    from onceper.ops.rule_records import Rule
 else:
 
     def __getattr__(name):

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
-from onceper.definition import Built, Definition, Setting, check_catch_up, duration
+from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration
 from onceper.engine.clock import to_datetime
 from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
@@ -39,16 +39,12 @@ class Cron(Definition):
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
         options, schedule = self.options, None
-        for unknown in options.keys() - CronOptions.__optional_keys__:
-            names = ", ".join(sorted(CronOptions.__optional_keys__))
-            mistakes.add(f"there is no option {unknown!r}; the options are {names}")
+        check_options(options, CronOptions.__optional_keys__, mistakes)
         with mistakes.caught():
             schedule = parse(self.spec, setting.zone)
         with mistakes.caught():
             check_catch_up(options.get("catch_up", "none"))
-        body = inspect.unwrap(self.function.call)
-        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
-            mistakes.add("it is a generator, so calling it would run nothing")
+        self.check_not_generator(mistakes)
         work = Step(Injected(self.function, setting.provided, mistakes, [Run]))
         policy = Policy(attempts=1, timeout=duration(options.get("timeout"), "timeout", mistakes), tell=setting.tell)
         keep = duration(options.get("keep"), "keep", mistakes)

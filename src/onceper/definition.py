@@ -1,7 +1,8 @@
 """What everything that an app registers has in common: a function, a name, and a build that finds its mistakes."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
@@ -45,9 +46,19 @@ class Definition(ABC):
             raise ValueError("it has no name of its own: pass name=")
         keys.checked_name(self.name)
 
+    def check_not_generator(self, mistakes: Mistakes) -> None:
+        body = inspect.unwrap(self.function.call)
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            mistakes.add("it is a generator, so calling it would run nothing")
+
     @abstractmethod
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
         """Add each mistake to `mistakes`. What it returns is used only if there were none."""
+
+
+def check_options(given: Iterable[str], known: Collection[str], mistakes: Mistakes) -> None:
+    for unknown in set(given).difference(known):
+        mistakes.add(f"there is no option {unknown!r}; the options are {', '.join(sorted(known))}")
 
 
 def duration(value: Duration | None, what: str, mistakes: Mistakes, *, zero: bool = False) -> float | None:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, TypedDict
 
 from onceper import keys, otel
-from onceper.definition import Built, Definition, Setting, check_catch_up, duration, one_of
+from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration, one_of
 from onceper.engine import history
 from onceper.engine.attempt import Attempt, cut_off
 from onceper.engine.handler import Handler, Step
@@ -17,9 +17,10 @@ from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.engine.ticks import CatchUp, Timer
+from onceper.enqueueing import CHUNK_JOBS
 from onceper.errors import InvalidInput, Permanent, Refused
 from onceper.functions import Mistakes
-from onceper.jobs import CHUNK_JOBS, Job
+from onceper.jobs import Job
 from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
 from onceper.services import Injected
 from onceper.store.jobs import NewJobs
@@ -66,8 +67,7 @@ class FanOut(Definition):
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
         schedule, catch_up = None, self.options.get("catch_up", "latest")
-        for unknown in self.options.keys() - FanOutOptions.__optional_keys__:
-            mistakes.add(f"there is no option {unknown!r}; the options are catch_up, name, timeout")
+        check_options(self.options, FanOutOptions.__optional_keys__, mistakes)
         with mistakes.caught():
             check_catch_up(catch_up)
         with mistakes.caught():

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import click
 
 from onceper.app import App
-from onceper.engine.runtime import Runtime
 from onceper.errors import CronRunning, NotFound, OnceperError, Refused
 from onceper.redact import describe, printable
 

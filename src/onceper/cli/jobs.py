@@ -5,13 +5,12 @@ from typing import Any
 
 import click
 
-from onceper import jobs as queue
 from onceper.cli import options
 from onceper.cli.context import open_app
 from onceper.cli.output import confirm, facts, progress, report, say, table
 from onceper.errors import NotFound
 from onceper.ops import repairs
-from onceper.ops.handles import handle, known_name
+from onceper.ops.handles import enqueue_by_name, known_name
 from onceper.ops.records import JobRecord
 from onceper.ops.status import plural
 from onceper.payloads import Json
@@ -198,9 +197,7 @@ def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay
     Example: onceper enqueue receipt '{"id": 12}' --key order-12
     """
     registry = open_app(migrate=True).registry
-    target, runtime = handle(registry, job), registry.runtime
-    text = target.codec.encode(payload)
-    queued = queue.enqueue(runtime, target.lane, text, key, at=at, delay=delay, by=repairs.operator())
+    queued = enqueue_by_name(registry, job, payload, key, at, delay, repairs.operator())
     report(queued, lambda: say(f"Queued {queued.key}" if queued.created else f"{queued.key} exists: queued nothing"))
-    if not registry.definitions and job not in runtime.store.names.all():
+    if not registry.definitions and job not in registry.runtime.store.names.all():
         click.echo("No worker has had this name in its code yet, so the job waits for one.", err=True)

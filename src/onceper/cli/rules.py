@@ -8,7 +8,8 @@ from onceper.cli import options
 from onceper.cli.context import F, open_app
 from onceper.cli.output import facts, report, say, table
 from onceper.engine.ticks import CatchUp
-from onceper.ops.rules import Rule, missing
+from onceper.ops.rule_records import Rule
+from onceper.ops.rules import missing
 from onceper.payloads import Json
 from onceper.store.rows import RuleState
 

@@ -1,11 +1,15 @@
 """Jobs by their name, also in a process that has none of the user's code."""
 
+from datetime import datetime
 from typing import Any
 
 from onceper import keys
+from onceper.enqueueing import Enqueued, enqueue
 from onceper.errors import NotFound
 from onceper.jobs import Job
+from onceper.payloads import Json
 from onceper.registry import Registry
+from onceper.schedule import Duration
 from onceper.store.rows import EVERYTHING
 from onceper.suggest import nearest
 
@@ -19,6 +23,13 @@ def handle(registry: Registry, job: "str | Job[Any]") -> Job[Any]:
         raise NotFound(f"{name} is a cron or a fan-out, which takes no payload")
     known = store.names.all().get(name)
     return Job(registry, lambda payload: None, {"name": name, "version": known.version if known else 1})
+
+
+def enqueue_by_name(
+    registry: Registry, job: str, payload: Json, key: str | None, at: datetime | None, delay: Duration | None, by: str
+) -> Enqueued:
+    target = handle(registry, job)
+    return enqueue(registry.runtime, target.lane, target.codec.encode(payload), key, at=at, delay=delay, by=by)
 
 
 def known_name(registry: Registry, job: "str | Job[Any]") -> str:

@@ -1,72 +1,32 @@
 """`app.rules`: recurring work that is data, which an application's own users can edit while it runs."""
 
 import builtins
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from onceper import keys
 from onceper.definition import check_catch_up, one_of, page, whole
 from onceper.engine import history
-from onceper.engine.clock import to_datetime
-from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, schedule_of, skipped
+from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, skipped
 from onceper.engine.ticks import CatchUp, after
+from onceper.enqueueing import Enqueued
 from onceper.errors import InvalidInput, NotFound
-from onceper.jobs import Enqueued, Job
+from onceper.jobs import Job
 from onceper.ops.handles import handle
-from onceper.ops.records import JobRecord, moment, record
 from onceper.ops.repairs import operator
+from onceper.ops.rule_records import Rule, described
 from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Schedule, SpecError, parse
 from onceper.store.database import Session
-from onceper.store.rows import Lane, RuleRow, RuleState, State
+from onceper.store.rows import Lane, RuleRow, RuleState
 from onceper.threads import twin
 
 T = TypeVar("T")
 
 UNCHANGED: Any = object()
-_STUCK = "no live worker reads version {0.version} of its payload: give {0.name} an upgrade=, or update the payload"
-
-
-@dataclass(frozen=True)
-class Rule:
-    id: str
-    job: str
-    key: str | None
-    schedule: str  # text that `parse` reads back, given the zone
-    zone: str
-    catch_up: str
-    attempts: int
-    state: RuleState
-    created_at: datetime
-    next_run_at: datetime | None
-    last_run_at: datetime | None
-    last_outcome: State | None
-    last_error: str | None
-    failures: int  # in a row
-    last_job: JobRecord | None = field(repr=False)  # None too once it has been pruned
-    payload_json: str = field(repr=False)
-
-    @property
-    def paused(self) -> bool:
-        return self.state == RuleState.PAUSED
-
-    @property
-    def payload(self) -> Any:
-        return json.loads(self.payload_json)
-
-    @property
-    def description(self) -> str:
-        """The schedule in plain English."""
-        try:
-            return schedule_of(self.schedule, self.zone).describe()
-        except SpecError:
-            return "Unreadable"
 
 
 class Rules:
@@ -98,14 +58,14 @@ class Rules:
         with self._writing(connection) as session:
             while not (row.next_at and runtime.store.rules.add(session, row)):
                 if key and (same := runtime.store.rules.find(session, 1, name=row.name, key=key)):
-                    return self._described(session, same)[0]
+                    return described(self._registry.runtime, session, same)[0]
                 _must_fire(row)
-            return self._described(session, [row])[0]
+            return described(self._registry.runtime, session, [row])[0]
 
     def get(self, rule: Rule | str) -> Rule | None:
         store = self._registry.runtime.store
         rows = store.rules.find(store.database.read, 1, id=_id(rule))
-        return self._described(store.database.read, rows)[0] if rows else None
+        return described(self._registry.runtime, store.database.read, rows)[0] if rows else None
 
     def list(
         self,
@@ -125,7 +85,7 @@ class Rules:
         where = {name: text and storable(text) for name, text in given.items()}
         page(limit, offset)
         rows = store.rules.find(store.database.read, 2**62 if limit is None else limit, offset, state=state, **where)
-        return self._described(store.database.read, rows)
+        return described(self._registry.runtime, store.database.read, rows)
 
     def update(
         self,
@@ -231,43 +191,7 @@ class Rules:
             while True:  # more than once only on a connection in autocommit, where the lock does not last
                 row = runtime.store.rules.lock(session, _id(rule)) or missing(rule)
                 if runtime.store.rules.replace(session, new := edit(session, row, runtime.now())):
-                    return self._described(session, [new])[0]
-
-    def _described(self, session: Session, rows: Sequence[RuleRow]) -> builtins.list[Rule]:
-        # What is older than the newest success that was pruned says nothing about today.
-        spans = [
-            (f"{keys.of_rule(r.name, r.id)}:{r.pruned_success or ''}", f"{keys.of_rule(r.name, r.id)};") for r in rows
-        ]
-        outcomes = self._registry.runtime.store.rules.outcomes(session, spans) if rows else {}
-        runtime, rules = self._registry.runtime, []
-        live = runtime.store.workers.live_names(runtime.now(), session) if rows else set()
-        worked = {name for name, version in live if version}
-        for row in rows:
-            stuck = row.name in worked and (row.name, row.version) not in live
-            last, failures = outcomes.get(row.id, (None, 0))
-            job = last and record(last)
-            pruned_at = keys.tick_in(row.pruned_success) if row.pruned_success else None
-            rules.append(
-                Rule(
-                    id=row.id,
-                    job=row.name,
-                    key=row.key,
-                    schedule=row.schedule,
-                    zone=row.zone,
-                    catch_up=row.catch_up,
-                    attempts=row.attempts,
-                    state=RuleState(row.state),
-                    created_at=to_datetime(row.created_at),
-                    next_run_at=moment(row.next_at),
-                    last_run_at=job.tick if job else pruned_at,
-                    last_outcome=job.state if job else State.DONE if pruned_at else None,
-                    last_error=row.error or (_STUCK.format(row) if stuck else job.error if job else None),
-                    failures=failures,
-                    last_job=job or None,
-                    payload_json=row.payload,
-                )
-            )
-        return rules
+                    return described(self._registry.runtime, session, [new])[0]
 
 
 def _id(rule: Rule | str) -> str:

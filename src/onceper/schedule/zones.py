@@ -1,5 +1,6 @@
 """Time zones by name."""
 
+import os
 import re
 from difflib import get_close_matches
 from functools import cache
@@ -29,6 +30,11 @@ def get_zone(name: str | ZoneInfo) -> ZoneInfo:
 
 def process_zone() -> ZoneInfo:
     """The zone that TZ names, else the system's."""
+    return _process_zone(os.environ.get("TZ"))
+
+
+@cache
+def _process_zone(variable: str | None) -> ZoneInfo:
     import tzlocal
 
     try:

@@ -8,7 +8,6 @@ from typing import Annotated, Any, get_type_hints
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
-from onceper import jobs as queue
 from onceper.app import App
 from onceper.engine import prune as pruning
 from onceper.engine.runtime import Runtime
@@ -16,12 +15,13 @@ from onceper.errors import BuildError, InvalidInput, Refused
 from onceper.ops import crons, repairs
 from onceper.ops.crons import CronRecord
 from onceper.ops.dry_run import DryRun
-from onceper.ops.handles import handle, known_name
+from onceper.ops.handles import enqueue_by_name, known_name
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.plain import plain
 from onceper.ops.records import JobRecord
 from onceper.ops.replay import Replayed, replay
-from onceper.ops.rules import UNCHANGED, Rule, missing
+from onceper.ops.rule_records import Rule
+from onceper.ops.rules import UNCHANGED, missing
 from onceper.ops.status import Status, status
 from onceper.ops.upcoming import Upcoming, upcoming
 from onceper.schedule import seconds
@@ -99,11 +99,9 @@ def list_jobs(app: TheApp, query: Annotated[s.JobQuery, Query()]) -> s.JobPage:
 )
 def enqueue(app: TheApp, who: Who, job: s.NewJob, response: Response) -> s.Queued:
     """Queue one job. With a key, it is safe to send again."""
-    target, runtime = handle(app.registry, job.name), app.registry.runtime
-    text = target.codec.encode(s.as_json(job.payload))
-    key, created = queue.enqueue(runtime, target.lane, text, job.key, at=job.at, delay=job.delay, by=who.name)
+    key, created = enqueue_by_name(app.registry, job.name, s.as_json(job.payload), job.key, job.at, job.delay, who.name)
     response.status_code = 201 if created else 200
-    known = app.registry.definitions or job.name in runtime.store.names.all()
+    known = app.registry.definitions or job.name in app.registry.runtime.store.names.all()
     return s.Queued(key, created, None if known else "no worker has had this name in its code yet, so the job waits")
 
 

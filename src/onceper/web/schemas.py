@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, St
 from onceper.engine.ticks import CatchUp
 from onceper.errors import InvalidInput
 from onceper.ops.records import JobRecord
-from onceper.ops.rules import Rule
+from onceper.ops.rule_records import Rule
 from onceper.payloads import MAX_DEPTH, Json
 
 MAX_PAGE = 200

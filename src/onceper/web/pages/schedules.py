@@ -10,7 +10,8 @@ from onceper.app import App
 from onceper.errors import InvalidInput
 from onceper.ops import crons as ops
 from onceper.ops.records import JobRecord, record
-from onceper.ops.rules import Rule, missing
+from onceper.ops.rule_records import Rule
+from onceper.ops.rules import missing
 from onceper.store.rows import RuleState
 from onceper.web.pages.view import PAGE_SIZE, Form, View
 
