@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import json
 import statistics
 import subprocess
 import sys
@@ -51,14 +52,14 @@ def history(new_database, size):
     insert(small, "order", 2 * BACKLOG, "queued", now - 60)
     for label in ("without statistics", "with them"):
         base, rate = drain_rate(small), drain_rate(large)
-        yield f"{label}, {rate:,.0f} jobs/s ({rate / base:.0%}) and status in {median_ms(App(large).status):.0f} ms"
+        yield f"{label}, {rate:,.0f} jobs/s ({rate / base:.0%}) and status in {median_ms(App(large).status):.1f} ms"
         analyze(small), analyze(large)
 
 
 def digest(new_database, size):
     """A million customers, from the tick to the last delivery."""
     with receiver() as url:
-        yield subprocess.check_output(side("ours.digest", new_database(), url, str(int(1e6 * size))), text=True).strip()
+        yield json.loads(subprocess.check_output(side("ours.digest", new_database(), url, str(int(1e6 * size)))))
 
 
 def crons(new_database, size):
