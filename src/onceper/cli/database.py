@@ -91,7 +91,7 @@ def prune(yes: bool) -> None:
     app, deleted = open_app(), list[int]()
     runtime = app.registry.runtime
     app.life.plan().record_names(runtime)
-    if total := sum(count for _, count in pruning.expired(runtime, 2**31 - 1)):
+    if total := pruning.count_expired(runtime):
         confirm(f"Delete {plural(total)} for good?", yes)
     with progress("pruning", total) as advance:
 

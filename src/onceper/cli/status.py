@@ -7,7 +7,7 @@ import click
 
 from onceper.cli import options
 from onceper.cli.context import F, open_app
-from onceper.cli.output import report, say, table
+from onceper.cli.output import cell, report, say, table
 from onceper.ops.pauses import Pause
 from onceper.ops.periods import Progress
 from onceper.ops.signals import Signals
@@ -77,7 +77,7 @@ def _show(found: Status) -> None:
 
 def show_pauses(pauses: list[Pause]) -> None:
     for pause in pauses:
-        since = f"{pause.since:%Y-%m-%dT%H:%M:%SZ}"
+        since = cell(pause.since)
         say(f"paused: {pause.activity} of {pause.name or 'everything'}, since {since}, by {pause.by}", "yellow")
 
 

@@ -5,7 +5,6 @@ import re
 import socket
 from collections.abc import Mapping
 
-from onceper import keys
 from onceper.app import App
 from onceper.crons import Cron, CronOptions
 from onceper.crontab.process import Ended, execute
@@ -16,9 +15,9 @@ from onceper.engine.attempt import Attempt, cut_off
 from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
 from onceper.functions import Mistakes
+from onceper.ops.crons import add_run
 from onceper.redact import printable, redact
-from onceper.store.jobs import NewJobs
-from onceper.store.rows import Kind, Lane
+from onceper.store.rows import Lane
 
 TERM_SECONDS = 5.0
 HURRIED_SECONDS = 0.5  # a stop waits one second for the outcome, and after a lost lease another host may start
@@ -101,8 +100,7 @@ def queue_start(app: App) -> None:
     for command in app.registry.definitions:
         lane = str(Lane(command.name))
         if isinstance(command, Command) and command.line.at_start and command.name in names and lane not in waiting:
-            job = {"key": keys.by_hand(command.name, now), "name": command.name, "kind": Kind.CRON.value, "lane": lane}
-            runtime.store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))
+            add_run(runtime, command.name, now)
 
 
 def _bytes(text: str) -> bytes:

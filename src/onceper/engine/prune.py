@@ -47,6 +47,10 @@ def expired(runtime: Runtime, limit: int) -> list[tuple[Shelf, int]]:
     return store.pruning.counts([Shelf(*group, at) for group, at in cutoffs.items()], limit)
 
 
+def count_expired(runtime: Runtime) -> int:
+    return sum(count for _, count in expired(runtime, 2**31 - 1))
+
+
 def prune(runtime: Runtime, seconds: float = math.inf, progress: Callable[[int], None] = lambda count: None) -> bool:
     """Delete what has expired, a batch of each group in turn. Returns false if the time ran out first."""
     deadline, shelves = time.monotonic() + seconds, [shelf for shelf, _ in expired(runtime, 1)]

@@ -7,6 +7,7 @@ from datetime import datetime
 from onceper import keys
 from onceper.engine import history
 from onceper.engine.rules import schedule_of
+from onceper.engine.runtime import Runtime
 from onceper.errors import CronRunning, NotFound, Refused
 from onceper.ops.records import JobRecord, moment, record
 from onceper.ops.repairs import operator
@@ -74,8 +75,14 @@ def queue_run(registry: Registry, name: str, by: str | None = None) -> str:
         raise Refused(f"no live worker has {name} in its code")
     if (lane := str(Lane(name))) in store.jobs.lanes():
         raise CronRunning(f"{name} already has a run waiting")
-    job = {"key": keys.by_hand(name, now), "name": name, "kind": Kind.CRON.value, "lane": lane}
-    job["history"] = history.begun(now, what="run_now", by=operator(by))
-    store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))
+    key = add_run(runtime, name, now, history.begun(now, what="run_now", by=operator(by)))
     runtime.wake([lane])
-    return job["key"]
+    return key
+
+
+def add_run(runtime: Runtime, name: str, now: float, noted: str | None = None) -> str:
+    """Queue a cron's run outside its schedule, and return its key. `noted` is its history."""
+    key = keys.by_hand(name, now)
+    job = {"key": key, "name": name, "kind": Kind.CRON.value, "lane": str(Lane(name)), "history": noted}
+    runtime.store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))
+    return key

@@ -231,7 +231,7 @@ def resume(app: TheApp, asked: s.Pausing) -> list[Pause]:
 def prune(app: TheApp, asked: s.Pruning) -> s.Pruned:
     """Delete the finished jobs whose `keep` is over, as workers also do by themselves."""
     runtime, deleted = app.registry.runtime, list[int]()
-    matched = sum(count for _, count in pruning.expired(runtime, 2**31 - 1))
+    matched = pruning.count_expired(runtime)
     if not asked.preview:
         pruning.prune(runtime, progress=deleted.append)
     return s.Pruned(matched, sum(deleted))
