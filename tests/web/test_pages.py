@@ -280,3 +280,12 @@ def test_a_taken_port_stops_the_worker_before_it_starts(project):
         result = project.command("--app", "jobs:app", "run", "--web", "--port", str(taken.getsockname()[1]))
     assert result.returncode == 2 and "try another --port" in result.stderr
     assert not (project.folder / "jobs.db").exists()
+
+
+def test_a_retry_by_filter_leaves_a_crons_old_ticks_alone(app):
+    app.cron("@hourly", lambda: 1 / 0, name="purge")
+    run_until(app, "2026-10-18T14:00+02:00")
+    client = TestClient(dashboard(app, token="sesame"), headers={"Authorization": "Bearer sesame"})
+    page = client.post("/jobs/repair", data={"action": "retry", "state": "failed", "count": "2"})
+    assert app.jobs.counts("purge") == {"failed": 2}
+    assert "Left 2 alone" in page.text

@@ -119,9 +119,7 @@ class Jobs:
             return Selection(runtime, repair, [self.require(key).key], None)
         if "" in where.values():  # such as a shell variable that was not set
             raise InvalidInput("a filter cannot be empty text")
-        chosen = to_filter(where, repair.states)
-        repair = repairs.RETRY_MANY if repair is repairs.RETRY else repair
-        return Selection(runtime, repair, runtime.store.search.keys(chosen), chosen.states)
+        return Selection.matching(runtime, repair, to_filter(where, repair.states))
 
     def _repair(self, repair: Repair, key: str | None, by: str | None, where: Where) -> int:
         return self.select(repair, key, where).apply(by).changed
@@ -133,6 +131,11 @@ class Selection:
     repair: Repair
     keys: list[str]
     states: Sequence[str] | None  # of the filter; None for one job by its key
+
+    @classmethod
+    def matching(cls, runtime: Runtime, repair: Repair, where: Filter) -> "Selection":
+        repair = repairs.RETRY_MANY if repair is repairs.RETRY else repair
+        return cls(runtime, repair, runtime.store.search.keys(where), where.states)
 
     def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
         states = self.states or tuple(State)

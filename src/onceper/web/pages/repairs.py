@@ -59,8 +59,7 @@ def _selection(view: View, values: QueryParams) -> Selection:
         return Selection(runtime, repair, list(dict.fromkeys(map(storable, keys))), tuple(State))
     if not (filters := given(values)):
         raise InvalidInput("select some jobs first, or filter them")
-    where = chosen(view, filters, repair.states)
-    return Selection(runtime, repair, runtime.store.search.keys(where), where.states)
+    return Selection.matching(runtime, repair, chosen(view, filters, repair.states))
 
 
 def _ask(view: View, values: QueryParams) -> Response:
