@@ -1,0 +1,126 @@
+"""The next state of a running job, for each kind of job and each kind of result."""
+
+import pytest
+
+from onceper.engine import outcome
+from onceper.engine.attempt import cut_off
+from onceper.engine.policy import Policy
+from onceper.engine.result import OK, Result, Verdict
+from onceper.store.rows import Row
+
+STARTED, NOW, BACKOFF, TIMEOUT, SETTLE = 1000, 1010, 100, 30, 5
+
+
+def policy(**options):
+    return Policy(**{"attempts": 3, "backoff": lambda failures: BACKOFF} | options)
+
+
+POLICIES = {
+    "plain": policy(),
+    "repeatable": policy(repeatable=True),
+    "asks": policy(settle=SETTLE),
+    "cron": policy(attempts=1),
+    "delivery": policy(delivers=True, timeout=TIMEOUT),
+    "delivery, repeatable": policy(delivers=True, timeout=TIMEOUT, repeatable=True),
+    "delivery, asks": policy(delivers=True, timeout=TIMEOUT, settle=SETTLE),
+    "delivery, window": policy(delivers=True, timeout=TIMEOUT, dedupes_for=3600),
+}
+RESULTS = {
+    "ok": OK,
+    "error": Result(Verdict.RETRY, "error"),
+    "retry": Result(Verdict.RETRY, "retry"),
+    "retry in 7": Result(Verdict.RETRY, "retry", after=7),
+    "429 for 500": Result(Verdict.RETRY, "http_429", after=500),
+    "connect": Result(Verdict.RETRY, "connect"),
+    "withheld": Result(Verdict.RETRY, "withheld"),
+    "nothing to send": Result(Verdict.OK, "nothing_to_send"),
+    "permanent": Result(Verdict.PERMANENT, "permanent"),
+    "doubt": Result(Verdict.DOUBT, "unknown"),
+    "unstarted": Result(Verdict.UNSTARTED),
+    "missed": Result(Verdict.MISSED, "missed"),
+    "hold": Result(Verdict.HOLD),
+    "yes": Result(Verdict.HAPPENED),
+    "no": Result(Verdict.NOT_HAPPENED),
+    "cannot tell": Result(Verdict.CANNOT_TELL),
+    **{cause: cut_off(cause) for cause in ("timeout", "stopped", "cancelled", "worker_lost")},
+}
+MARKED = {"sending": 1, "first_sent_at": STARTED, "deadline": STARTED + TIMEOUT}
+IN_DOUBT = {"doubt_since": 900, "first_sent_at": 890, "spent": 1}
+LAST = {"spent": 2}
+CANCELLING = {"cancelling": 1}
+
+# The kind of job, what its row holds, the result; then its state, when it is due, attempts spent, and its doubt.
+TABLE = [
+    ("plain", {}, "ok", "done", None, 0, False),
+    ("plain", {}, "error", "queued", NOW + BACKOFF, 1, False),
+    ("plain", LAST, "error", "failed", None, 3, False),
+    ("plain", {"max_attempts": 1}, "error", "failed", None, 1, False),
+    ("plain", {}, "retry", "queued", NOW + BACKOFF, 1, False),
+    ("plain", {}, "retry in 7", "queued", NOW + 7, 1, False),
+    ("plain", {}, "permanent", "failed", None, 1, False),
+    ("plain", {}, "doubt", "unknown", None, 1, True),
+    ("plain", {}, "timeout", "unknown", None, 1, True),
+    ("plain", {}, "stopped", "unknown", None, 0, True),
+    ("plain", {}, "worker_lost", "unknown", None, 0, True),
+    ("plain", CANCELLING, "cancelled", "cancelled", None, 1, False),
+    ("plain", CANCELLING, "error", "cancelled", None, 1, False),
+    ("plain", CANCELLING, "ok", "done", None, 0, False),
+    ("plain", {}, "unstarted", "queued", STARTED, 0, False),
+    ("plain", IN_DOUBT, "hold", "unknown", None, 1, True),
+    ("repeatable", {}, "timeout", "queued", NOW + BACKOFF, 1, False),
+    ("repeatable", {}, "stopped", "queued", STARTED, 0, False),
+    ("repeatable", {}, "worker_lost", "queued", STARTED, 0, False),
+    ("repeatable", {"lost": 2}, "worker_lost", "failed", None, 0, False),
+    ("repeatable", {}, "doubt", "queued", NOW + BACKOFF, 1, True),
+    ("repeatable", LAST, "doubt", "unknown", None, 3, True),
+    ("asks", {}, "error", "queued", NOW + BACKOFF, 1, False),
+    ("asks", {}, "retry", "queued", NOW + BACKOFF, 1, False),
+    ("asks", {}, "permanent", "failed", None, 1, False),
+    ("asks", {}, "doubt", "queued", NOW + SETTLE, 1, True),
+    ("asks", {}, "timeout", "queued", NOW + SETTLE, 1, True),
+    ("asks", {"deadline": 2000}, "worker_lost", "queued", 2000 + SETTLE, 0, True),
+    ("asks", IN_DOUBT, "yes", "done", None, 1, False),
+    ("asks", IN_DOUBT, "no", "queued", NOW + BACKOFF, 1, False),
+    ("asks", IN_DOUBT | {"spent": 0}, "no", "queued", STARTED, 0, False),
+    ("asks", IN_DOUBT | {"spent": 3}, "no", "failed", None, 3, False),
+    ("asks", IN_DOUBT, "cannot tell", "queued", NOW + BACKOFF, 1, True),
+    ("asks", IN_DOUBT | {"asked": 14}, "cannot tell", "unknown", None, 1, True),
+    ("asks", IN_DOUBT, "stopped", "queued", NOW, 1, True),
+    ("cron", {}, "error", "failed", None, 1, False),
+    ("cron", {}, "timeout", "failed", None, 1, False),
+    ("cron", {}, "worker_lost", "failed", None, 0, False),
+    ("cron", {}, "missed", "skipped", None, 0, False),
+    ("delivery", {}, "nothing to send", "done", None, 0, False),
+    ("delivery", {}, "error", "queued", NOW + BACKOFF, 1, False),
+    ("delivery", {}, "timeout", "queued", NOW + BACKOFF, 1, False),
+    ("delivery", {}, "worker_lost", "queued", STARTED, 0, False),
+    ("delivery", MARKED, "connect", "queued", NOW + BACKOFF, 1, False),
+    ("delivery", MARKED, "withheld", "queued", NOW + 1, 0, False),
+    ("delivery", MARKED, "429 for 500", "queued", NOW + 500, 1, False),
+    ("delivery", MARKED, "doubt", "unknown", None, 1, True),
+    ("delivery", MARKED, "worker_lost", "unknown", None, 0, True),
+    ("delivery", MARKED | CANCELLING, "cancelled", "unknown", None, 1, True),
+    ("delivery, repeatable", MARKED, "doubt", "queued", NOW + BACKOFF, 1, True),
+    ("delivery, repeatable", MARKED | LAST, "doubt", "unknown", None, 3, True),
+    ("delivery, repeatable", MARKED | IN_DOUBT, "permanent", "unknown", None, 2, True),
+    ("delivery, asks", {}, "error", "queued", NOW + BACKOFF, 1, False),
+    ("delivery, asks", MARKED, "doubt", "queued", STARTED + TIMEOUT + SETTLE, 1, True),
+    ("delivery, window", MARKED, "doubt", "queued", NOW + BACKOFF, 1, True),
+    ("delivery, window", MARKED | LAST, "doubt", "unknown", None, 3, True),
+    ("delivery, window", IN_DOUBT, "nothing to send", "done", None, 1, False),
+]
+
+
+def running(kind, **columns):
+    blank = {name: 0 if annotation is int else None for name, annotation in Row.__annotations__.items()}
+    job = {"key": "job:1", "name": "job", "version": 1, "lane": "job:1", "kind": "cron" if kind == "cron" else "job"}
+    run = {"state": "running", "attempt": 1, "run_at": STARTED, "started_at": STARTED}
+    return Row(**blank | job | run | columns)
+
+
+@pytest.mark.parametrize(("kind", "columns", "result", "state", "due", "spent", "in_doubt"), TABLE, ids=str)
+def test_what_follows_a_run(kind, columns, result, state, due, spent, in_doubt):
+    row = outcome.decide(running(kind, **columns), RESULTS[result], POLICIES[kind], NOW)
+    assert (row.state, row.spent, row.doubt_since is not None) == (state, spent, in_doubt)
+    assert (row.run_at if state == "queued" else None) == due
+    assert row.finished_at == (None if state == "queued" else NOW)
