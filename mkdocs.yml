@@ -53,6 +53,7 @@ nav:
       - crons.md
       - deliveries.md
       - fan-outs.md
+      - deploys.md
       - rules.md
       - schedules.md
       - testing.md

@@ -38,7 +38,7 @@ def gaps(times):
 def test_transient_errors_back_off_for_about_a_day_and_end_as_a_dead_letter(app):
     _, times = raising(app, OSError("disk"))
     run_until(app, NEXT_WEEK)
-    assert gaps(times) == pytest.approx([min(15 * 2**n, 6 * 3600) for n in range(14)], rel=0.1)
+    assert gaps(times) == pytest.approx([min(15 * 2**n, 4 * 3600) for n in range(14)], rel=0.1)
     record = app.jobs.get("work:1")
     assert (record.state, record.attempt, record.error_class, record.error) == ("failed", 15, "error", "OSError: disk")
     assert [attempt.attempt for attempt in record.attempts] == list(range(1, 16))
@@ -58,7 +58,7 @@ def test_jobs_that_fail_together_retry_apart(app):
         (Retry(after="7m"), {"attempts": 3}, [420, 420], ("failed", "retry")),
         (Retry(after="junk"), {"attempts": 2, "backoff": lambda n: 5}, [5], ("failed", "error")),
         (Unknown("timed out"), {}, [], ("unknown", "unknown")),
-        (Unknown(), {"attempts": 2, "if_unknown": "retry", "backoff": lambda n: 5}, [5], ("unknown", "unknown")),
+        (Unknown(), {"attempts": 2, "if_unknown": "retry", "backoff": lambda n: 5}, [5], ("failed", "unknown")),
         (SystemExit(3), {"attempts": 3, "backoff": lambda n: f"{n}h"}, [3600, 7200], ("failed", "error")),
         (ValueError("\0\ud800"), {"attempts": 1}, [], ("failed", "error")),
     ],

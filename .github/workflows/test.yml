@@ -25,6 +25,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # a test upgrades from the last release's code
       # The checkout belongs to the runner's user, and a test calls git on it.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: make test

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
 
+from onceper import keys
 from onceper.crons import Cron, CronOptions
 from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
 from onceper.delivery.request import Request
 from onceper.engine.clock import Clock
+from onceper.engine.identity import Origin
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
 from onceper.fanouts import FanOut, FanOutOptions
@@ -23,6 +25,7 @@ from onceper.functions import Function
 from onceper.jobs import Job, JobOptions
 from onceper.lazy import asyncio
 from onceper.life import STOP_SECONDS, Life
+from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
 from onceper.threads import twin
@@ -56,6 +59,8 @@ class DeliveryDecorator(Protocol):
 class App:
     """`database` is a PostgreSQL or SQLite URL, a path or ":memory:"; without it, $ONCEPER_DATABASE_URL is read.
 
+    `name` tells the app from others on its database. `defaults` are job options, which each job may override.
+
     Making an app opens nothing. With `crons=False` this replica works on jobs but schedules nothing.
     With `dev=True` each run's SQL, log lines and error are recorded, for the toolbar and the dashboard.
     """
@@ -64,6 +69,8 @@ class App:
         self,
         database: str | os.PathLike[str] | None = None,
         *,
+        name: str | None = None,
+        defaults: DeliveryOptions | None = None,
         zone: str | ZoneInfo | None = None,
         clock: Clock | None = None,
         crons: bool = True,
@@ -78,11 +85,16 @@ class App:
         file = Path(caller.f_code.co_filename)
         runtime = Runtime(None if database is None else os.fspath(database), clock, migrate=migrate)
         self.dev = dev
-        self.registry = Registry(runtime, zone, f"App at {file.name}:{caller.f_lineno}")
+        origin = Origin(
+            name=None if name is None else keys.checked_name(name),
+            module=f"{file.parent.name}/{file.stem}" if caller.f_globals.get("__package__") else file.stem,
+            path=storable(os.path.abspath(file)),
+            where=f"App at {file.name}:{caller.f_lineno}",
+        )
+        self.registry = Registry(runtime, zone, origin, dict(defaults or {}))
         self.registry.ready[App] = self
         self.life = Life(
             self.registry,
-            f"{file.parent.name}/{file.stem}" if caller.f_globals.get("__package__") else file.stem,
             schedules=crons,
             concurrency=whole(concurrency, "concurrency"),
             lease=seconds(lease),
@@ -204,9 +216,9 @@ class App:
         """Start, and block until SIGTERM or SIGINT; then stop with this timeout."""
         self.life.run(seconds(timeout, "timeout"))
 
-    def run_cron(self, name: str) -> None:
-        """Run a cron now and wait for it. Raises its own error, or `CronRunning`."""
-        self.life.run_cron(name)
+    def run_cron(self, name: str, *, key: str | None = None) -> None:
+        """Run a cron now and wait for it; with a `key`, once for that key. Raises its own error, or `CronRunning`."""
+        self.life.run_cron(name, key=key)
 
     def replay(
         self, job: str | Job[Any], period: str | Period, subject: object = None, *, again: str | None = None

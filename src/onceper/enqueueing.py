@@ -2,7 +2,8 @@
 
 import itertools
 import marshal
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,10 +11,12 @@ from onceper import keys, otel
 from onceper.engine import history
 from onceper.engine.attempt import current
 from onceper.engine.runtime import Runtime
+from onceper.engine.subjects import Calendar, spelled_by
 from onceper.errors import InvalidInput, Refused
 from onceper.schedule import Duration, seconds
 from onceper.store.database import Session
 from onceper.store.jobs import NewJobs
+from onceper.store.periods import SUBJECT_COLUMNS, PeriodRef
 from onceper.store.rows import Kind, Lane
 from onceper.threads import from_caller
 
@@ -28,109 +31,145 @@ class Enqueued(NamedTuple):
     created: bool  # false if a job with this key exists, in any state
 
 
-def enqueue(
-    runtime: Runtime,
-    lane: Lane,
-    payload: str,
-    key: str | None,
-    *,
-    at: datetime | None = None,
-    delay: Duration | None = None,
-    connection: object = None,
-    by: str | None = None,
-) -> Enqueued:
-    """Queue a payload that is already JSON. `by` is the operator, if one did it."""
-    whole_key = _generated(lane) if key is None else keys.given(lane.name, key)
-    shared = _shared(runtime, lane, key is not None, at, delay)
-    shared["key"], shared["payload"] = whole_key, payload
-    if by:
-        shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
-    session = runtime.joined(connection)
-    if key is not None:
-        _check_unsealed(runtime, lane, {keys.period_in(whole_key)}, session)
-    created = runtime.store.jobs.add(NewJobs(shared), session)
-    if created and not session:
-        runtime.wake([shared["lane"]])
-    return Enqueued(shared["key"], bool(created))
+class _FanOuts(NamedTuple):
+    """What a key that may name a subject and a period must be held against."""
+
+    calendars: list[Calendar]
+    former_names: list[str]  # of the job, where no worker of this code has recorded the rename yet
 
 
-def enqueue_many(
-    runtime: Runtime,
-    lane: Lane,
-    payloads: Iterable[T],
-    encode: Callable[[T], str],
-    key: Callable[[T], str] | None,
-    *,
-    at: datetime | None,
-    delay: Duration | None,
-    connection: object,
-) -> int:
-    if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
-        raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
-    _shared(runtime, lane, key is not None, at, delay)  # which checks them, before the first payload is read
-    import tempfile
+@dataclass(frozen=True)
+class Queue:
+    """The way into one lane."""
 
-    # The chunks wait on disk until the last payload has passed, so memory stays flat.
-    with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
-        chunk: list[tuple[str, str]] = []
-        sizes, size, periods = [], 0, set()
-        for index, payload in enumerate(from_caller(payloads)):
-            try:
-                text = encode(payload)
-                chunk.append((keys.given(lane.name, key(payload)) if key else _generated(lane), text))
-            except InvalidInput as error:
-                raise InvalidInput(f"item {index}: {error}") from None
-            size += len(text)
-            if key:
-                periods.add(keys.period_in(chunk[-1][0]))
-            if len(chunk) == CHUNK_JOBS or size > CHUNK_BYTES:
-                sizes.append(spool.write(marshal.dumps(chunk)))
-                chunk, size = [], 0
-        spool.seek(0)
-        session = runtime.joined(connection)
-        _check_unsealed(runtime, lane, periods, session)
-        added = 0
-        for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
-            rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
-            shared = _shared(runtime, lane, key is not None, at, delay)
-            added += runtime.store.jobs.add(NewJobs(shared, ("key", "payload"), rows), session)
-            if not session:
-                runtime.wake([str(lane)])
-    return added
+    runtime: Runtime
+    lane: Lane
+    calendars: Callable[[str], Mapping[str, Calendar]]  # of a job's fan-outs in this code, by their names
 
+    def add(
+        self,
+        payload: str,
+        key: str | None,
+        *,
+        at: datetime | None = None,
+        delay: Duration | None = None,
+        connection: object = None,
+        by: str | None = None,
+    ) -> Enqueued:
+        """Queue a payload that is already JSON. `by` is the operator, if one did it."""
+        whole_key = self._generated() if key is None else keys.given(self.lane.name, key)
+        shared = self._shared(key is not None, at, delay)
+        if by:
+            shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
+        session = self.runtime.joined(connection)
+        if key is not None and keys.subject_and_period(whole_key):
+            created = self._insert(shared, [(whole_key, payload)], self._fan_outs([whole_key], session), session)
+        else:
+            created = self.runtime.store.jobs.add(NewJobs({**shared, "key": whole_key, "payload": payload}), session)
+        if created and not session:
+            self.runtime.wake([shared["lane"]])
+        return Enqueued(whole_key, bool(created))
 
-def _check_unsealed(runtime: Runtime, lane: Lane, periods: set[str | None], session: Session | None) -> None:
-    """Once a period is pruned, no row is left to stop a key that names one of its subjects."""
-    if any(periods) and (sealed := runtime.store.jobs.sealed_periods(lane.name, session).intersection(periods)):
-        raise Refused(
-            f"the key names a subject of {min(sealed)}, which has been pruned, so it may have run already: "
-            "to run it anyway, replay with again="
-        )
+    def add_many(
+        self,
+        payloads: Iterable[T],
+        encode: Callable[[T], str],
+        key: Callable[[T], str] | None,
+        *,
+        at: datetime | None,
+        delay: Duration | None,
+        connection: object,
+    ) -> int:
+        if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
+            raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
+        self._shared(key is not None, at, delay)  # which checks them, before the first payload is read
+        import tempfile
 
+        # The chunks wait on disk until the last payload has passed, so memory stays flat.
+        with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
+            chunk: list[tuple[str, str]] = []
+            sizes, size = [], 0
+            samples: dict[str, str] = {}  # one key for each label that may be a period
+            for index, payload in enumerate(from_caller(payloads)):
+                try:
+                    text = encode(payload)
+                    whole_key = keys.given(self.lane.name, key(payload)) if key else self._generated()
+                except InvalidInput as error:
+                    raise InvalidInput(f"item {index}: {error}") from None
+                chunk.append((whole_key, text))
+                size += len(text)
+                if key and (parts := keys.subject_and_period(whole_key)):
+                    samples[parts[1]] = whole_key
+                if len(chunk) == CHUNK_JOBS or size > CHUNK_BYTES:
+                    sizes.append(spool.write(marshal.dumps(chunk)))
+                    chunk, size = [], 0
+            spool.seek(0)
+            session = self.runtime.joined(connection)
+            fan_outs = self._fan_outs(samples.values(), session) if samples else _FanOuts([], [])
+            added = 0
+            for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
+                rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
+                added += self._insert(self._shared(key is not None, at, delay), rows, fan_outs, session)
+                if not session:
+                    self.runtime.wake([str(self.lane)])
+        return added
 
-def _generated(lane: Lane) -> str:
-    return f"{lane.name}:{keys.unique()}"
+    def _fan_outs(self, whole_keys: Iterable[str], session: Session | None) -> _FanOuts:
+        """Raises if one of the keys is a subject's in a pruned period, where no row is left to stop a second job."""
+        store, name = self.runtime.store, self.lane.name
+        in_code, stored = self.calendars(name), store.schedules.fan_outs(session)
+        ours = [row for row in stored if row.target == name]
+        calendars = [*in_code.values(), *filter(None, map(Calendar.of, ours))]
+        former = [] if ours else [row.target for row in stored if row.name in in_code]
+        for _, label, _, tick in filter(None, (spelled_by(key, calendars) for key in whole_keys)):
+            if any(store.periods.sealed(PeriodRef(one, label, "", tick), session) for one in (name, *former)):
+                raise Refused(
+                    f"the key names a subject of {label}, which has been pruned, so it may have run already: "
+                    "to run it anyway, replay with again="
+                )
+        return _FanOuts(calendars, former)
 
+    def _insert(
+        self, shared: dict[str, Any], rows: Sequence[tuple[str, str]], fan_outs: _FanOuts, session: Session | None
+    ) -> int:
+        store, plain, subjects = self.runtime.store, [], []
+        for key, payload in rows:
+            if fan_outs.calendars and (columns := spelled_by(key, fan_outs.calendars)):
+                subjects.append((key, *columns, payload))
+            else:
+                plain.append((key, payload))
+        for name in fan_outs.former_names if subjects else ():
+            earlier = {row[0]: name + row[0].removeprefix(self.lane.name) for row in subjects}
+            taken = store.jobs.existing(list(earlier.values()), session)
+            subjects = [row for row in subjects if earlier[row[0]] not in taken]
+        added = store.jobs.add(NewJobs(shared, ("key", "payload"), plain), session) if plain else 0
+        if subjects:
+            shared = {**shared, "kind": Kind.SUBJECT.value, "again": ""}
+            added += store.periods.add(NewJobs(shared, SUBJECT_COLUMNS, subjects), session)
+        return added
 
-def _shared(runtime: Runtime, lane: Lane, keyed: bool, at: datetime | None, delay: Duration | None) -> dict[str, Any]:
-    if at is not None and delay is not None:
-        raise InvalidInput("give at= or delay=, not both")
-    if at is not None and not isinstance(at, datetime):
-        raise InvalidInput(f"at must be a datetime, not {type(at).__name__}")
-    if at is not None and at.utcoffset() is None:
-        raise InvalidInput("at is a naive datetime: give it a time zone, as in datetime.now(UTC)")
-    if at is not None and not 1970 < at.year < 9999:
-        raise InvalidInput("at must be in the years 1971 to 9998")
-    wait = 0 if delay is None else seconds(delay, "delay")
-    now, kind = runtime.now(), Kind.KEYED if keyed else Kind.JOB
-    if (attempt := current.get()) and attempt.row.kind == Kind.TROUBLE:
-        kind = Kind.TROUBLE  # or the failure of a hook's own message would call the hook again, for ever
-    return {
-        "name": lane.name,
-        "version": lane.version,
-        "lane": str(lane),
-        "kind": kind.value,
-        "created_at": now,
-        "run_at": at.timestamp() if at else round(now + wait, 6),
-        **otel.columns(),
-    }
+    def _generated(self) -> str:
+        return f"{self.lane.name}:{keys.unique()}"
+
+    def _shared(self, keyed: bool, at: datetime | None, delay: Duration | None) -> dict[str, Any]:
+        if at is not None and delay is not None:
+            raise InvalidInput("give at= or delay=, not both")
+        if at is not None and not isinstance(at, datetime):
+            raise InvalidInput(f"at must be a datetime, not {type(at).__name__}")
+        if at is not None and at.utcoffset() is None:
+            raise InvalidInput("at is a naive datetime: give it a time zone, as in datetime.now(UTC)")
+        if at is not None and not 1970 < at.year < 9999:
+            raise InvalidInput("at must be in the years 1971 to 9998")
+        wait = 0 if delay is None else seconds(delay, "delay")
+        now, kind = self.runtime.now(), Kind.KEYED if keyed else Kind.JOB
+        if (attempt := current.get()) and attempt.row.kind == Kind.TROUBLE:
+            kind = Kind.TROUBLE  # or the failure of a hook's own message would call the hook again, for ever
+        return {
+            "name": self.lane.name,
+            "version": self.lane.version,
+            "lane": str(self.lane),
+            "kind": kind.value,
+            "created_at": now,
+            "run_at": at.timestamp() if at else round(now + wait, 6),
+            **otel.columns(),
+        }

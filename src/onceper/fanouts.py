@@ -9,13 +9,14 @@ from typing import Any, TypedDict
 
 from onceper import keys, otel
 from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration, one_of
-from onceper.engine import history
+from onceper.engine import history, outcome
 from onceper.engine.attempt import Attempt, cut_off
 from onceper.engine.handler import Handler, Step
 from onceper.engine.policy import Policy
 from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
+from onceper.engine.subjects import Filled, Filler, ListingCancelled, Subjects
 from onceper.engine.ticks import CatchUp, Timer
 from onceper.enqueueing import CHUNK_JOBS
 from onceper.errors import InvalidInput, Permanent, Refused
@@ -23,14 +24,11 @@ from onceper.functions import Mistakes
 from onceper.jobs import Job
 from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
 from onceper.services import Injected
-from onceper.store.jobs import NewJobs
 from onceper.store.rows import Kind, Row
 from onceper.threads import Loops
 
 FIRST_CHUNK = 16  # chunks grow from this, so that the first jobs start while the listing goes on
 TICKS_CHECKED = 800
-
-Subjects = dict[str, str]  # the payload of each subject
 
 
 class FanOutOptions(TypedDict, total=False):
@@ -100,11 +98,19 @@ class FanOut(Definition):
 
     def _conclude(self, attempt: Attempt, listed: Any) -> Result:
         row, rejects = attempt.claimed, Rejects()
+        replays = row.kind == Kind.REPLAY
+        by = next((entry.get("by") for entry in history.entries(row)), None) if replays else None
+        filler = self.filler(attempt.place.runtime, period_of(row), row.tick, row.again, by, row.key)
         try:
             for chunk in self.chunks(listed, attempt.place.loops, rejects, attempt.cancelled.future()):
-                self.add(attempt.place.runtime, chunk, period_of(row), row.tick)
+                if replays:
+                    filler.replay(chunk, Filled(), failed_by=row.created_at)
+                else:
+                    filler.add(chunk)
                 if attempt.cancelled.reason:
                     raise CancelledError
+        except ListingCancelled:
+            return cut_off(outcome.CANCELLED)
         except Refused as error:
             raise Permanent(str(error)) from None
         except CancelledError:
@@ -112,7 +118,16 @@ class FanOut(Definition):
                 raise
         if attempt.cancelled.reason:  # even at the end, since the function may have seen it and stopped short
             return cut_off(attempt.cancelled.reason)
-        return Result(Verdict.PERMANENT, "bad_subject", str(rejects)) if rejects.count else OK
+        if rejects.count:
+            return Result(Verdict.PERMANENT, "bad_subject", str(rejects))
+        if replays:
+            filler.replayed_whole(row.name)
+        return OK
+
+    def filler(
+        self, runtime: Runtime, period: Period, tick: float | None, again: str, by: str | None, listing: str = ""
+    ) -> Filler:
+        return Filler(runtime, self.job.lane, period, tick, again, by, listing, otel.columns())
 
     def chunks(
         self, listed: Any, loops: Loops, rejects: Rejects, until: Future[None] | None = None
@@ -146,48 +161,6 @@ class FanOut(Definition):
             if len(taken) < size:
                 return
             size = min(2 * size, CHUNK_JOBS)
-
-    def add(
-        self,
-        runtime: Runtime,
-        chunk: Subjects,
-        period: Period,
-        tick: float | None,
-        again: str = "",
-        by: str | None = None,
-    ) -> list[str]:
-        """Make the jobs that are missing, and return their keys. `by` is the operator who replays them."""
-        lane, label, now = self.job.lane, str(period), runtime.now()
-        shared = {
-            "name": lane.name,
-            "version": lane.version,
-            "lane": str(lane),
-            "kind": Kind.SUBJECT,
-            "again": again,
-            "period": label,
-            "zone": period.zone.key,
-            "tick": tick,
-            "created_at": now,
-            "run_at": now,
-            "history": by and history.begun(now, what="replay", by=by),
-            **otel.columns(),
-        }
-        rows = sorted(
-            (keys.of_subject(lane.name, text, label, again), text, payload) for text, payload in chunk.items()
-        )
-        added = runtime.store.jobs.add_to_period(NewJobs(shared, ("key", "subject", "payload"), rows))
-        if added is None:
-            raise self.pruned(label, again)
-        if added:
-            runtime.wake([str(lane)])
-        return added
-
-    def pruned(self, period: str, again: str) -> Refused:
-        what, label = (f"the second send {again!r}", "another") if again else (period, "an `again`")
-        return Refused(
-            f"{what} of {self.job.name} has been pruned, so nothing records who got it; "
-            f"to send it regardless, replay with {label} label"
-        )
 
 
 def period_of(row: Row) -> Period:

@@ -7,19 +7,20 @@ from datetime import datetime
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from onceper.definition import Built, Definition, Setting, check_options, duration, one_of, whole
-from onceper.engine import log
+from onceper.engine import log, outcome
 from onceper.engine.attempt import Attempt, BadPayload
 from onceper.engine.handler import Handler, Step
 from onceper.engine.policy import FIRST_BACKOFF, Policy
 from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
-from onceper.enqueueing import Enqueued, enqueue, enqueue_many
+from onceper.engine.subjects import Calendar
+from onceper.enqueueing import Enqueued, Queue
 from onceper.errors import InvalidInput
 from onceper.functions import Function, Mistakes
 from onceper.payloads import Codec
 from onceper.redact import describe
-from onceper.schedule import Duration, seconds
+from onceper.schedule import Duration, format_duration, seconds
 from onceper.services import Injected
 from onceper.store.rows import Lane, Row
 from onceper.threads import twin
@@ -36,6 +37,7 @@ class JobOptions(TypedDict, total=False):
     backoff: Duration | Callable[[int], Duration]
     timeout: Duration | None
     settle: Duration
+    dedupes_for: Duration | None
     if_unknown: Literal["hold", "retry"]
     concurrency: int | None
     rate: str | None
@@ -46,8 +48,11 @@ class JobOptions(TypedDict, total=False):
 
 class Owner(Protocol):
     runtime: Runtime
+    defaults: Mapping[str, Any]
 
     def changed(self) -> None: ...
+
+    def calendars(self, job: str) -> Mapping[str, Calendar]: ...
 
 
 class Job(Definition, Generic[T]):
@@ -58,7 +63,8 @@ class Job(Definition, Generic[T]):
         super().__init__(function, options.get("name"))
         functools.update_wrapper(self, function, updated=())
         self.owner = owner
-        self.options = options
+        inherited = {name: value for name, value in owner.defaults.items() if name in self.option_names}
+        self.options = {**inherited, **options}
         self.version: int = options.get("version", 1)
         self._lookups: list[Function] = []
 
@@ -86,7 +92,7 @@ class Job(Definition, Generic[T]):
     ) -> Enqueued:
         """Queue one job. With `connection`, it commits or rolls back with that connection's transaction."""
         text = self.codec.encode(payload)
-        return enqueue(self.owner.runtime, self.lane, text, key, at=at, delay=delay, connection=connection)
+        return self.queue.add(text, key, at=at, delay=delay, connection=connection)
 
     def enqueue_many(
         self,
@@ -98,11 +104,14 @@ class Job(Definition, Generic[T]):
         connection: object = None,
     ) -> int:
         """Queue a job for each payload and return how many were new. If one is bad, none is written."""
-        runtime, encode = self.owner.runtime, self.codec.encode
-        return enqueue_many(runtime, self.lane, payloads, encode, key, at=at, delay=delay, connection=connection)
+        return self.queue.add_many(payloads, self.codec.encode, key, at=at, delay=delay, connection=connection)
 
     aenqueue = twin(enqueue)
     aenqueue_many = twin(enqueue_many)
+
+    @property
+    def queue(self) -> Queue:
+        return Queue(self.owner.runtime, self.lane, self.owner.calendars)
 
     @functools.cached_property
     def lane(self) -> Lane:
@@ -168,6 +177,12 @@ class Job(Definition, Generic[T]):
         timeout = duration(self.options.get("timeout"), "timeout", mistakes)
         settle = duration(self.options.get("settle", timeout or DEFAULT_SETTLE), "settle", mistakes, zero=True)
         backoff = self.options.get("backoff", FIRST_BACKOFF)
+        window = duration(self.options.get("dedupes_for"), "dedupes_for", mistakes)
+        if window and timeout and window <= 3 * timeout:
+            mistakes.add(
+                f"dedupes_for ({format_duration(window)}) must be over three times timeout "
+                f"({format_duration(timeout)}): the first request, its repeat and a margin must all fit"
+            )
         return Policy(
             attempts=self.options.get("attempts", Policy.attempts),
             backoff=self._guarded(backoff)
@@ -175,6 +190,7 @@ class Job(Definition, Generic[T]):
             else duration(backoff, "backoff", mistakes, zero=True) or 0,
             timeout=timeout,
             repeatable=self.options.get("if_unknown") == "retry",
+            dedupes_for=window,
             settle=settle if self._lookups else None,
             tell=setting.tell,
         )
@@ -216,10 +232,13 @@ def _spacing(rate: object) -> float | None:
 
 
 def _answer(attempt: Attempt, answer: object) -> Result:
-    clock, policy = attempt.place.runtime.clock, attempt.handler.policy
-    asking = max(0, clock.time() - (attempt.claimed.started_at or 0))
-    if answer is False and clock.leapt_within((policy.timeout or 0) + (policy.settle or 0) + asking):
-        return Result(Verdict.CANNOT_TELL, detail="the clock has just stepped forward, so its no may be too early")
+    clock, row = attempt.place.runtime.clock, attempt.claimed
+    asking = max(0, clock.time() - (row.started_at or 0))
+    wait, steady = outcome.wait_before_no(row, attempt.handler.policy), clock.steady_for()
+    if answer is False and steady - asking < wait:
+        why = "the clock may have stepped forward, so its no counts only once this worker has timed the wait"
+        # A yes may come meanwhile, so it is asked again at doubling intervals.
+        return Result(Verdict.TOO_EARLY, detail=why, after=max(0, min(wait - steady, max(steady, 1))))
     if answer is True or answer is False:
         return Result(Verdict.HAPPENED if answer else Verdict.NOT_HAPPENED)
     wrong = f"a lookup must return True, False or None, not a {type(answer).__name__}"

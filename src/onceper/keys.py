@@ -20,7 +20,7 @@ MAX_NAME_BYTES = 200
 MAX_WIRE_LENGTH = 255
 
 _CONTROL = re.compile("[\0-\x1f\x7f-\x9f]")
-_OF_SUBJECT = re.compile(r"[^:]+:[^:]+:([0-9]{4}(?:-[-0-9WQ]{2,5})?)")
+_OF_SUBJECT = re.compile(r"[^:]+:([^:]+):([0-9]{4}(?:-[-0-9WQ]{2,5})?)")
 # "%" starts an escape and ";" starts what we append. A receiver may take the other three for quoting or a list.
 _KEPT_IN_KEYS = "".join(mark for mark in string.punctuation if mark not in '%;"\\,')
 
@@ -75,6 +75,11 @@ def by_hand(prefix: str, now: float) -> str:
     return f"{prefix}:{instant(int(now))}:now-{unique()}"
 
 
+def asked_for(key: object) -> str | None:
+    """The occasion of a run outside the schedule, if whoever asked for it gave a key that makes it happen once."""
+    return None if key is None else f"now:{checked(key, 'key')}"
+
+
 def tick_in(rest: str) -> datetime:
     """The instant in what follows a cron's name or a rule's id in a key."""
     return datetime.fromisoformat(rest.partition("Z")[0] + "Z")
@@ -90,10 +95,12 @@ def of_subject(name: str, subject: str, period: str, again: str = "") -> str:
     return f"{name}:{escape(subject)}:{period}" + (f":again:{escape(again)}" if again else "")
 
 
-def period_in(key: str) -> str | None:
-    """The label in a key that spells `name:subject:period`."""
-    found = _OF_SUBJECT.fullmatch(key)
-    return found[1] if found else None
+def subject_and_period(key: str) -> tuple[str, str] | None:
+    """The subject and the label in a key that spells `name:subject:period`."""
+    if not (found := _OF_SUBJECT.fullmatch(key)):
+        return None
+    subject = found[1].replace("%3A", ":").replace("%25", "%")
+    return (subject, found[2]) if escape(subject) == found[1] else None
 
 
 def wire_key(key: str, version: int) -> str:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from onceper import crons, otel
+from onceper import crons, keys, otel
 from onceper.engine import log
 from onceper.engine.drain import Drain
 from onceper.engine.engine import Engine, Plan
+from onceper.engine.identity import Code
 from onceper.engine.result import Verdict
 from onceper.errors import CronRunning, DatabaseError, NotFound, OnceperError, Refused
 from onceper.registry import Registry
@@ -28,10 +29,10 @@ LAPSE_SECONDS = 6  # enough to see that a worker whose lease has expired is real
 
 
 class Life:
-    def __init__(self, registry: Registry, app: str, *, schedules: bool, concurrency: int, lease: float) -> None:
+    def __init__(self, registry: Registry, *, schedules: bool, concurrency: int, lease: float) -> None:
         self.engine: Engine | None = None
         self.registry = registry
-        self.base = Plan(app, {}, (), (), schedules, concurrency, lease)
+        self.base = Plan(Code(registry.origin, "", (), ()), {}, (), (), schedules, concurrency, lease)
         self.only: Collection[str] | None = None  # the names to work on and schedule, if not all
         self._lock = threading.RLock()
         self._displaced: dict[int, Any] = {}  # the signal handlers from before `run`
@@ -46,7 +47,7 @@ class Life:
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
         observers = [*otel.observers(), *self.registry.observers]
         built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "observers": observers}
-        return dataclasses.replace(self.base, works=names, timers=timers, **built)
+        return dataclasses.replace(self.base, code=self.registry.code(), works=names, timers=timers, **built)
 
     def check_shared(self, runner: str) -> None:
         """Raise unless a database is named that several processes can share. It opens nothing."""
@@ -67,6 +68,7 @@ class Life:
                 for timer in plan.timers:
                     services.prepare(plan.handlers[timer.name].work.function)
                 claim = crons.claim_of(lock, services, registry.loops) if lock and plan.timers else None
+                plan = plan.identified(registry.runtime, record=plan.schedules)
                 engine = Engine(plan, registry.runtime, services, registry.loops, claim)
                 engine.start()
             except BaseException:
@@ -143,17 +145,24 @@ class Life:
         while self._displaced:
             signal.signal(*self._displaced.popitem())
 
-    def run_cron(self, name: str, by: str | None = None) -> None:
+    def run_cron(self, name: str, by: str | None = None, key: str | None = None) -> None:
         timers = {name: timer for name, timer in self.registry.build().timers.items() if timer.kind == Kind.CRON}
         if name not in timers:
             raise NotFound(f"the app has no cron named {name!r}{nearest(name, timers)}")
         if self.registry.loops.is_current():
             raise Refused("run_cron would block the loop that the app runs on: use `await app.arun_cron`")
+        occasion = keys.asked_for(key)
         with self._any_engine() as engine:
             give_up = time.monotonic() + LAPSE_SECONDS
-            while not (run := engine.scheduler.run_now(timers[name], by)):
-                store, now = engine.runtime.store, engine.runtime.now()
-                holder = store.jobs.running_crons().get(name)
+            store, name = engine.runtime.store, engine.plan.stored_names.get(name, name)
+            schedule = next((row.id for row in store.schedules.get([name]).values()), name)
+            while not (run := engine.scheduler.run_now(name, schedule, occasion, by)):
+                now, holder = engine.runtime.now(), store.jobs.running_crons().get(schedule)
+                if not holder and occasion and (earlier := store.jobs.on_occasions([(schedule, occasion)])):
+                    [first] = store.jobs.get(list(earlier.values())).values()
+                    if first.error:
+                        raise OnceperError(f"{name} has had its run with this key, which did not finish: {first.error}")
+                    return
                 if time.monotonic() > give_up or any(
                     w.id == holder and not w.expired(now) for w in store.workers.all()
                 ):
@@ -172,6 +181,7 @@ class Life:
             return
         registry = self.registry
         plan = dataclasses.replace(self.plan(), works=(), timers=(), schedules=False)
+        plan = plan.identified(registry.runtime)
         engine = Engine(plan, registry.runtime, registry.services, registry.loops, None)
         engine.start()
         try:

@@ -1,25 +1,33 @@
 """Everything that an app registered, and the build that checks it all together."""
 
+import socket
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from onceper import services
 from onceper.crons import lock_type
-from onceper.definition import Definition, Setting
+from onceper.definition import Definition, Setting, check_options
+from onceper.delivery.job import Delivery
+from onceper.engine import enrolment
 from onceper.engine.handler import Handler
+from onceper.engine.identity import Code, Origin
 from onceper.engine.observer import Observer
 from onceper.engine.runtime import Runtime
+from onceper.engine.subjects import Calendar
 from onceper.engine.ticks import Timer
 from onceper.errors import NotFound, Refused
 from onceper.fanouts import FanOut
 from onceper.functions import Function, Mistakes
 from onceper.jobs import Job
-from onceper.schedule import get_zone
+from onceper.schedule import get_zone, parse
 from onceper.services import Injected, Services
 from onceper.suggest import nearest
 from onceper.threads import Loops
+
+_DEFAULTABLE = Delivery.option_names - {"name", "version", "upgrade"}
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,12 @@ class Build:
 
 
 class Registry:
-    def __init__(self, runtime: Runtime, zone: str | ZoneInfo | None, where: str) -> None:
+    def __init__(
+        self, runtime: Runtime, zone: str | ZoneInfo | None, origin: Origin, defaults: Mapping[str, Any]
+    ) -> None:
         self.runtime = runtime
+        self.origin = origin
+        self.defaults = defaults
         self.zone = zone
         self.definitions: list[Definition] = []
         self.factories: list[Function] = []
@@ -43,7 +55,6 @@ class Registry:
         self.sandboxed = False
         self.running = False
         self.loops = Loops()
-        self._where = where
         self._build: Build | None = None
         self._services: Services | None = None
 
@@ -71,6 +82,27 @@ class Registry:
             return found
         raise NotFound(f"the app has no fan-out for {name!r}{nearest(name, (fan_out.job.name for fan_out in all_of))}")
 
+    def calendars(self, job: str) -> dict[str, Calendar]:
+        """The periods of a job's fan-outs, by their names. It needs no build, which a mistake elsewhere would stop."""
+        found = {}
+        for one in self.definitions:
+            if isinstance(one, FanOut) and one.job.name == job:
+                with suppress(ValueError):
+                    found[one.name] = Calendar(parse(one.spec, self.zone), one.unit)
+        return found
+
+    def code(self) -> Code:
+        build = self.build()
+        jobs = [name for name in build.handlers if name not in build.timers]
+        return Code(self.origin, socket.gethostname(), jobs, list(build.timers.values()))
+
+    def stored_timers(self) -> tuple[str, dict[str, Timer]]:
+        """The app's id, and for each schedule's name in the code its timer under the name that the database has."""
+        code = self.code()
+        found = enrolment.recognise(self.runtime, code)
+        stored = enrolment.under_own_names(code.timers, found)
+        return found.app.id, {timer.name: own for timer, own in zip(code.timers, stored, strict=True)}
+
     def build(self) -> Build:
         self._build = self._build or self._checked()
         return self._build
@@ -91,10 +123,11 @@ class Registry:
         mistakes, zone, lock = Mistakes(), None, None
         if self.zone is not None:
             zone = ZoneInfo("UTC")  # so that a bad zone is one mistake, not one more for each fan-out
-            with mistakes.about(self._where).caught():
+            with mistakes.about(self.origin.where).caught():
                 zone = get_zone(self.zone)
+        check_options(self.defaults, _DEFAULTABLE, mistakes.about(f"defaults of {self.origin.where}"))
         providers = services.plan(self.factories, self.ready, mistakes)
-        with mistakes.about(self._where).caught():
+        with mistakes.about(self.origin.where).caught():
             lock = lock_type([*{**providers, **self.ready}])
         tell = tuple(d.name for d in self.definitions if d.noun == "on_trouble")
         setting = Setting([*providers, *self.ready], zone, tell, self.sandboxed)

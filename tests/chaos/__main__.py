@@ -29,12 +29,9 @@ print(f"cron ticks: {listed(report.ticks)}")
 print(f"unknown, and resolved from the ledger: {report.resolved.total():,} ({report.resolved[True]:,} had happened)")
 print(f"slowest return of the workers: {report.slowest_return:.1f} s")
 print("duplicates from a freeze just before the first byte:", len(report.frozen_window), *report.frozen_window)
-print(
-    "duplicates from a worker that started just after the clock leapt:", len(report.clock_window), *report.clock_window
-)
 for promise, keys in report.broken.items():
     print(f"BROKEN, {len(keys):,} {promise}: {', '.join(keys[:10])}")
 if report.broken:
     sys.exit(1)
-print(f"No {'other ' * bool(report.frozen_window + report.clock_window)}duplicate, none lost, none stuck.")
+print(f"No {'other ' * bool(report.frozen_window)}duplicate, none lost, none stuck.")
 shutil.rmtree(folder)

@@ -20,7 +20,6 @@ def subjects(wave, size):
 def build(database, *, port, waves, wave_size, careless=False, clock=None):
     """`waves` are the instants of the fan-outs. With `careless` the lookup always says no, which must be caught."""
     app = App(database, zone="UTC", lease=LEASE, clock=clock)
-    born = str(time.monotonic())
 
     def call(method, path, headers):
         with closing(HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
@@ -41,7 +40,7 @@ def build(database, *, port, waves, wave_size, careless=False, clock=None):
 
     @jobs["looked_up"].lookup
     def ask(run: Run) -> bool:
-        return not careless and call("GET", f"/{quote(run.key)}", {"Born": born}) == 200
+        return not careless and call("GET", f"/{quote(run.key)}", {}) == 200
 
     @app.cron("@every 1s", name="tick")
     def tick(run: Run) -> None:

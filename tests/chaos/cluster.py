@@ -46,7 +46,6 @@ class Cluster(ExitStack):
         super().__init__()
         self.kind, self.folder = kind, folder
         self.freezes = []
-        self.leaps = []  # when the clock that every replica follows stepped forward
         self.workers = [None] * SEATS
         self.faults = [self.kill_worker, self.kill_leader, self.freeze_worker, self.freeze_leader, self.skew_clock]
         self.faults += [self.fill_disk]
@@ -145,8 +144,6 @@ class Cluster(ExitStack):
         seconds = dice.choice([-1, 1]) * dice.choice([3, 10] if on_sqlite else [10, 3600, 86400])
 
         def step(to):
-            if on_sqlite and to > self._skews[0]:
-                self.leaps.append(time.monotonic())
             for seat in seats:
                 self._skews[seat] = to
 

@@ -30,16 +30,6 @@ def frozen_window(ledger, freezes):
     return excused
 
 
-def clock_window(ledger, leaps, denied):
-    """The others that they own up to: a worker too young to have seen the clock leap asked its lookup too early."""
-    return {
-        key
-        for key, effects in _sent_twice(ledger).items()
-        for first in [min(effects, key=lambda effect: effect.built)]
-        if any(first.built < leap < denied.get(key, 0) < first.arrived + TIMEOUT for leap in leaps)
-    }
-
-
 def compare(owed, states, ledger, excused=()):
     """The keys that break each promise. `owed` are those that must have a row, whatever the database says."""
     ticks = {key for key in states if name_of(key) == "tick"}

@@ -83,7 +83,6 @@ class Receiver(Server):
         self.ledger = defaultdict(list)  # each job's effects
         self.requests = Counter()
         self.heard = {}  # when each process last built a delivery that arrived
-        self.denied = {}  # for each job, when the process started whose lookup last got a no
         self._seed = seed
         self._seen = set()
 
@@ -94,16 +93,13 @@ class Receiver(Server):
                 headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
                 await reader.readexactly(int(headers.get("content-length", 0)))
             method, path, _ = first.split()
-            status = await self._post(headers) if method == "POST" else self._look_up(unquote(path[1:]), headers)
+            status = await self._post(headers) if method == "POST" else self._look_up(unquote(path[1:]))
             if status is None:
                 return
             writer.write(f"HTTP/1.1 {status} Chaos\r\nContent-Length: 0\r\n\r\n".encode())
 
-    def _look_up(self, job, headers):
-        if job in self.ledger:
-            return 200
-        self.denied[job] = float(headers["born"])
-        return 404
+    def _look_up(self, job):
+        return 200 if job in self.ledger else 404
 
     async def _post(self, headers):
         job, effect = headers["job"], Effect(int(headers["pid"]), float(headers["built"]), time.monotonic())

@@ -32,7 +32,6 @@ class Report:
     requests: int = 0
     slowest_return: float = 0  # from the end of a round's faults until every worker had delivered again
     frozen_window: list = field(default_factory=list)
-    clock_window: list = field(default_factory=list)
     broken: dict = field(default_factory=dict)
 
 
@@ -152,8 +151,7 @@ class Chaos:
 
         states = self.states()
         report.frozen_window = sorted(judge.frozen_window(ledger, self.cluster.freezes))
-        report.clock_window = sorted(judge.clock_window(ledger, self.cluster.leaps, self.receiver.denied))
-        report.broken = judge.compare(self.owed, states, ledger, report.frozen_window + report.clock_window)
+        report.broken = judge.compare(self.owed, states, ledger, report.frozen_window)
         with (self.cluster.folder / "evidence.txt").open("w") as file:
             for key in (key for keys in report.broken.values() for key in keys[:100]):
                 print(key, ledger.get(key), self.app.jobs.get(key), sep="\n  ", file=file)

@@ -58,9 +58,3 @@ def test_a_freeze_excuses_only_the_one_request_that_it_held_back():
         {"neither:1": [resent, woke]},
     ):
         assert not judge.frozen_window(ledger, freezes)
-
-
-def test_a_leap_of_the_clock_excuses_only_a_worker_that_started_just_after_it():
-    ledger = {"looked_up:1": [Effect(pid=1, built=9.9, arrived=9.9), Effect(pid=2, built=15, arrived=15)]}
-    excused = [born for born in (5, 10.5, 14) if judge.clock_window(ledger, [10], {"looked_up:1": born})]
-    assert excused == [10.5]

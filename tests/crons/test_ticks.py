@@ -212,7 +212,7 @@ def test_old_and_new_code_side_by_side_each_run_their_own_crons(make_app, virtua
     old, new = make_app(), make_app()
     kept = ticking(old, name="kept")
     ticking(new, ticks=kept, name="kept")
-    removed, added = ticking(old, name="removed"), ticking(new, name="added")
+    removed, added = ticking(old, name="removed"), ticking(new, "*/10 * * * *", name="added")
     old.start(), new.start()
     virtual.advance("10m")
     wait(old), wait(new)

@@ -115,7 +115,7 @@ def test_a_receiver_that_dedupes_gets_the_same_key_again(app):
 
 def test_the_dedupe_window_counts_from_the_first_request_that_left(app):
     with Receiver(429, ACTS_THEN_500) as receiver:
-        hook(app, receiver, dedupes_for="1h", backoff=lambda attempt: "29m45s")
+        hook(app, receiver, dedupes_for="1h", backoff=lambda attempt: "59m15s")
         assert ending(app) == ("unknown", ["http_429", "http_500"])
         assert len(receiver.requests) == 2
     assert "window" in app.jobs.get("hook:1").error
@@ -129,12 +129,36 @@ def test_a_repeat_never_goes_to_another_url(app):
     assert "URL changed" in app.jobs.get("hook:1").error
 
 
-@pytest.mark.parametrize("options", [{"dedupes_for": "24h"}, {"if_unknown": "retry"}])
-@pytest.mark.parametrize("later", [400, 429])
-def test_doubt_outlasts_a_later_refusal_and_the_last_attempt(app, options, later):
+@pytest.mark.parametrize(
+    ("options", "later", "state"),
+    [
+        ({"dedupes_for": "24h"}, 400, "unknown"),
+        ({"dedupes_for": "24h"}, 429, "unknown"),
+        ({"if_unknown": "retry"}, 400, "unknown"),
+        ({"if_unknown": "retry"}, 429, "failed"),
+        ({"if_unknown": "retry"}, 500, "failed"),
+    ],
+)
+def test_doubt_outlasts_a_later_refusal_and_the_last_attempt(app, options, later, state):
     with Receiver(500, later) as receiver:
         hook(app, receiver, attempts=2, **options)
-        assert ending(app) == ("unknown", ["http_500", f"http_{later}"])
+        assert ending(app) == (state, ["http_500", f"http_{later}"])
+    assert app.jobs.get("hook:1").doubted
+
+
+@pytest.mark.parametrize("options", [{"dedupes_for": "24h"}, {"if_unknown": "retry"}])
+def test_doubt_outlasts_a_retry_that_has_nothing_to_send(app, options):
+    with Receiver(ACTS_THEN_500) as receiver:
+        hook(app, lambda: None if receiver.requests else receiver.url, **options)
+        assert ending(app) == ("unknown", ["http_500", "nothing_to_send"])
+
+
+@pytest.mark.parametrize("first", [[], [429]])
+def test_a_backoff_that_would_outlast_the_dedupe_window_is_cut_short(app, first):
+    with Receiver(*first, ACTS_THEN_500, dedupes=True) as receiver:
+        hook(app, receiver, dedupes_for="10m", backoff=lambda attempt: "8m" if first and attempt == 1 else "15m")
+        assert ending(app)[0] == "done"
+        assert receiver.effects == {"hook:1": 1}
 
 
 def test_doubt_outlasts_a_cancel(app):

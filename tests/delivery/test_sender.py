@@ -12,7 +12,8 @@ from standardwebhooks import Webhook
 from onceper.delivery import sender as sender_module
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
-from onceper.delivery.sender import Sender, judge
+from onceper.delivery.sender import Sender
+from onceper.engine.client_errors import judge_status
 from onceper.engine.result import Result, Verdict
 from onceper.testing.receiver import Receiver, Reply
 
@@ -90,17 +91,21 @@ async def raw_server(reply=b""):
     ],
 )
 def test_each_status_has_its_verdict(verdict, statuses):
-    assert {judge(status, None, frozenset()) for status in statuses} == {verdict}
+    assert {judge_status(status, False, frozenset()) for status in statuses} == {verdict}
 
 
 def test_retry_after_clears_the_doubt_of_a_503_alone():
-    assert judge(503, 0, frozenset()) is Verdict.RETRY
-    assert judge(500, 5, frozenset()) is Verdict.DOUBT
+    assert judge_status(503, True, frozenset()) is Verdict.RETRY
+    assert judge_status(500, True, frozenset()) is Verdict.DOUBT
 
 
 def test_retry_on_overrides_everything_but_success():
     listed = frozenset({200, 404, 500})
-    assert [judge(status, None, listed) for status in (200, 404, 500)] == [Verdict.OK, Verdict.RETRY, Verdict.RETRY]
+    assert [judge_status(status, False, listed) for status in (200, 404, 500)] == [
+        Verdict.OK,
+        Verdict.RETRY,
+        Verdict.RETRY,
+    ]
 
 
 @on_a_loop

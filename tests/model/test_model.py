@@ -185,9 +185,9 @@ def test_it_catches_the_removal_of_the_fence(search, monkeypatch):
 
 
 def test_it_catches_the_removal_of_the_unique_key(search, monkeypatch):
-    first, *later = schema.migrations("sqlite")
-    first = without(first, "onceper_jobs (\n    key TEXT NOT NULL PRIMARY KEY", "onceper_jobs (key TEXT NOT NULL")
-    monkeypatch.setattr(schema, "migrations", lambda dialect: [first, *later])
+    first, second, *later = schema.migrations("sqlite")
+    second = without(second, "key TEXT NOT NULL UNIQUE", "key TEXT NOT NULL")
+    monkeypatch.setattr(schema, "migrations", lambda dialect: [first, second, *later])
     with pytest.raises(AssertionError, match="one job per key"):
         search(":memory:", 1000)
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from onceper import App, NotFound, Permanent, Refused, Request, Retry, Unknown
 from onceper.engine import attempt, outcome, upkeep
-from onceper.engine.prune import prune
+from onceper.engine.prune import prune, record_keeps
 from onceper.errors import DatabaseError
 from onceper.store.clearing import clear
 from onceper.testing import Clock
@@ -53,7 +53,7 @@ class World:
         self.app = App(zone="UTC", clock=clock, lease=LEASE, concurrency=2)
         self.app.registry.runtime = self.runtime = wired(database, clock)
         self.job = self._register()
-        self.app.life.plan().record_names(self.runtime)
+        record_keeps(self.runtime, self.app.life.plan().handlers.values())
         self.replicas = [self._replica(), self._replica()]
 
     def _register(self):

@@ -68,9 +68,9 @@ def test_one_exchange_records_and_claims_and_a_stale_write_changes_nothing(store
     first, second, third = claim(store, 3).claimed[0]
     stale = Change(third._replace(state="failed", revision=third.revision - 1))
     fresh = Change(second._replace(state="failed", finished_at=1.5, error="it's 100% :broken \\ é"))
-    written, [claimed] = claim(store, 5, finished=[(first.key, 2.5)], changes=[stale, fresh])
+    written, [claimed] = claim(store, 5, finished=[(first, 2.5)], changes=[stale, fresh])
     assert (written, len(claimed)) == ({first.key, second.key}, 2)
-    assert not claim(store, 1, worker="b", finished=[(third.key, 3)]).written
+    assert not claim(store, 1, worker="b", finished=[(third, 3)]).written
     rows = store.jobs.get([first.key, second.key, third.key])
     assert rows[second.key] == fresh.row._replace(revision=second.revision + 1)
     assert (rows[first.key].state, rows[first.key].finished_at, rows[third.key]) == ("done", 2.5, third)
@@ -102,12 +102,12 @@ def test_a_row_that_an_open_transaction_holds_does_not_hold_up_the_others(store,
         assert store.jobs.complete(store.join(connection), held, 1)
         if database.endswith(".db"):  # SQLite has one writer, so there the exchange must wait and not fail
             threading.Timer(0.1, connection.commit).start()
-        assert claim(store, 1, finished=[(held.key, 2), (free.key, 2)]).written == {free.key}
+        assert claim(store, 1, finished=[(held, 2), (free, 2)]).written == {free.key}
 
 
 def test_totals_follow_every_change_even_one_made_by_hand(store, database):
     add(store, 6)
-    claim(store, 1, finished=[(row.key, 1) for row in claim(store, 2).claimed[0]])
+    claim(store, 1, finished=[(row, 1) for row in claim(store, 2).claimed[0]])
     store.database.fold_totals()
     sql(database, "DELETE FROM onceper_jobs WHERE key = 'work:1:5'")
     expected = {"done": 2, "running": 1, "queued": 2}

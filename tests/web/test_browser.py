@@ -117,3 +117,24 @@ def test_hostile_and_long_text_stays_text_and_fits_a_phone(app, site, page):
         expect(page.locator(".planted")).to_have_count(0)
         wider = "all => all.filter(one => one.scrollWidth > one.clientWidth).length"
         assert page.locator("html, .card").evaluate_all(wider) == 0, path
+
+
+def test_a_double_click_on_a_slow_line_sends_a_job_in_doubt_once_more(app, site, page):
+    with Receiver(script=lambda request: 500) as receiver:
+        app.delivery(lambda event: Request(receiver.url), name="hook", allow_private=True).enqueue(1, key="1")
+        wait(app)
+        page.goto(f"{site}job?key=hook:1&token=sesame")
+        posts = []
+
+        def slowly(route):
+            """The first click's request arrives, and its job ends in doubt again, before the second's sets out."""
+            posts.append(route.fetch(max_redirects=0))
+            wait(app)
+            route.fulfill(status=204) if len(posts) == 1 else route.fulfill(response=posts[-1])
+
+        page.route(f"{site}job", slowly)
+        for _ in range(2):
+            with page.expect_response(f"{site}job"):
+                page.get_by_role("button", name="It did not happen").click()
+        expect(page.get_by_role("status")).to_have_text("Queued hook:1 again.")
+        assert (len(posts), len(receiver.requests)) == (2, 2)

@@ -101,7 +101,7 @@ def test_markup_shows_as_text_on_every_page(make_app):
             assert not [attrs for _, attrs in page.tags if "style" in attrs or attrs.get("class") == "planted"]
             assert "private" not in page.html or "payload=1" in address, address
     record = pages["notice"].text
-    assert f"Cancelled {scene.JOB}:{scene.ODD}." in record
+    assert f"Dismissed {scene.JOB}:{scene.ODD}." in record
     assert f"error {scene.MARKUP}" in record and f"by operator {scene.MARKUP}" in record
     assert "Runs in this process" in record
     assert "private \\" + scene.MARKUP in pages["notice"].press("Show payload").text
@@ -126,19 +126,21 @@ def test_a_bulk_action_asks_first_and_changes_no_more_than_it_said(app, shop, vi
     shop.digest.enqueue_many(["refuses"] * 60)
     shop.digest.enqueue("doubtful")
     wait(app)
-    question = visitor(app)("inbox").press("Dismiss all")
-    assert "Cancel 60 jobs?" in question.text and app.jobs.counts()["failed"] == 60
+    inbox = visitor(app)("inbox")
+    del inbox.links[: [text for text, _ in inbox.links].index("Retry all")]  # those of the jobs in doubt come first
+    question = inbox.press("Dismiss all")
+    assert "Dismiss 60 jobs?" in question.text and app.jobs.counts()["failed"] == 60
     virtual.advance("1m")
     later = shop.digest.enqueue("refuses")
     wait(app)
-    assert "Cancelled 60 jobs. Left 1 alone" in question.press("Cancel 60 jobs").text
+    assert "Dismissed 60 jobs. Left 1 alone" in question.press("Dismiss 60 jobs").text
     assert [job.key for job in app.jobs.list(state="failed")] == [later.key]
     assert app.jobs.counts()["unknown"] == 1
 
 
 def test_an_empty_selection_never_means_everything(app, shop):
     shop.digest.enqueue("ann")
-    page = visitor(app).post("jobs/repair", action="cancel", count="5", q=" ")
+    page = visitor(app).post("jobs/repair", action="cancel", q=" ")
     assert "select some jobs first" in page.text and app.jobs.counts()["queued"] == 1
 
 
@@ -150,9 +152,11 @@ def test_a_job_in_doubt_offers_both_resolutions(app, shop, button, state):
     wait(app)
     page = visitor(app)("job", key=key)
     assert "This may have happened" in page.text and "Retry" not in dict(page.buttons)
+    other_tab = visitor(app)("job", key=key)
     assert "Resolve by olga" in page.press(button).text
     assert app.jobs.get(key).state == state
-    assert "cannot resolve" in page.press(button).text
+    assert page.press(button).text.count("Resolve by olga") == 1
+    assert "cannot resolve" in other_tab.press(button).text
 
 
 def test_a_period_and_a_subject_are_replayed(app, shop):
@@ -285,7 +289,6 @@ def test_a_taken_port_stops_the_worker_before_it_starts(project):
 def test_a_retry_by_filter_leaves_a_crons_old_ticks_alone(app):
     app.cron("@hourly", lambda: 1 / 0, name="purge")
     run_until(app, "2026-10-18T14:00+02:00")
-    client = TestClient(dashboard(app, token="sesame"), headers={"Authorization": "Bearer sesame"})
-    page = client.post("/jobs/repair", data={"action": "retry", "state": "failed", "count": "2"})
+    page = visitor(app)("jobs/ask", action="retry", state="failed").press("Retry 2 jobs")
     assert app.jobs.counts("purge") == {"failed": 2}
     assert "Left 2 alone" in page.text

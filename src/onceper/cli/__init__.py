@@ -19,8 +19,8 @@ def main() -> None:
 
 for command in (
     *(run.run, crontab.crontab, status.status, web.web, demo.demo),
-    *(crons.check, crons.crons, crons.run_now, crons.next_runs),
-    *(jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.resolve, jobs.enqueue),
+    *(crons.check, crons.crons, crons.run_now, crons.retire, crons.next_runs),
+    *(jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.dismiss, jobs.resolve, jobs.ask, jobs.enqueue),
     *(periods.replay, periods.dry_run, rules.rules),
     *(database.pause, database.resume, database.migrate, database.prune),
 ):

@@ -6,10 +6,10 @@ import click
 
 from onceper.cli import options
 from onceper.cli.context import Failure, blamed, open_app
-from onceper.cli.output import report, say, table
+from onceper.cli.output import report, say, say_queued, table
+from onceper.engine.repairs import operator
 from onceper.errors import BuildError, OnceperError
 from onceper.ops import crons as ops
-from onceper.ops.repairs import operator
 from onceper.ops.status import plural
 from onceper.ops.upcoming import upcoming
 
@@ -59,7 +59,8 @@ def crons() -> None:
 @click.command("run-now")
 @options.common
 @click.argument("name")
-def run_now(name: str) -> None:
+@options.run_key
+def run_now(name: str, key: str | None) -> None:
     """Run a cron now, unless it is running.
 
     With --app it runs here, and exits 1 if it fails. Without, a live worker is asked to run it.
@@ -69,15 +70,30 @@ def run_now(name: str) -> None:
     """
     app = open_app(migrate=True)
     if not app.registry.definitions:
-        key = ops.queue_run(app.registry, name)
-        return report({"name": name, "key": key, "state": "queued"}, lambda: say(f"Queued {key}"))
+        run = ops.queue_run(app.registry, name, key=key)
+        return report({"name": name, "key": run.key, "state": "queued"}, lambda: say_queued(run))
     try:
-        app.life.run_cron(name, operator())
+        app.life.run_cron(name, operator(), key)
     except OnceperError:
         raise
     except (Exception, SystemExit) as error:
         raise Failure(f"{name} failed: {blamed(error)}", 1) from None
     return report({"name": name, "state": "done"}, lambda: say(f"{name} is done."))
+
+
+@click.command()
+@options.common
+@click.argument("name")
+def retire(name: str) -> None:
+    """Stop expecting the ticks of a cron or fan-out that was removed for good.
+
+    Workers do this by themselves for their own app's. Code that has the schedule brings it back.
+
+    \b
+    Example: onceper --database jobs.db retire purge
+    """
+    ops.retire(open_app().registry, name)
+    report({"name": name, "retired": True}, lambda: say(f"Retired {name}."))
 
 
 @click.command("next")

@@ -81,8 +81,9 @@ def migrate(sql: bool) -> None:
 
 @click.command()
 @options.common
+@click.option("--confirm-keep", is_flag=True, help="Let a shorter `keep` take effect before its week is over.")
 @options.yes
-def prune(yes: bool) -> None:
+def prune(confirm_keep: bool, yes: bool) -> None:
     """Delete the finished jobs whose `keep` is over. Workers also do this by themselves.
 
     \b
@@ -90,9 +91,11 @@ def prune(yes: bool) -> None:
     """
     app, deleted = open_app(), list[int]()
     runtime = app.registry.runtime
-    app.life.plan().record_names(runtime)
-    if total := pruning.count_expired(runtime):
+    pruning.record_keeps(runtime, app.life.plan().identified(runtime).handlers.values())
+    if total := pruning.count_expired(runtime, confirmed=confirm_keep):
         confirm(f"Delete {plural(total)} for good?", yes)
+    if confirm_keep:
+        pruning.confirm_keeps(runtime)
     with progress("pruning", total) as advance:
 
         def count(jobs: int) -> None:
@@ -101,3 +104,5 @@ def prune(yes: bool) -> None:
 
         pruning.prune(runtime, progress=count)
     report({"pruned": sum(deleted)}, lambda: say(f"Deleted {plural(sum(deleted))}."))
+    if held := pruning.count_expired(runtime, confirmed=True) - pruning.count_expired(runtime):
+        click.echo(f"A longer `keep` of the past week holds {plural(held)}: to end it, pass --confirm-keep.", err=True)

@@ -7,9 +7,9 @@ import click
 
 from onceper.cli import options
 from onceper.cli.context import open_app
-from onceper.cli.output import confirm, facts, progress, report, say, table
+from onceper.cli.output import confirm, facts, progress, report, say, say_queued, table
+from onceper.engine import repairs
 from onceper.errors import NotFound
-from onceper.ops import repairs
 from onceper.ops.handles import enqueue_by_name, known_name
 from onceper.ops.records import JobRecord
 from onceper.ops.status import plural
@@ -113,10 +113,11 @@ def _repair(repair: repairs.Repair, key: str | None, yes: bool, where: Any, ques
     app = open_app()
     if where["name"] is not None:
         known_name(app.registry, where["name"])
+    where = {name: value for name, value in where.items() if value is not None}
     selection = app.jobs.select(repair, key, where)
-    if key is None and selection.keys:
-        confirm(question.format(plural(len(selection.keys))), yes)
-    with progress(repair.name, len(selection.keys)) as advance:
+    if key is None and (selection.jobs or selection.listings()):
+        confirm(question.format(plural(len(selection.jobs))), yes)
+    with progress(repair.name, len(selection.jobs)) as advance:
         done = selection.apply(progress=advance)
 
     def show() -> None:
@@ -162,6 +163,35 @@ def cancel(key: str | None, yes: bool, **where: Any) -> None:
 @click.command()
 @options.common
 @click.argument("key", required=False)
+@options.filters
+@options.yes
+def dismiss(key: str | None, yes: bool, **where: Any) -> None:
+    """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt.
+
+    \b
+    Example: onceper dismiss --name digest --error-class http_410
+    """
+    _repair(repairs.DISMISS, key, yes, where, "Dismiss {}?", "Dismissed {}.")
+
+
+@click.command()
+@options.common
+@click.argument("key", required=False)
+@options.filters
+@options.yes
+def ask(key: str | None, yes: bool, **where: Any) -> None:
+    """Have the lookup of unknown jobs asked in earnest: those that it denies run again.
+
+    \b
+    Example: onceper ask --name digest --period 2026-W43
+    """
+    question = "Ask the lookup about {}? Any that it does not remember will run again."
+    _repair(repairs.ASK, key, yes, where, question, "The lookup will be asked about {}.")
+
+
+@click.command()
+@options.common
+@click.argument("key", required=False)
 @click.option("--happened", is_flag=True, help="They are done.")
 @click.option("--not-happened", is_flag=True, help="Queue them again.")
 @options.filters
@@ -198,6 +228,6 @@ def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay
     """
     registry = open_app(migrate=True).registry
     queued = enqueue_by_name(registry, job, payload, key, at, delay, repairs.operator())
-    report(queued, lambda: say(f"Queued {queued.key}" if queued.created else f"{queued.key} exists: queued nothing"))
+    report(queued, lambda: say_queued(queued))
     if not registry.definitions and job not in registry.runtime.store.names.all():
         click.echo("No worker has had this name in its code yet, so the job waits for one.", err=True)

@@ -45,6 +45,7 @@ JSON = _Parsed("json", _json)
 COUNT = click.IntRange(0, 1_000_000_000)
 
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+run_key = click.option("--key", help="With the same key again, nothing is run.")
 payloads = click.option("--payload", "payloads", is_flag=True, help="Show payloads too.")
 
 

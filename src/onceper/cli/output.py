@@ -14,6 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from onceper.cli.context import Failure, given
+from onceper.enqueueing import Enqueued
 from onceper.ops.plain import plain
 from onceper.redact import printable
 
@@ -39,6 +40,10 @@ def cell(value: object, style: str = "") -> Text:
 
 def say(text: str = "", style: str = "") -> None:
     Console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def say_queued(job: Enqueued) -> None:
+    say(f"Queued {job.key}" if job.created else f"{job.key} exists: queued nothing")
 
 
 def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:

@@ -10,6 +10,7 @@ from onceper.cli.output import confirm, progress, report, say
 from onceper.ops import dry_run as dry
 from onceper.ops import replay as ops
 from onceper.ops.status import plural
+from onceper.redact import printable
 
 LISTED = 50  # of the missing and of the extra; --json gives them all
 
@@ -38,7 +39,12 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
     if not yes and (subject is None or again is not None) and (planned := run("counting", preview=True)).queued:
         second = ", as a second send to those who already got it" * (again is not None)
         confirm(f"Queue {plural(planned.queued)} of {job} for {period}{second}?", yes)
-    done = run("queueing", preview=False)
+    try:
+        done = run("queueing", preview=False)
+    except BaseException as error:
+        for note in getattr(error, "__notes__", []):  # one says what becomes of a replay that was cut off
+            click.echo(printable(note), err=True)
+        raise
 
     def show() -> None:
         say(f"Queued {plural(done.queued)}: {done.new:,} new, {done.retried:,} that had failed.")

@@ -6,7 +6,7 @@ import click
 
 from onceper.cli import options
 from onceper.cli.context import F, open_app
-from onceper.cli.output import facts, report, say, table
+from onceper.cli.output import facts, report, say, say_queued, table
 from onceper.engine.ticks import CatchUp
 from onceper.ops.rule_records import Rule
 from onceper.ops.rules import missing
@@ -161,11 +161,12 @@ def delete(id: str) -> None:
 @rules.command("run-now")
 @options.common
 @click.argument("id")
-def run_now(id: str) -> None:
+@options.run_key
+def run_now(id: str, key: str | None) -> None:
     """Queue one more job of a rule. Its schedule stays where it was.
 
     \b
     Example: onceper rules run-now 06f1c2...
     """
-    queued = open_app().rules.run_now(id)
-    report(queued, lambda: say(f"Queued {queued.key}"))
+    queued = open_app().rules.run_now(id, key=key)
+    report(queued, lambda: say_queued(queued))

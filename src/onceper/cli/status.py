@@ -53,7 +53,7 @@ def _show(found: Status) -> None:
         say("Healthy", "bold green")
     for problem in found.problems:
         say()
-        say(f"{problem.name or 'rules'}: {problem.message}", "bold")
+        say(f"{problem.name}: {problem.message}" if problem.name else problem.message, "bold")
         say(f"  {problem.advice}")
         if problem.command:
             say(f"  $ {problem.command}", "cyan")

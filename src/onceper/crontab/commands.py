@@ -12,6 +12,7 @@ from onceper.crontab.table import PATH, SHELL, Line, Table, account
 from onceper.definition import Built, Setting
 from onceper.engine import outcome
 from onceper.engine.attempt import Attempt, cut_off
+from onceper.engine.identity import Origin
 from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
 from onceper.functions import Mistakes
@@ -39,9 +40,9 @@ class Command(Cron):
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
         if not (built := super().build(setting, mistakes)):
             return None
-        handler = dataclasses.replace(
-            built.handler, work=dataclasses.replace(built.handler.work, conclude=self._result)
-        )
+        work = dataclasses.replace(built.handler.work, conclude=self._result)
+        # A database outage must not kill a long backup.
+        handler = dataclasses.replace(built.handler, work=work, outlasts_outages=True)
         return Built(dataclasses.replace(handler, grace=None)) if self.line.at_start else Built(handler, built.timer)
 
     def run(self, run: Run) -> Ended:
@@ -87,7 +88,8 @@ class Command(Cron):
 
 def register(app: App, table: Table, file: str, timeout: float | None = None, passed: Mapping[str, str] = {}) -> None:
     """`passed` holds the variables that commands get beside cron's and the file's."""
-    app.life.base = dataclasses.replace(app.life.base, app=printable(f"crontab/{file}"))
+    name = printable(f"crontab/{file}")
+    app.registry.origin = Origin(None, module=name, path=name, where=name, shares_names=True)
     for line in table.lines:
         if line.schedule or line.at_start:
             app.registry.add(Command(line, file, timeout, passed))

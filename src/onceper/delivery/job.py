@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
-from onceper.definition import Setting, duration
+from onceper.definition import Setting
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
 from onceper.engine import outcome
@@ -16,16 +16,14 @@ from onceper.engine.result import Result, Verdict
 from onceper.functions import Mistakes
 from onceper.jobs import Job, JobOptions, Owner
 from onceper.keys import wire_key
-from onceper.schedule import Duration, format_duration
 
 T = TypeVar("T")
 
-NOTHING_TO_SEND = Result(Verdict.OK, "nothing_to_send")
+NOTHING_TO_SEND = Result(Verdict.OK, outcome.NOTHING_TO_SEND)
 WITHHELD = Result(Verdict.RETRY, outcome.WITHHELD, "nothing was sent: the database or the event loop was too slow")
 
 
 class DeliveryOptions(JobOptions, total=False):
-    dedupes_for: Duration | None
     retry_on: Iterable[int]
     allow_private: bool | str | Iterable[str]
 
@@ -35,19 +33,12 @@ class Delivery(Job[T]):
     option_names = DeliveryOptions.__optional_keys__
 
     def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        super().__init__(owner, function, {"timeout": "30s", **options})
+        super().__init__(owner, function, {"timeout": owner.defaults.get("timeout") or "30s", **options})
 
     def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
-        policy = super().policy(setting, mistakes)
-        window = duration(self.options.get("dedupes_for"), "dedupes_for", mistakes)
         if self.options["timeout"] is None:
             mistakes.add("a delivery needs a timeout, after which a silent receiver puts it in doubt")
-        if window and policy.timeout and window <= 3 * policy.timeout:
-            mistakes.add(
-                f"dedupes_for ({format_duration(window)}) must be over three times timeout "
-                f"({format_duration(policy.timeout)}): the first request, its repeat and a margin must all fit"
-            )
-        return dataclasses.replace(policy, delivers=True, dedupes_for=window)
+        return dataclasses.replace(super().policy(setting, mistakes), delivers=True)
 
     def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Callable[[Attempt, Any], Any]:
         allowed, retry_on = Allowed.parse(False), frozenset[int]()

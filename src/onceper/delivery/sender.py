@@ -22,6 +22,7 @@ from yarl import URL
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.headers import retry_after, signature_headers
 from onceper.delivery.request import Request
+from onceper.engine.client_errors import judge_status
 from onceper.engine.result import Result, Verdict
 
 # A request written to a connection that the receiver is closing is in doubt. Servers close idle ones from 2 s on.
@@ -29,17 +30,6 @@ KEEP_ALIVE = 1.0
 # A reply's body is read only so that its connection can be used again, which is worth this much and no more.
 BODY_BYTES = 64 * 1024
 BODY_SECONDS = 0.25
-
-
-def judge(status: int, after: float | None, retry_on: frozenset[int]) -> Verdict:
-    """What a status says about the effect. `after` is the reply's Retry-After, if it had a readable one."""
-    if 200 <= status < 300:
-        return Verdict.OK
-    if status in (408, 425, 429) or status in retry_on or (status == 503 and after is not None):
-        return Verdict.RETRY
-    if 500 <= status < 600 or status in (302, 303):
-        return Verdict.DOUBT
-    return Verdict.PERMANENT
 
 
 class _Stop(Exception):
@@ -70,7 +60,7 @@ class _Exchange:
         self.left = True
 
     def answer(self, status: int, retry_on: frozenset[int], host: str) -> Result:
-        verdict = judge(status, self.after, retry_on)
+        verdict = judge_status(status, self.after is not None, retry_on)
         if verdict is Verdict.OK:
             return Result(verdict, host=host)
         note = "; redirects are not followed" if 300 <= status < 400 else ""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -24,7 +25,9 @@ def _made() -> App:
     app.registry.observers.append(Cleanup)
     # Named after the project, or two projects on one database would take each other's crons for retired.
     project = (getattr(settings, "SETTINGS_MODULE", None) or "django").partition(".")[0]
-    app.life.base = dataclasses.replace(app.life.base, app=project)
+    file = getattr(sys.modules.get(getattr(settings, "SETTINGS_MODULE", None) or ""), "__file__", None)
+    origin = dataclasses.replace(app.registry.origin, module=project, path=file or project, where="ONCEPER")
+    app.registry.origin = origin
     return app
 
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
 from onceper.engine import outcome
+from onceper.engine.client_errors import Shown, evidence
 from onceper.engine.handler import Handler
 from onceper.engine.observer import Observer
 from onceper.engine.result import OK, Result, Verdict
@@ -251,8 +252,12 @@ class Attempt:
                 after = None if error.after is None else seconds(error.after, "Retry(after=)")
                 return Result(Verdict.RETRY, "retry", detail, after, error=error)
             except (ValueError, TypeError) as bad:
-                detail = describe(bad)
-        return Result(Verdict.RETRY, "error", detail, error=error)
+                return Result(Verdict.RETRY, "error", describe(bad), error=error)
+        if not self.called or self.handler.policy.delivers or self.handler.is_cron:
+            return Result(Verdict.RETRY, "error", detail, error=error)
+        found = evidence(error)
+        verdict = Verdict.DOUBT if found.shown is Shown.DOUBT else Verdict.ERROR
+        return Result(verdict, found.error_class or "error", detail, found.after, error=error)
 
 
 def _to_loop(starts: Sequence[tuple[Attempt, Callable[[], Any]]]) -> None:

@@ -30,6 +30,7 @@ class Clock:
         self.sleepers: list[Sleeper] = []
         self._offset: float | None = None  # from the monotonic clock to the server's
         self._synced_at = self._leapt_at = -float("inf")
+        self._watched_since = time.monotonic()
         self._lead = time.time() - time.monotonic()  # over the monotonic clock, when last read
 
     def now(self) -> datetime:
@@ -48,6 +49,11 @@ class Clock:
         """Whether it has stepped forward so lately, and so may have cut a wait short."""
         return time.monotonic() < self._leapt_at + seconds
 
+    def steady_for(self) -> float:
+        """For how long it is known not to have stepped forward. What it did before this process began is unknown."""
+        self.time()
+        return time.monotonic() - max(self._leapt_at, self._watched_since)
+
     def elapsed(self) -> float:
         """Seconds on a scale that never steps, for timeouts."""
         return time.monotonic()
@@ -65,4 +71,5 @@ class Clock:
         earliest, latest = server - answered, server - asked
         if self._offset is None:
             self._offset = self._lead = earliest
+            self._watched_since = answered
         self._offset = min(max(self._offset, earliest), latest)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -23,15 +24,17 @@ COUNTED = 1000  # failures of one name that the summary counts
 class _Errors(NamedTuple):
     """Notes a job's key if its run goes wrong."""
 
-    keys: set[str]
+    drain: "Drain"
     key: str
 
     def stage(self) -> AbstractContextManager[object]:
         return nullcontext()
 
     def end(self, result: Result) -> None:
-        if result.verdict not in (Verdict.OK, Verdict.UNSTARTED) and result.error_class != "retry":
-            self.keys.add(self.key)
+        if result.verdict is Verdict.TOO_EARLY:  # a later drain would be just as young, so this one must wait
+            self.drain.stays_until = max(self.drain.stays_until, time.monotonic() + (result.after or 0) + 0.1)
+        elif result.verdict not in (Verdict.OK, Verdict.UNSTARTED) and result.error_class != "retry":
+            self.drain.erred.add(self.key)
 
 
 class Drain:
@@ -39,18 +42,23 @@ class Drain:
         self.loop = Loop("drain", self._pass)
         self._troubles: Counter[str] | None = None  # once it has finished
         self._gave_up: str | None = None
-        self._erred: set[str] = set()
+        self.erred: set[str] = set()
+        self.stays_until = 0.0
         self._beats: dict[str, int] | None = None  # of the other workers that had runs going, when we first looked
 
     def plan(self, plan: Plan) -> Plan:
         """A drain is always late, so no tick is too old for it and none is put off by jitter."""
-        timers = [
-            dataclasses.replace(t, catch_up="all" if t.catch_up == "all" else "latest", offset=0, look_back=LOOK_BACK)
-            for t in plan.timers
-        ]
+        late = {
+            t.name: dataclasses.replace(
+                t, catch_up="all" if t.catch_up == "all" else "latest", offset=0, look_back=LOOK_BACK
+            )
+            for t in plan.code.timers
+        }
+        timers = [late[timer.name] for timer in plan.timers]
+        code = dataclasses.replace(plan.code, timers=list(late.values()))
         handlers = {name: dataclasses.replace(handler, grace=None) for name, handler in plan.handlers.items()}
-        observers = [*plan.observers, lambda row: _Errors(self._erred, row.key)]
-        return dataclasses.replace(plan, timers=timers, handlers=handlers, observers=observers, drains=True)
+        observers = [*plan.observers, lambda row: _Errors(self, row.key)]
+        return dataclasses.replace(plan, code=code, timers=timers, handlers=handlers, observers=observers, drains=True)
 
     def start(self, engine: Engine) -> None:
         self._engine, self._began = engine, engine.lease.started_at
@@ -76,11 +84,12 @@ class Drain:
             if not self._taken_back():
                 return LOOK_SECONDS
             if engine.plan.schedules:
-                engine.runtime.store.schedules.retire(engine.plan.app, engine.runtime.now())
+                engine.scheduler.tidy()
             engine.scheduler.horizon = engine.runtime.now()  # later ticks are the next drain's, or this might never end
         if not self._idle():
             self._beats = None
         elif self._taken_back() and self._idle() and not self.loop.stopping.is_set():
+            engine.upkeep.close_made_good()
             self._troubles = self._count_troubles()
             self.loop.stop()
         return LOOK_SECONDS
@@ -104,7 +113,7 @@ class Drain:
         while plan.schedules and runtime.store.rules.due(scheduler.horizon, 1):
             if not make_due(runtime, plan.tell, runtime.now() - scheduler.horizon, grace=math.inf):
                 return False
-        if worker.attempts or asked:
+        if worker.attempts or asked or time.monotonic() < self.stays_until:
             return False
         scheduler.loop.sync()  # which may just have taken a lock's last answer
         if not (able and scheduler.registered) or scheduler.loop.error or self._work_is_left():
@@ -138,7 +147,7 @@ class Drain:
         filters |= {Filter(name, (state,), error_class=why) for name, state, why in kinds if why == "lock_error"}
         rows: list[Row] = [row for where in filters for row in store.search.rows(where, COUNTED)]
         troubles = Counter(str(row.state) for row in rows if (row.finished_at or 0) >= self._began)
-        erred = list(self._erred)
+        erred = list(self.erred)
         for start in range(0, len(erred), COUNTED):
             rows = list(store.jobs.get(erred[start : start + COUNTED]).values())
             troubles["to be retried"] += sum(row.state == State.QUEUED for row in rows)

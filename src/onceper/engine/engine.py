@@ -1,5 +1,6 @@
 """One replica's life: starts its threads, and stops them in order."""
 
+import dataclasses
 import math
 import threading
 import time
@@ -7,14 +8,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from onceper.engine import log, outcome
+from onceper.engine import enrolment, log, outcome
 from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler
+from onceper.engine.identity import Code
 from onceper.engine.intake import Intake
 from onceper.engine.leader import Leader
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
 from onceper.engine.observer import Observer
+from onceper.engine.prune import record_keeps
 from onceper.engine.rules import RuleRunner
 from onceper.engine.runtime import Runtime
 from onceper.engine.scheduler import Scheduler
@@ -22,10 +25,12 @@ from onceper.engine.ticks import Timer
 from onceper.engine.upkeep import Upkeep
 from onceper.engine.worker import Worker
 from onceper.errors import DatabaseError
+from onceper.redact import describe
 from onceper.services import Services
 from onceper.threads import Loops, running_loop
 
 STALL_SECONDS = 10
+FAILED_PASSES = 3  # in a row, before `status` is told of a loop's trouble
 UNWIND_SECONDS = 1.0  # after a stop's timeout: for cancelled runs to end and be recorded
 
 
@@ -33,7 +38,7 @@ UNWIND_SECONDS = 1.0  # after a stop's timeout: for cancelled runs to end and be
 class Plan:
     """What one replica does."""
 
-    app: str
+    code: Code
     handlers: Mapping[str, Handler]  # all that its code has
     works: Sequence[str]  # the names that it claims
     timers: Sequence[Timer]
@@ -43,9 +48,22 @@ class Plan:
     tell: Sequence[str] = ()  # the names of its trouble hooks
     observers: Sequence[Observer] = ()
     drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
+    app: str = ""  # its id in the database
+    stored_names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # those that differ from the code's
 
-    def record_names(self, runtime: Runtime) -> None:
-        runtime.store.names.put((h.name, h.versions[-1], h.keep) for h in self.handlers.values())
+    def identified(self, runtime: Runtime, *, record: bool = False) -> "Plan":
+        """The plan as the database knows it, where another app may have taken the name of one of our schedules."""
+        found = enrolment.recognise(runtime, self.code, record=record)
+        names = {name: found.names.get(name, name) for name in self.handlers}
+        return dataclasses.replace(
+            self,
+            app=found.app.id,
+            stored_names=found.names,
+            code=dataclasses.replace(self.code, timers=enrolment.under_own_names(self.code.timers, found)),
+            handlers={names[h.name]: dataclasses.replace(h, name=names[h.name]) for h in self.handlers.values()},
+            works=[names[name] for name in self.works],
+            timers=enrolment.under_own_names(self.timers, found),
+        )
 
 
 class Engine:
@@ -53,16 +71,24 @@ class Engine:
         self.plan = plan
         self.runtime = runtime
         working = {name: plan.handlers[name] for name in plan.works}
-        names = [(name, v) for name, h in plan.handlers.items() for v in (h.versions if name in working else [0])]
+        signatures = {timer.name: timer.signature for timer in plan.timers}
+        names = [
+            (name, version, signatures.get(name))
+            for name, handler in plan.handlers.items()
+            for version in (handler.versions if name in working else [0])
+        ]
         self.lease = Lease(runtime, plan.lease, plan.concurrency, names)
         intake = Intake(runtime, working, plan.concurrency)
         self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake, plan.observers)
-        self.scheduler = Scheduler(runtime, plan.app, plan.timers, plan.handlers, self.worker, self.lease, claim)
+        self.scheduler = Scheduler(
+            runtime, plan.app, plan.timers, plan.code.timers, plan.handlers, self.worker, self.lease, claim
+        )
         self.scheduler.horizon = -math.inf if plan.drains else math.inf
         self.leader = Leader(runtime, self.lease, stands=plan.schedules and not plan.drains)
         self.rules = RuleRunner(runtime, self.leader, plan.tell)
-        settles = [(h.name, h.policy.settle or 0) for h in working.values() if h.lookup]
-        self.upkeep = Upkeep(runtime, plan.app, self.leader, settles)
+        asking = [handler.name for handler in working.values() if handler.lookup]
+        self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
+        self.lease.trouble = self._trouble
         self.leader.on_change = self._rank_changed
         self.lease.on_lapse, self.lease.on_lost = self.upkeep.hurry, self._lease_lost
         self._renewal = Loop("lease", self.lease.renew)
@@ -81,7 +107,8 @@ class Engine:
 
     def start(self) -> None:
         self.scheduler.check_zones()
-        self.plan.record_names(self.runtime)
+        record_keeps(self.runtime, self.plan.handlers.values())
+        enrolment.link_renamed_jobs(self.runtime, self.plan.app, self.plan.code.timers)
         self.lease.take()
         self.scheduler.register()
         self.leader.elect()
@@ -160,6 +187,12 @@ class Engine:
     def _listen(self) -> float:
         self.runtime.store.database.listen(self.worker.hint, self._listener.stopping)
         return 0
+
+    def _trouble(self) -> str | None:
+        for loop in self._makers:
+            if (error := loop.error) and loop.failures >= FAILED_PASSES:
+                return f"{loop.name}: {describe(error)}"
+        return None
 
     def _rank_changed(self) -> None:
         self._renewal.wake()

@@ -7,19 +7,23 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from onceper.engine.ticks import Timer
+from onceper.engine.ticks import Tick, Timer
 from onceper.redact import describe
 from onceper.threads import in_thread
 
 LOCK_SECONDS = 5
 AT_ONCE = 32
 
-Tick = tuple[Timer, float]
 Claim = Callable[[str, float, float], bool]  # takes the name, the tick, and a deadline on the monotonic clock
 
 
-class _Question(NamedTuple):
+class Firing(NamedTuple):
+    timer: Timer
     tick: Tick
+
+
+class _Question(NamedTuple):
+    tick: Firing
     deadline: float
     answer: Future[bool]
 
@@ -28,28 +32,28 @@ class Gate:
     def __init__(self, claim: Claim, answered: Callable[[], None]) -> None:
         self._claim = claim
         self._answered = answered
-        self._unasked: deque[tuple[Tick, float]] = deque()
+        self._unasked: deque[tuple[Firing, float]] = deque()
         self._asked: list[_Question] = []
 
     @property
     def pending(self) -> bool:
         return bool(self._unasked or self._asked)
 
-    def ask(self, ticks: list[Tick]) -> None:
+    def ask(self, ticks: list[Firing]) -> None:
         self._unasked.extend((tick, time.monotonic() + LOCK_SECONDS) for tick in ticks)
 
-    def answers(self) -> list[tuple[Tick, bool | str]]:
+    def answers(self) -> list[tuple[Firing, bool | str]]:
         """Those that are in: True if the tick is ours, False if it is another replica's, or why nobody can tell."""
         now, silent = time.monotonic(), f"its lock did not answer within {LOCK_SECONDS}s"
-        found: list[tuple[Tick, bool | str]] = []
+        found: list[tuple[Firing, bool | str]] = []
         waiting: dict[str, list[_Question]] = {}
         for question in self._asked:
             if not question.answer.done() and now < question.deadline:
-                waiting[question.tick[0].name] = []
+                waiting[question.tick.timer.name] = []
         for question in self._asked:
             tick, deadline, answer = question
-            if tick[0].name in waiting:  # one cron's ticks are answered together, and so stay in order
-                waiting[tick[0].name].append(question)
+            if tick.timer.name in waiting:  # one cron's ticks are answered together, and so stay in order
+                waiting[tick.timer.name].append(question)
             elif answer.done() and not answer.exception():
                 found.append((tick, answer.result()))
             else:
@@ -62,7 +66,7 @@ class Gate:
             if now >= deadline:
                 found.append((tick, silent))
                 continue
-            answer, room = in_thread(functools.partial(self._claim, tick[0].name, tick[1], deadline)), room - 1
+            answer, room = in_thread(functools.partial(self._claim, tick.timer.name, tick.tick.at, deadline)), room - 1
             answer.add_done_callback(lambda _: self._answered())
             asked.append(_Question(tick, deadline, answer))
         self._asked = asked

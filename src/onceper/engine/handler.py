@@ -35,4 +35,5 @@ class Handler:
     spacing: float | None = None  # seconds between two starts, across all replicas
     keep: float | None = None
     is_cron: bool = False
+    outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     grace: float | None = None  # how long a cron's run may wait in the queue before it counts as missed

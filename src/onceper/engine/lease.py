@@ -14,13 +14,16 @@ PATIENCE = 3 * MAX_INTERVAL
 
 
 class Lease:
-    def __init__(self, runtime: Runtime, seconds: float, concurrency: int, names: Sequence[tuple[str, int]]) -> None:
+    def __init__(
+        self, runtime: Runtime, seconds: float, concurrency: int, names: Sequence[tuple[str, int, str | None]]
+    ) -> None:
         self.id = ""  # new for each lease, so that nothing can renew a dead one
         self.rank = Rank.FOLLOWER
         self.started_at = 0.0
         self.heard: list[WorkerRow] | None = None  # the other workers that were renewing when we last looked
         self.on_lost: Callable[[], None] = lambda: None
         self.on_lapse: Callable[[], None] = lambda: None
+        self.trouble: Callable[[], str | None] = lambda: None
         self._runtime = runtime
         self._seconds = seconds
         self._interval = min(seconds / 4, MAX_INTERVAL)
@@ -34,6 +37,11 @@ class Lease:
     def good(self) -> bool:
         """Judged here, on the monotonic clock, since the thread that renews may be stuck in a call."""
         return time.monotonic() < self._good_until
+
+    @property
+    def safe_for(self) -> float:
+        """For how much longer a run may go on that must have ended before another worker can take it over."""
+        return self._good_until - self._seconds / 5 - time.monotonic()
 
     def take(self) -> None:
         began, now = time.monotonic(), self._runtime.now()
@@ -51,7 +59,7 @@ class Lease:
         runtime = self._runtime
         runtime.clock.follow(runtime.store.database.server_time, max_age=self._interval / 2)
         began, now = time.monotonic(), runtime.clock.time()
-        workers = runtime.store.workers.renew(self.id, now, leader=self.rank)
+        workers = runtime.store.workers.renew(self.id, now, leader=self.rank, trouble=self.trouble())
         if all(worker.id != self.id for worker in workers):
             self._good_until, lost = 0, self.id
             self.take()
@@ -70,7 +78,8 @@ class Lease:
         """End the leases that have lapsed.
 
         A stored time is not enough, since a clock may jump and an outage stops every renewal. We must also have seen
-        the worker stay silent while we ourselves could renew: for a few intervals, or after an outage a whole lease.
+        the worker stay silent while we ourselves could renew: for a few intervals, or a whole lease after an outage
+        or a leap of the clock.
         """
         moment = time.monotonic()
         outage = moment - self._renewed_at > 3 * self._interval
@@ -81,6 +90,7 @@ class Lease:
             _, since, wary = self._watched[worker.id] = (
                 seen if seen and seen[0] == worker.beats else (worker.beats, moment, outage)
             )
+            wary = wary or self._runtime.clock.leapt_within(worker.lease)
             patience = min(0.7 * worker.lease, PATIENCE) if worker.expired(now) and not wary else worker.lease
             if moment - since >= patience and self._runtime.store.workers.remove(worker.id, beats=worker.beats):
                 log.lease_lapsed(worker)

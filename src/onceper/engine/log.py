@@ -100,6 +100,19 @@ def overdue(row: Row) -> None:
     _emit(WARNING, f"past its timeout, and asked to stop: {row.key}", key=row.key, job=row.name)
 
 
+def cut_before_lapse(row: Row) -> None:
+    _emit(WARNING, f"asked to stop, since this worker cannot renew its lease: {row.key}", key=row.key, job=row.name)
+
+
+def renamed(old: str, new: str, *, paused: bool) -> None:
+    sequel = ", and takes over its pause" * paused
+    _emit(WARNING if paused else INFO, f"{new} is taken for a rename of {old}{sequel}", job=new)
+
+
+def name_taken(name: str, own: str) -> None:
+    _emit(WARNING, f"another app has a schedule named {name}, so this app's goes by {own}", job=own)
+
+
 def cron_skipped(name: str, key: str, why: str) -> None:
     _emit(WARNING, f"cron skipped: {why} ({key})", key=key, job=name, cron=name)
 

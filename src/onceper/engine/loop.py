@@ -16,6 +16,7 @@ class Loop:
     def __init__(self, name: str, step: Callable[[], float]) -> None:
         self.name = name
         self.error: BaseException | None = None  # of the last pass
+        self.failures = 0  # passes in a row
         self.passed_at = time.monotonic()  # when a pass last succeeded
         self.stopping = threading.Event()
         self._step = step
@@ -78,9 +79,9 @@ class Loop:
             if not self.error or time.monotonic() - self._reported_at > REPORT_SECONDS:
                 self._reported_at = time.monotonic()
                 log.loop_failed(self.name, error)
-            self.error = error
+            self.error, self.failures = error, self.failures + 1
             return 0
         if self.error:
             log.loop_recovered(self.name)
-        self.error, self.passed_at = None, time.monotonic()
+        self.error, self.failures, self.passed_at = None, 0, time.monotonic()
         return delay

@@ -15,8 +15,14 @@ MAX_ASKED = 15  # lookups in a row that cannot tell
 # Why a run was cut off.
 TIMEOUT, STOPPED, CANCELLED, WORKER_LOST = "timeout", "stopped", "cancelled", "worker_lost"
 WITHHELD = "withheld"  # the request could not leave in good time after its mark, so it was kept back
+NOTHING_TO_SEND = "nothing_to_send"
 
-_ANSWERS = {Verdict.HAPPENED: "happened", Verdict.NOT_HAPPENED: "not_happened", Verdict.CANNOT_TELL: "cannot_tell"}
+_ANSWERS = {
+    Verdict.HAPPENED: "happened",
+    Verdict.NOT_HAPPENED: "not_happened",
+    Verdict.CANNOT_TELL: "cannot_tell",
+    Verdict.TOO_EARLY: "too_early",
+}
 
 
 def is_lookup(row: Row, policy: Policy) -> bool:
@@ -26,87 +32,149 @@ def is_lookup(row: Row, policy: Policy) -> bool:
 
 def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     """The next state of a running job."""
-    lookup = is_lookup(row, policy)
     if result.verdict is Verdict.MISSED:
         missed = row._replace(state=State.SKIPPED, error_class=result.error_class, error=result.detail)
         return missed._replace(attempt=row.attempt - 1, started_at=None, finished_at=now)
-    if result.verdict in (Verdict.OK, Verdict.HAPPENED):
-        new = done(row, now, result.error_class)
-        return _noted(row, new, result, lookup, now) if lookup or result.exit_status is not None else new
-    new = _placed(_counted(row, result, policy, now), result, policy, lookup, now)
-    return new if result.verdict is Verdict.UNSTARTED else _noted(row, new, result, lookup, now)
+    if result.verdict is Verdict.UNSTARTED:
+        return _handed_back(row, policy, now)
+    if is_lookup(row, policy):
+        return _noted(row, _after_lookup(row, result, policy, now), result, "lookup", now)
+    if result.verdict is Verdict.HOLD:
+        held = row._replace(attempt=row.attempt - 1, error=result.detail)
+        return _noted(row, ended(held, now), result, "hold", now)
+    if result.verdict is not Verdict.OK:
+        return _noted(row, _after_failure(row, result, policy, now), result, "attempt", now)
+    if result.error_class == NOTHING_TO_SEND and row.doubt_since is not None:
+        held = row._replace(error="an earlier request may have arrived, and the handler now has nothing to send")
+        return _noted(row, ended(held, now), result, "attempt", now)
+    finished = done(row, now, result.error_class)
+    return finished if result.exit_status is None else _noted(row, finished, result, "attempt", now)
+
+
+def _handed_back(row: Row, policy: Policy, now: float) -> Row:
+    if not is_lookup(row, policy):
+        row = _unsent(row)._replace(attempt=row.attempt - 1)
+    return ended(row, now) if row.cancelling else queued(row, row.run_at, suspect=Lane.parse(row.lane).suspect)
+
+
+def _unsent(row: Row) -> Row:
+    """Nothing left in this run, so if it began the receiver's window, it has not."""
+    began_now = row.doubt_since is None and (row.first_sent_at or 0) >= (row.started_at or 0)
+    return row._replace(first_sent_at=None) if began_now else row
+
+
+def _after_lookup(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    if result.verdict is Verdict.HAPPENED:
+        return done(row, now)
+    if row.only_asking:
+        return ended(row, now)
+    if result.verdict is Verdict.NOT_HAPPENED:
+        row = row._replace(doubt_since=None, doubted=0, asked=0)
+        if row.cancelling or row.lost >= MAX_LOST or _is_out_of_attempts(row, policy):
+            return ended(row, now)
+        return queued(row, now + policy.delay(row.key, row.spent) if row.spent else row.run_at)
+    if row.cancelling:
+        return ended(row, now)
+    if result.verdict is Verdict.TOO_EARLY:
+        return queued(row, now + (result.after or 0))
+
+    lost = result.error_class == WORKER_LOST
+    blameless = lost or result.error_class == STOPPED
+    row = row._replace(lost=row.lost + lost, asked=row.asked + (not blameless))
+    if row.asked >= MAX_ASKED or (lost and row.lost >= MAX_LOST):
+        return ended(row, now)
+    return queued(row, now + (policy.delay(row.key, row.asked) if row.asked else 0), suspect=lost)
+
+
+def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    cut = result.error_class if result.verdict is Verdict.CUT else None
+    suspect = cut == WORKER_LOST and not row.sending  # a delivery's own code had returned by the mark
+    row = _counted(row, result, policy, now)
+    in_doubt = row.doubt_since is not None
+    if row.cancelling or result.verdict is Verdict.PERMANENT or (cut and row.kind == Kind.CRON):
+        return ended(row, now)
+
+    if in_doubt and policy.settle is not None:
+        # The far side may still be at work until the deadline, whatever we saw.
+        quiet_from = row.deadline if row.deadline and (policy.delivers or cut == WORKER_LOST) else now
+        return queued(row, max(now, quiet_from + policy.settle))
+    if in_doubt and not (policy.dedupes_for or policy.repeatable):
+        return ended(row, now)
+    if row.lost >= MAX_LOST:
+        return _given_up(row, policy, now)
+
+    if cut == STOPPED:
+        return queued(row._replace(attempt=row.attempt - (not in_doubt)), row.run_at)
+    if result.error_class == WITHHELD:
+        return queued(row, now + min(2 ** min(row.attempt - 1, 10), policy.delay(row.key, row.attempt)))
+    if cut == WORKER_LOST:
+        return queued(row, row.run_at, suspect=suspect)
+    if _is_out_of_attempts(row, policy):
+        return _given_up(row, policy, now)
+    return queued(row, _next_try(row, result, policy, now))
 
 
 def _counted(row: Row, result: Result, policy: Policy, now: float) -> Row:
-    """Count the result against the job's limits, and raise or clear its doubt."""
-    verdict, cause, lookup = result.verdict, result.error_class, is_lookup(row, policy)
-    blameless = cause in (STOPPED, WORKER_LOST, WITHHELD)
-    if verdict is Verdict.CUT and cause == WORKER_LOST:
-        row = row._replace(lost=row.lost + 1)
-    if verdict is Verdict.NOT_HAPPENED:
-        return row._replace(doubt_since=None, asked=0)
-    if lookup:
-        return row._replace(asked=row.asked + (not blameless and verdict is not Verdict.UNSTARTED))
-    nothing_left = verdict is Verdict.UNSTARTED or cause in ("connect", WITHHELD)
-    if nothing_left and row.doubt_since is None and (row.first_sent_at or 0) >= (row.started_at or 0):
-        row = row._replace(first_sent_at=None)
-    if verdict is Verdict.UNSTARTED:
-        return row._replace(attempt=row.attempt - 1)
-    if verdict is Verdict.HOLD:
-        return row._replace(attempt=row.attempt - 1, error=result.detail)
-    if row.doubt_since is None and (verdict is Verdict.DOUBT or _cut_in_effect(row, result, policy)):
-        row = row._replace(doubt_since=now)
-    row = row._replace(failing_since=row.failing_since or now)
-    return row._replace(spent=row.spent + (not blameless), error_class=cause, error=result.detail)
+    """Count a failure against the job's limits, and raise the doubt that it leaves."""
+    cause = result.error_class
+    if policy.delivers and cause in ("connect", WITHHELD):
+        row = _unsent(row)
+    elif not policy.delivers and cause != "connect" and row.first_sent_at is None:
+        row = row._replace(first_sent_at=row.started_at)
+    if _may_have_happened(row, result, policy):
+        row = row._replace(doubted=1)
+        if row.doubt_since is None and not policy.repeats_freely:
+            row = row._replace(doubt_since=now)
+    return row._replace(
+        spent=row.spent + (cause not in (STOPPED, WORKER_LOST, WITHHELD)),
+        lost=row.lost + (cause == WORKER_LOST),
+        failing_since=row.failing_since or now,
+        error_class=cause,
+        error=result.detail,
+    )
 
 
-def _cut_in_effect(row: Row, result: Result, policy: Policy) -> bool:
-    """Whether the run was cut off where it may have had an effect that must not be repeated."""
-    if result.verdict is not Verdict.CUT or row.kind == Kind.CRON:
+def _may_have_happened(row: Row, result: Result, policy: Policy) -> bool:
+    if result.verdict is Verdict.DOUBT:
+        return True
+    if row.kind == Kind.CRON:
         return False
     if policy.delivers:
-        return bool(row.sending)
-    return result.error_class != CANCELLED and (policy.asks or not policy.repeatable)
+        return result.verdict is Verdict.CUT and bool(row.sending)
+    if result.verdict is Verdict.CUT:
+        return result.error_class != CANCELLED
+    # A handler may have had its effect before any error. Only a job with a lookup can afford to wonder.
+    return result.verdict is Verdict.ERROR and policy.asks
 
 
-def _placed(row: Row, result: Result, policy: Policy, lookup: bool, now: float) -> Row:
-    """Queue the job again, or end it."""
-    verdict, cut = result.verdict, result.error_class if result.verdict is Verdict.CUT else None
-    suspect = cut == WORKER_LOST and not row.sending  # a delivery's own code had returned by the mark
-    if row.cancelling or verdict in (Verdict.PERMANENT, Verdict.HOLD) or (cut and row.kind == Kind.CRON):
-        return ended(row, now)
-    if verdict is Verdict.UNSTARTED:
-        return queued(row, row.run_at, suspect=Lane.parse(row.lane).suspect)
+def _is_out_of_attempts(row: Row, policy: Policy) -> bool:
+    return row.spent >= (row.max_attempts or policy.attempts)
 
-    if row.doubt_since is not None and policy.settle is not None:
-        if not lookup:
-            # The far side may still be at work until the deadline, whatever we saw.
-            quiet_from = row.deadline if row.deadline and (policy.delivers or cut == WORKER_LOST) else now
-            return queued(row, max(now, quiet_from + policy.settle))
-        if row.asked >= MAX_ASKED or (suspect and row.lost >= MAX_LOST):
-            return ended(row, now)
-        return queued(row, now + (policy.delay(row.key, row.asked) if row.asked else 0), suspect=suspect)
 
-    if row.lost >= MAX_LOST or (row.doubt_since is not None and not (policy.dedupes_for or policy.repeatable)):
-        return ended(row, now)
-    if cut == STOPPED:
-        return queued(row._replace(attempt=row.attempt - (row.doubt_since is None)), row.run_at)
-    if result.error_class == WITHHELD:
-        return queued(row, now + min(2 ** min(row.attempt - 1, 10), policy.delay(row.key, row.attempt)))
-    if cut == WORKER_LOST or not row.spent:
-        return queued(row, row.run_at, suspect=suspect)
-    if row.spent >= (row.max_attempts or policy.attempts):
-        return ended(row, now)
+def _given_up(row: Row, policy: Policy, now: float) -> Row:
+    """A job that is safe to repeat needs nobody to find out what happened, so it has simply failed."""
+    return ended(row._replace(doubt_since=None) if policy.repeatable else row, now)
+
+
+def _next_try(row: Row, result: Result, policy: Policy, now: float) -> float:
     if result.after is not None and result.error_class == "retry":
-        return queued(row, now + result.after)
-    return queued(row, now + max(result.after or 0, policy.delay(row.key, row.spent)))
+        return now + result.after
+    at = now + policy.delay(row.key, row.spent)
+    if row.doubt_since is not None and row.first_sent_at is not None and policy.dedupes_for:
+        # A backoff that would outlast the receiver's window is cut short, with room for a worker to be late.
+        last_call = row.first_sent_at + policy.window - min(policy.window / 4, 3600)
+        if now < last_call:
+            at = min(at, last_call)
+        elif row.doubt_since == now:  # so late in the window, only the first repeat is worth hurrying
+            at = min(at, (now + row.first_sent_at + policy.window) / 2)
+    return max(at, now + (result.after or 0))
 
 
-def _noted(before: Row, row: Row, result: Result, lookup: bool, now: float) -> Row:
+def _noted(before: Row, row: Row, result: Result, what: str, now: float) -> Row:
     return noted(
         row,
         now,
-        what="lookup" if lookup else "hold" if result.verdict is Verdict.HOLD else "attempt",
+        what=what,
         attempt=before.attempt,
         started_at=before.started_at,
         worker=before.worker,
@@ -135,6 +203,7 @@ def done(row: Row, now: float, error_class: str | None = None) -> Row:
         terms=None,
         sending=0,
         doubt_since=None,
+        only_asking=0,
         failing_since=None,
         cancelling=0,
         error_class=error_class,
@@ -152,34 +221,42 @@ def late(row: Row, result: Result, now: float) -> Row | None:
     """What a worker that has lost the job may still change: only its success counts."""
     succeeded = result.verdict is Verdict.HAPPENED or (result.verdict is Verdict.OK and not result.error_class)
     being_settled = row.state == State.RUNNING and row.doubt_since is not None
-    if not succeeded or not (row.state in (State.QUEUED, State.UNKNOWN) or being_settled):
+    given_up = row.state in (State.FAILED, State.CANCELLED) and row.doubted
+    if not succeeded or not (row.state in (State.QUEUED, State.UNKNOWN) or being_settled or given_up):
         return None
     return noted(done(row, now), now, what="late", outcome="ok", host=result.host)
 
 
 def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = None) -> str | None:
     """Why a job in doubt must not run again. None if it may, or is not in doubt."""
-    if row.doubt_since is None or policy.repeatable:
+    if row.doubt_since is None:
         return None
+    if row.only_asking:
+        return "this worker has no lookup to ask"
     if not policy.dedupes_for or row.first_sent_at is None:
-        return "nothing makes it safe to run again"
+        return None if policy.repeatable else "nothing makes it safe to run again"
     if destination and destination != row.destination:
         return "its URL changed, and another receiver cannot know that it is a repeat"
-    # One timeout for this request to arrive, and one as a margin.
-    if now + 2 * (policy.timeout or 0) > row.first_sent_at + policy.dedupes_for:
+    if now > row.first_sent_at + policy.window:
         return "the receiver's window for dropping repeats is over"
     return None
+
+
+def wait_before_no(row: Row, policy: Policy) -> float:
+    """How long after the last sign of life of its run a lookup's "no" can be believed."""
+    until_deadline = policy.delivers or row.error_class == WORKER_LOST
+    return (policy.timeout or 0) * until_deadline + (policy.settle or 0)
 
 
 def marked(row: Row, policy: Policy, now: float, destination: str) -> Mark:
     """What changes in the row of a delivery whose request is about to leave."""
     first = now if row.first_sent_at is None else row.first_sent_at
-    return Mark(row.key, row.created_at, row.revision, now + (policy.timeout or 0), 1, first, destination)
+    return Mark(row.key, row.id, row.revision, now + (policy.timeout or 0), 1, first, destination)
 
 
 def change(row: Row, now: float) -> Change:
     """The write for a row's new state, with the jobs that tell someone if it ended in trouble."""
-    if row.state not in (State.FAILED, State.UNKNOWN) or row.kind == Kind.TROUBLE:
+    if row.state not in (State.FAILED, State.UNKNOWN) or row.kind == Kind.TROUBLE or row.only_asking:
         return Change(row)
     return Change(row, telling(row.key, row.revision, Policy.from_terms(row.terms).tell, now))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 FIRST_BACKOFF = 15.0
-MAX_BACKOFF = 6 * 3600.0
+MAX_BACKOFF = 4 * 3600.0  # the default attempts then end within 23 hours, and receivers often keep a key for 24
 
 _TERMS = ("delivers", "repeatable", "dedupes_for", "settle", "tell")
 
@@ -26,6 +26,20 @@ class Policy:
     @property
     def asks(self) -> bool:
         return self.settle is not None
+
+    @property
+    def repeats_freely(self) -> bool:
+        """A plain job that is safe to repeat, and has no better way to settle a doubt, is never held up by one."""
+        return self.repeatable and not (self.delivers or self.asks or self.dedupes_for)
+
+    @property
+    def window(self) -> float:
+        """For how long after the first try a repeat may still start.
+
+        That leaves one timeout for the repeat to arrive and one as a margin. With no timeout, it leaves an hour a day.
+        """
+        length = self.dedupes_for or 0
+        return length - (2 * self.timeout if self.timeout else length / 24)
 
     @functools.cached_property
     def terms(self) -> str:

@@ -47,7 +47,7 @@ class Recorder:
         successes, endings = self._decide_endings(worker, now)
         if not (marks or successes or endings or claims):
             return
-        finished, aside = [(attempt.row.key, attempt.ended_at) for attempt in successes], None
+        finished, aside = [(attempt.row, attempt.ended_at) for attempt in successes], None
         if claims and len(finished) >= MANY and store.database.many_writers:
             # The server writes these on a second connection, while it claims the next jobs and we start them.
             with suppress(RuntimeError):  # the process may start no more threads
@@ -95,7 +95,7 @@ class Recorder:
         before = [attempt.row for attempt in attempts]
         for attempt in attempts:
             row = rows.get(attempt.row.key)
-            pruned = row is None or row.created_at != attempt.row.created_at  # its key may be a new job's by now
+            pruned = row is None or row.id != attempt.row.id  # its key may be a new job's by now
             attempt.row = attempt.row._replace(state=State.CANCELLED) if pruned else rows[attempt.row.key]
         return before != [attempt.row for attempt in attempts]
 
@@ -120,7 +120,7 @@ class Recorder:
                 plain = result is OK or (
                     result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
                 )
-                if plain and row.worker == worker and row.created_at <= attempt.ended_at:
+                if plain and row.worker == worker:
                     successes.append(attempt)
                 else:
                     endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)

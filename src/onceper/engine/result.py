@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Verdict(Enum):
     OK = auto()
     RETRY = auto()  # it did not happen, and may work later
+    ERROR = auto()  # the handler raised something that says nothing certain about its effect
     PERMANENT = auto()  # it did not happen, and never will
     DOUBT = auto()  # it may have happened
     CUT = auto()  # the run was cut off, so only the row can tell whether it may have happened
@@ -16,6 +17,7 @@ class Verdict(Enum):
     HAPPENED = auto()  # the three answers of a lookup
     NOT_HAPPENED = auto()
     CANNOT_TELL = auto()
+    TOO_EARLY = auto()  # it said no, but this worker cannot vouch that the wait for that has really passed
 
 
 class Result(NamedTuple):

@@ -1,6 +1,5 @@
 """Turns the occurrences of stored rules into jobs."""
 
-import functools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,9 +11,9 @@ from onceper.engine.clock import to_datetime
 from onceper.engine.leader import OVERDUE_SECONDS, Leader
 from onceper.engine.loop import Loop
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import after, owed
+from onceper.engine.ticks import after, owed, schedule_of
 from onceper.redact import describe
-from onceper.schedule import Schedule, parse
+from onceper.schedule import Schedule
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Kind, Lane, RuleRow, RuleState, State
 
@@ -23,8 +22,6 @@ BATCH_BYTES = 4 << 20
 GRACE = 60  # how late an occurrence may be under catch_up="none"
 LOOK_SECONDS = 0.5
 REWIND_SECONDS = 300  # another replica may have moved rules on by a wrong clock that this one never saw
-
-schedule_of = functools.lru_cache(maxsize=4096)(parse)
 
 
 def _schedule(rule: RuleRow) -> Schedule:

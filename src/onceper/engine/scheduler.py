@@ -1,36 +1,45 @@
 """Turns ticks into rows. Every replica does, with no lock: the keys decide whose insert counts."""
 
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, NamedTuple
 
 from onceper import keys
-from onceper.engine import history, log
-from onceper.engine.gate import Claim, Gate, Tick
+from onceper.engine import enrolment, history, log
+from onceper.engine.gate import Claim, Firing, Gate
 from onceper.engine.handler import Handler
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import Timer, finite, owed
+from onceper.engine.ticks import Tick, Timer, after
 from onceper.engine.worker import Worker
 from onceper.functions import Mistakes
 from onceper.store.jobs import NewJobs
-from onceper.store.rows import EVERYTHING, Kind, Lane, State
+from onceper.store.rows import EVERYTHING, Kind, Lane, ScheduleRow, State
 
 LOOK_SECONDS = 0.5  # how soon a step of the clock, or the end of a pause, is noticed
 OVERLAP = "the previous run is still running"
 
-Skip = tuple[Timer, float, str, str]  # with its key and the reason
+
+class Skip(NamedTuple):
+    timer: Timer
+    tick: Tick
+    key: str
+    why: str
 
 
 class Scheduler:
+    """`timers` are those that this replica runs, and `all_timers` those in its code."""
+
     def __init__(
         self,
         runtime: Runtime,
         app: str,
         timers: Sequence[Timer],
+        all_timers: Sequence[Timer],
         handlers: Mapping[str, Handler],
         worker: Worker,
         lease: Lease,
@@ -43,11 +52,12 @@ class Scheduler:
         self._runtime = runtime
         self._app = app
         self._timers = sorted(timers, key=lambda timer: timer.name)  # one order, so that inserts cannot deadlock
+        self._all_timers = all_timers
         self._handlers = handlers
         self._worker = worker
         self._lease = lease
         self._gate = claim and Gate(claim, self.loop.wake)
-        self._wakes: dict[str, float] = {}
+        self._rows: dict[str, ScheduleRow] = {}  # how far this replica has got with each
         self._seen = -math.inf
 
     @property
@@ -61,9 +71,12 @@ class Scheduler:
 
     def ticks(self) -> list[float]:
         """When each timer next fires."""
-        now, wakes = self._runtime.clock.time(), dict(self._wakes)
-        times = (wakes[t.name] if wakes[t.name] > now else t.wakes_after(now - t.offset) for t in self._timers if wakes)
-        return [at for at in times if at < math.inf]
+        now, rows = self._runtime.clock.time(), dict(self._rows)
+        times = []
+        for timer in self._timers if rows else ():
+            row = rows[timer.name]
+            times.append(row.next_at if _wakes(row) > now else timer.moved_to(row, now - timer.offset).next_at)
+        return [at for at in times if at is not None]
 
     def check_zones(self) -> None:
         """Replicas in different zones would each fire a cron that has no zone of its own, at their own hour."""
@@ -72,31 +85,34 @@ class Scheduler:
             stored = store.schedules.get([timer.name for timer in local])
             live = {name for name, _ in store.workers.live_names(self._runtime.now())}
             for timer in local:
-                ours = timer.registered(None, self._app, 0).zone
-                if timer.name in live and (row := stored.get(timer.name)) and row.zone != ours:
+                if timer.name in live and (row := stored.get(timer.name)) and row.zone != timer.zone:
                     mistakes.about(timer.where).add(
-                        f"it has no zone, so it would run in this process's ({ours}) while a live replica runs it in "
-                        f"{row.zone}: pass zone= to App, or put CRON_TZ= before the spec"
+                        f"it has no zone, so it would run in this process's ({timer.zone}) while a live replica runs "
+                        f"it in {row.zone}: pass zone= to App, or put CRON_TZ= before the spec"
                     )
             mistakes.raise_any()
 
     def register(self) -> None:
-        store, now = self._runtime.store, self._runtime.now()
-        stored = store.schedules.get([timer.name for timer in self._timers])
-        rows = [timer.registered(stored.get(timer.name), self._app, now) for timer in self._timers]
-        if changed := [row for row in rows if row != stored.get(row.name)]:
-            store.schedules.put(changed)
-        for row in stored.values():
-            if row.cursor > now:
-                store.schedules.forget_missed_after(row.name, now)
-        self._wakes = {row.name: math.inf if row.next_at is None else row.next_at for row in rows}
+        now, names = self._runtime.now(), {timer.name for timer in self._timers}
+        if names:
+            self._rows = enrolment.register(self._runtime, self._app, self._all_timers, names)
         self._seen, self.registered = now, True
 
-    def run_now(self, timer: Timer, by: str | None) -> "Future[Result] | None":
-        """Start a cron outside its schedule. None if it has a run going."""
+    def tidy(self) -> None:
+        """Retire the app's schedules that are gone, and take back the rows that describe a version that is."""
+        schedules = self._runtime.store.schedules
+        schedules.retire(self._app, self._runtime.now())
+        if self._rows and not schedules.unattended(self._app).isdisjoint(self._rows):
+            self.registered = False
+            self.loop.wake()
+
+    def run_now(self, name: str, schedule_id: str, occasion: str | None, by: str | None) -> "Future[Result] | None":
+        """Start a cron outside its schedule. None if it has a run going, or has had one for this occasion."""
         now = self._runtime.now()
-        noted = by and history.begun(now, what="run_now", by=by)
-        started = self._start([(timer, now)], [keys.by_hand(timer.name, now)], now, history=noted)
+        job = {"key": keys.by_hand(name, now), "name": name, "kind": Kind.CRON, "lane": str(Lane(name)), "tick": now}
+        job |= {"schedule_id": schedule_id, "occasion": occasion, "created_at": now}
+        job |= {"history": by and history.begun(now, what="run_now", by=by), **self._as_running(name, now)}
+        started = self._worker.start(NewJobs(job), now)
         return started[0] if started else None
 
     def _pass(self) -> float:
@@ -112,49 +128,61 @@ class Scheduler:
             self.register()
         now = self._seen = clock.time()
         until = min(now, self.horizon)
-        if self._lease.good and (due := [timer for timer in self._timers if self._wakes[timer.name] <= until]):
+        if self._lease.good and (due := [timer for timer in self._timers if _wakes(self._rows[timer.name]) <= until]):
             self._fire(due, now)
         self._admit(now)
-        soonest = min((at for at in self._wakes.values() if at > now), default=math.inf)
+        soonest = min((at for at in map(_wakes, self._rows.values()) if at > now), default=math.inf)
         return LOOK_SECONDS if clock.virtual else min(LOOK_SECONDS, soonest - clock.time())
 
     def _fire(self, due: Sequence[Timer], now: float) -> None:
         store = self._runtime.store
         pauses = {(name, activity) for name, activity, *_ in store.names.pauses()}
-        due = [timer for timer in due if not _paused(timer, pauses)]
-        stored = store.schedules.get([timer.name for timer in due]) if due else {}
+        if not (due := [timer for timer in due if not _paused(timer, pauses)]):
+            return
+        stored = store.schedules.get([timer.name for timer in due])
         if len(stored) < len(due):
             self.registered = False
             return
-        runs: list[Tick] = []
-        missed: list[Skip] = []
-        # A replica may have written a cursor while the clock was ahead, and died before it could take it back.
         present = self._runtime.clock.time()
-        ahead = {timer.name: timer for timer in due if stored[timer.name].cursor > present}
+        runs: list[Firing] = []
+        missed: list[Skip] = []
+        moved: list[ScheduleRow] = []
         for timer in due:
-            cursor = stored[timer.name].cursor
-            if timer.name in ahead:
-                cursor = max(self._wakes[timer.name] - 0.001, now - timer.grace) - timer.offset
-            debt = owed(timer.schedule, cursor, now - timer.offset, timer.catch_up, timer.grace)
-            runs += [(timer, tick) for tick in debt.run]
-            missed += [(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
-        gaps: dict[str, list[float]] = {}
-        for timer, tick, _, _ in self._skip(missed, "missed", now):
-            gaps.setdefault(timer.name, []).append(tick)
-        for name, ticks in gaps.items():
-            log.ticks_missed(name, ticks[0], ticks[-1])
+            row = self._progress(timer, stored[timer.name], now, present)
+            debt = timer.owed(row, now)
+            runs += [Firing(timer, tick) for tick in debt.run]
+            missed += [Skip(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
+            if debt.run and debt.run[-1].spans:
+                row = row._replace(ran_for=debt.run[-1].occasion)
+            moved.append(timer.moved_to(row, now - timer.offset))
+        self._record_missed(missed, now)
         if self._gate:
             self._gate.ask(runs)
         else:
             self._dispatch(runs, now)
-        wakes = {timer.name: timer.wakes_after(now - timer.offset) for timer in due}
-        if due:
-            store.schedules.advance([(t.name, now - t.offset, finite(wakes[t.name])) for t in due])
-        for timer in ahead.values():
-            store.schedules.forget_missed_after(timer.name, now)
-            row = stored[timer.name]._replace(cursor=now - timer.offset, next_at=finite(wakes[timer.name]))
-            store.schedules.put([row])
-        self._wakes |= wakes
+        ran_for = [(row.name, row.ran_for or "") for row in moved if row.ran_for != stored[row.name].ran_for]
+        store.schedules.advance(moved, ran_for)
+        for timer, row in zip(due, moved, strict=True):
+            if stored[row.name].cursor > present and timer.keeps_time_with(stored[row.name]):
+                store.schedules.forget_missed_after(row.name, now)
+                store.schedules.put([row])
+        self._rows |= {row.name: row for row in moved}
+
+    def _progress(self, timer: Timer, stored: ScheduleRow, now: float, present: float) -> ScheduleRow:
+        """How far the timer has got, on any replica."""
+        own = self._rows[timer.name]
+        if not timer.keeps_time_with(stored):  # another version of the code has the row, so we count by ourselves
+            return own._replace(ran_for=stored.ran_for)
+        if stored.cursor > present:  # a replica wrote it while the clock was ahead, and died before taking it back
+            return stored._replace(cursor=max(_wakes(own) - 0.001, now - timer.grace) - timer.offset)
+        return stored
+
+    def _record_missed(self, missed: Sequence[Skip], now: float) -> None:
+        gaps: dict[str, list[float]] = {}
+        for skip in self._skip(missed, "missed", now):
+            gaps.setdefault(skip.timer.name, []).append(skip.tick.at)
+        for name, ticks in gaps.items():
+            log.ticks_missed(name, ticks[0], ticks[-1])
 
     def _admit(self, now: float) -> None:
         answers = self._gate.answers() if self._gate else []
@@ -162,79 +190,91 @@ class Scheduler:
         for (timer, tick), answer in answers:
             if answer is False:
                 log.lock_refused(timer.name, timer.key(tick))
-        broken = [(t, tick, f"{t.key(tick)}:lock", why) for (t, tick), why in answers if isinstance(why, str)]
+        broken = [Skip(t, tick, f"{t.key(tick)}:lock", why) for (t, tick), why in answers if isinstance(why, str)]
         self._skip(broken, "lock_error", now)
-        for timer, _, key, why in broken:
-            log.cron_skipped(timer.name, key, why)
+        for skip in broken:
+            log.cron_skipped(skip.timer.name, skip.key, skip.why)
         self._dispatch([run for run, answer in answers if answer is True], now)
 
-    def _dispatch(self, runs: list[Tick], now: float) -> None:
+    def _dispatch(self, runs: list[Firing], now: float) -> None:
         """Run each cron's tick here and now. Fan-outs, and ticks that must wait their turn, are queued."""
         if not runs:
             return
         store = self._runtime.store
-        behind: set[str] = set()
-        if any(timer.catch_up == "all" for timer, _ in runs):
-            behind = {Lane.parse(lane).name for lane in store.jobs.lanes()}
-            behind |= {timer.name for timer, tick in runs if timer.wakes_after(tick) <= now}
-        waiting = [(t, tick) for t, tick in runs if t.unit or (t.catch_up == "all" and t.name in behind)]
-        if waiting:
-            store.jobs.add_now(_new(waiting, [timer.key(tick) for timer, tick in waiting], created_at=now))
+        queued = {timer.name for timer, _ in runs if timer.unit} | self._behind(runs, now)
+        if waiting := [run for run in runs if run.timer.name in queued]:
+            store.jobs.add_now(self._new(waiting, {"created_at": now}, lambda run: {"run_at": run.tick.due}))
             self._runtime.wake(str(Lane(timer.name)) for timer, _ in waiting)
-        queued = {timer.name for timer, _ in waiting}
-        ticks = [(timer, tick, timer.key(tick)) for timer, tick in runs if timer.name not in queued]
+        at_once = [run for run in runs if run.timer.name not in queued]
         # The index would stop an overlap too, but only after waiting for a run's open transaction.
-        going = store.jobs.running_crons() if ticks else {}
-        free = [(timer, tick, key) for timer, tick, key in ticks if timer.name not in going]
-        started = self._start([(timer, tick) for timer, tick, _ in free], [key for *_, key in free], now)
-        if len(started) < len(ticks):
-            taken = store.jobs.existing([key for *_, key in ticks])
-            overlaps = [(timer, tick, key, OVERLAP) for timer, tick, key in ticks if key not in taken]
-            for timer, _, key, why in self._skip(overlaps, "overlap", now):
-                log.cron_skipped(timer.name, key, why)
+        going = store.jobs.running_crons() if at_once else {}
+        started = []
+        if free := [run for run in at_once if self._rows[run.timer.name].id not in going]:
+            jobs = self._new(free, {"created_at": now}, lambda run: self._as_running(run.timer.name, now))
+            started = self._worker.start(jobs, now)
+        if len(started) < len(at_once):
+            overlaps = [Skip(timer, tick, timer.key(tick), OVERLAP) for timer, tick in at_once]
+            for skip in self._skip(overlaps, "overlap", now):
+                log.cron_skipped(skip.timer.name, skip.key, skip.why)
 
-    def _start(
-        self, ticks: Sequence[Tick], their_keys: Sequence[str], now: float, **shared: Any
-    ) -> list["Future[Result]"]:
-        if not ticks:
-            return []
-        policies = [self._handlers[timer.name].policy for timer, _ in ticks]
-        extra: dict[str, list[Any]] = {
-            "terms": [p.terms for p in policies],
-            "deadline": [p.timeout and now + p.timeout for p in policies],
-        }
-        return self._worker.start(_new(ticks, their_keys, extra, created_at=now, run_at=now, **shared), now)
+    def _behind(self, runs: list[Firing], now: float) -> set[str]:
+        """The crons that must run every tick in order, and have more than one to run."""
+        if not (thorough := [run for run in runs if run.timer.catch_up == "all"]):
+            return set()
+        names = [timer.name for timer, _ in thorough]
+        waiting = {Lane.parse(lane).name for lane in self._runtime.store.jobs.lanes()}
+        overtaken = {t.name for t, tick in thorough if (after(t.schedule, tick.at) or math.inf) + t.offset <= now}
+        several = {name for name, following in itertools.pairwise(names) if name == following}
+        return waiting.intersection(names) | overtaken | several
+
+    def _as_running(self, name: str, now: float) -> dict[str, Any]:
+        policy = self._handlers[name].policy
+        return {"terms": policy.terms, "deadline": policy.timeout and now + policy.timeout}
 
     def _skip(self, skips: Sequence[Skip], error_class: str, now: float) -> list[Skip]:
-        """Record ticks that did not run, and return those that no other replica had recorded."""
-        if not skips:
+        """Record ticks that did not run, and return those that no other replica had run or recorded."""
+        jobs = self._runtime.store.jobs
+        occasions = [(self._rows[skip.timer.name].id, skip.tick.occasion) for skip in skips]
+        taken = jobs.on_occasions(occasions)
+        if not (skips := [skip for skip, occasion in zip(skips, occasions, strict=True) if occasion not in taken]):
             return []
-        ticks, their_keys = [skip[:2] for skip in skips], [skip[2] for skip in skips]
+        by_firing = {Firing(skip.timer, skip.tick): skip for skip in skips}
+
+        def own(run: Firing) -> dict[str, Any]:
+            # A cron may still run for the day of a tick that it skipped, if an edit gives it a later hour.
+            skip = by_firing[run]
+            occasion = run.tick.occasion if run.timer.unit and skip.key == run.timer.key(run.tick) else None
+            return {"key": skip.key, "error": skip.why, "occasion": occasion, "run_at": run.tick.at}
+
         shared = {"state": State.SKIPPED, "error_class": error_class, "created_at": now, "finished_at": now}
-        added = self._runtime.store.jobs.add_now(_new(ticks, their_keys, {"error": [s[3] for s in skips]}, **shared))
-        return [skip for skip in skips if skip[2] in added]
+        added = jobs.add_now(self._new(list(by_firing), shared, own))
+        return [skip for skip in skips if skip.key in added]
+
+    def _new(self, runs: Sequence[Firing], shared: dict[str, Any], own: Callable[[Firing], dict[str, Any]]) -> NewJobs:
+        """The jobs of some ticks. `own` gives a job's further columns, or other values for these."""
+        jobs = [
+            {
+                "key": timer.key(tick),
+                "name": timer.name,
+                "kind": timer.kind,
+                "lane": str(Lane(timer.name)),
+                "tick": tick.at,
+                "period": tick.occasion if tick.zone else None,
+                "zone": tick.zone,
+                "schedule_id": self._rows[timer.name].id,
+                "occasion": tick.occasion,
+                **own(Firing(timer, tick)),
+            }
+            for timer, tick in runs
+        ]
+        return NewJobs(shared, tuple(jobs[0]), [tuple(job.values()) for job in jobs])
+
+
+def _wakes(row: ScheduleRow) -> float:
+    return math.inf if row.next_at is None else row.next_at
 
 
 def _paused(timer: Timer, pauses: set[tuple[str, str]]) -> bool:
     """A cron runs as it is scheduled, so either pause holds it. A paused tick stays owed, as in any downtime."""
     activities = ["scheduling", "working"] if timer.kind == Kind.CRON else ["scheduling"]
     return any((name, activity) in pauses for name in (EVERYTHING, timer.name, timer.target) for activity in activities)
-
-
-def _new(
-    ticks: Sequence[Tick], their_keys: Sequence[str], extra: Mapping[str, list[Any]] = {}, **shared: Any
-) -> NewJobs:
-    periods = [timer.period(tick) for timer, tick in ticks]
-    columns: dict[str, Sequence[Any]] = {
-        "key": their_keys,
-        "name": [timer.name for timer, _ in ticks],
-        "kind": [timer.kind for timer, _ in ticks],
-        "lane": [str(Lane(timer.name)) for timer, _ in ticks],
-        "tick": [tick for _, tick in ticks],
-        "run_at": [tick for _, tick in ticks],
-        "period": [period and str(period) for period in periods],
-        "zone": [period and period.zone.key for period in periods],
-        **extra,
-    }
-    columns = {name: values for name, values in columns.items() if name not in shared}
-    return NewJobs(shared, tuple(columns), list(zip(*columns.values(), strict=True)))

@@ -1,29 +1,51 @@
 """Which ticks of a schedule are owed, as a function of given instants."""
 
+import functools
+import json
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from itertools import islice
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from onceper import keys
 from onceper.engine.clock import to_datetime
-from onceper.schedule import Period, Schedule, Unit
+from onceper.schedule import Period, Schedule, Unit, parse
 from onceper.store.rows import Kind, ScheduleRow
 
+T = TypeVar("T")
 CatchUp = Literal["none", "latest", "all"]
 
 MAX_CATCH_UP = 1000  # ticks that catch_up="all" makes up for
 MAX_MISSED = 50  # missed ticks that get a row each, after one gap
-_INSTANT = 1e-6
+INSTANT = 1e-6
+SPANS: tuple[Unit, ...] = ("day", "week", "month")
+
+schedule_of = functools.lru_cache(maxsize=4096)(parse)
 
 
-class Owed(NamedTuple):
+class Tick(NamedTuple):
+    at: float
+    # What the run is for, whichever spec or name makes it: a fan-out's period; the month, week or day in which a
+    # cron has no other tick; or else the instant. A schedule has one run for each.
+    occasion: str
+    zone: str | None  # of a fan-out's period
+    due: float  # its grace counts from here, which is later than `at` if an edit moved it into the past
+
+    @property
+    def spans(self) -> bool:
+        return not self.occasion.endswith("Z")
+
+
+@dataclass(frozen=True)
+class Owed(Generic[T]):
     """Oldest first. `earlier` is the first tick of the gap, if it was too long for each tick to be listed."""
 
-    run: list[float]
-    missed: list[float]
+    run: list[T]
+    missed: list[T]
     earlier: float | None = None
 
-    def why_missed(self, tick: float) -> str:
+    def why_missed(self, tick: T) -> str:
         since = f", nor at any tick since {keys.instant(self.earlier)}" if self.earlier else ""
         return f"no replica was scheduling at the time{since if tick == self.missed[0] else ''}"
 
@@ -33,22 +55,64 @@ def after(schedule: Schedule, instant: float) -> float | None:
     return tick.timestamp() if tick else None
 
 
-def owed(schedule: Schedule, cursor: float, now: float, catch_up: str, grace: float, listed: int = MAX_MISSED) -> Owed:
-    """The ticks after `cursor` and up to `now`. It walks back from now, so a long gap costs little."""
-    allowed = MAX_CATCH_UP if catch_up == "all" else 1
-    ticks: list[float] = []
-    tick = schedule.previous(to_datetime(now + _INSTANT))
-    while tick and tick.timestamp() > cursor and len(ticks) < allowed + listed:
-        ticks.append(tick.timestamp())
+def forwards(schedule: Schedule, instant: float) -> Iterator[float]:
+    """The ticks after an instant."""
+    tick = after(schedule, instant)
+    while tick is not None:
+        yield tick
+        tick = after(schedule, tick)
+
+
+def backwards(schedule: Schedule, now: float, cursor: float = -math.inf) -> Iterator[float]:
+    """The ticks up to `now` and after `cursor`, newest first. So a long gap costs little."""
+    tick = schedule.previous(to_datetime(now + INSTANT))
+    while tick and tick.timestamp() > cursor:
+        yield tick.timestamp()
         tick = schedule.previous(tick)
-    if catch_up == "none" and ticks and now - ticks[0] > grace:
-        allowed = 0
-    unlisted = len(ticks) > allowed + listed or (tick and tick.timestamp() > cursor)
-    missed = ticks[allowed : allowed + listed]
-    return Owed(ticks[:allowed][::-1], missed[::-1], after(schedule, cursor) if unlisted else None)
 
 
-@dataclass(frozen=True)
+def owed(schedule: Schedule, cursor: float, now: float, catch_up: str, grace: float, listed: int) -> Owed[float]:
+    """The ticks after `cursor` and up to `now`."""
+    ticks = list(islice(backwards(schedule, now, cursor), _allowed(catch_up) + listed + 1))
+    too_late = bool(ticks) and now - ticks[0] > grace
+    return _divided(ticks, catch_up, too_late, listed, after(schedule, cursor))
+
+
+def _allowed(catch_up: str) -> int:
+    return MAX_CATCH_UP if catch_up == "all" else 1
+
+
+def _divided(newest_first: list[T], catch_up: str, too_late: bool, listed: int, first: float | None) -> Owed[T]:
+    allowed = 0 if catch_up == "none" and too_late else _allowed(catch_up)
+    run, missed = newest_first[:allowed], newest_first[allowed : allowed + listed]
+    return Owed(run[::-1], missed[::-1], first if len(newest_first) > allowed + listed else None)
+
+
+def tick_of(schedule: Schedule, unit: Unit | None, at: float) -> Tick:
+    """`unit` is that of a fan-out's periods, and None for a cron."""
+    moment = to_datetime(at)
+    if unit:
+        return Tick(at, str(Period.containing(moment, unit, schedule.zone)), schedule.zone.key, at)
+    neighbours = [tick for tick in (schedule.previous(moment), schedule.next(moment)) if tick]
+    occasion = keys.instant(at)
+    for span in SPANS:
+        period = Period.containing(moment, span, schedule.zone)
+        if all(Period.containing(tick, span, schedule.zone) != period for tick in neighbours):
+            occasion = str(period)
+        elif span == "day":
+            break
+    return Tick(at, occasion, None, at)
+
+
+def carried(row: ScheduleRow) -> list[Tick]:
+    return [Tick(*fields) for fields in json.loads(row.carried or "[]")]
+
+
+def carrying(ticks: Sequence[Tick]) -> str | None:
+    return json.dumps(ticks, separators=(",", ":")) if ticks else None
+
+
+@dataclass(frozen=True, eq=False)
 class Timer:
     """A cron or a fan-out in this replica's code."""
 
@@ -67,33 +131,52 @@ class Timer:
     def kind(self) -> Kind:
         return Kind.FAN_OUT if self.unit else Kind.CRON
 
-    def period(self, tick: float) -> Period | None:
-        return Period.containing(to_datetime(tick), self.unit, self.schedule.zone) if self.unit else None
+    @functools.cached_property
+    def spec(self) -> str:
+        return str(self.schedule)
 
-    def key(self, tick: float) -> str:
+    @property
+    def zone(self) -> str:
+        return self.schedule.zone.key or "local"
+
+    @property
+    def signature(self) -> str:
+        """Tells one version of the schedule from another. store/schedules.py spells it in the same way."""
+        return f"{self.spec}|{self.unit or ''}|{self.target}"
+
+    def keeps_time_with(self, row: ScheduleRow) -> bool:
+        """Whether the row's cursor is about this timer's ticks, and not those of an older or newer version."""
+        return (row.spec, row.zone, row.unit) == (self.spec, self.zone, self.unit)
+
+    def tick(self, at: float) -> Tick:
+        return tick_of(self.schedule, self.unit, at)
+
+    def key(self, tick: Tick) -> str:
         """A fan-out is owed by period, so its key does not change with its spec."""
-        return f"{self.name}:{self.period(tick) or keys.instant(tick)}"
+        return f"{self.name}:{tick.occasion if self.unit else keys.instant(tick.at)}"
 
-    def wakes_after(self, cursor: float) -> float:
-        tick = after(self.schedule, cursor)
-        return math.inf if tick is None else round(tick + self.offset, 6)
+    def wakes_at(self, row: ScheduleRow) -> float:
+        """When the first tick that the row still owes is due."""
+        if row.carried:
+            return round(carried(row)[0].due + self.offset, 6)
+        for at in forwards(self.schedule, max(row.cursor, row.not_before or -math.inf)):
+            if not row.ran_for or self.tick(at).occasion != row.ran_for:
+                return round(at + self.offset, 6)
+        return math.inf
 
-    def registered(self, stored: ScheduleRow | None, app: str, now: float) -> ScheduleRow:
-        """Its row once this replica has started. Nothing is owed from before a schedule existed."""
-        spec = str(self.schedule)
-        cursor = now
-        last = self.schedule.previous(to_datetime(now + _INSTANT)) if self.look_back else None
-        if last and now - last.timestamp() <= self.look_back:
-            cursor = min(max(last.timestamp() - _INSTANT, stored.cursor if stored else -math.inf), now)
-        if stored and (stored.retired_at is None or self.catch_up != "none"):
-            if stored.spec == spec:
-                cursor = min(stored.cursor, now)
-            elif stored.next_at and (period := self.period(stored.next_at)):
-                cursor = min(period.start.timestamp() - _INSTANT, now)  # the period that the old spec still owed
-        next_at = self.wakes_after(cursor)
-        zone = self.schedule.zone.key or "local"
-        return ScheduleRow(self.name, self.kind, spec, zone, self.function, self.target, app, cursor, finite(next_at))
+    def moved_to(self, row: ScheduleRow, cursor: float) -> ScheduleRow:
+        """The row once it owes nothing up to this instant."""
+        return self.timed(row._replace(cursor=cursor, carried=None))
 
+    def timed(self, row: ScheduleRow) -> ScheduleRow:
+        next_at = self.wakes_at(row)
+        return row._replace(next_at=None if next_at == math.inf else next_at)
 
-def finite(instant: float) -> float | None:
-    return None if instant == math.inf else instant
+    def owed(self, row: ScheduleRow, now: float) -> Owed[Tick]:
+        now, cursor = now - self.offset, max(row.cursor, row.not_before or -math.inf)
+        own = islice(backwards(self.schedule, now, cursor), _allowed(self.catch_up) + MAX_MISSED + 1)
+        earlier = carried(row)
+        ticks = [tick for tick in [*map(self.tick, own), *reversed(earlier)] if tick.occasion != row.ran_for]
+        too_late = bool(ticks) and now - ticks[0].due > self.grace
+        first = earlier[0].at if earlier else after(self.schedule, cursor)
+        return _divided(ticks, self.catch_up, too_late, MAX_MISSED, first)

@@ -2,13 +2,15 @@
 
 import math
 import time
+from collections.abc import Callable, Mapping
 
-from onceper.engine import log, outcome
+from onceper.engine import enrolment, log, outcome, second_sends
 from onceper.engine.attempt import cut_off
+from onceper.engine.handler import Handler
 from onceper.engine.leader import Leader
 from onceper.engine.loop import Loop
 from onceper.engine.policy import Policy
-from onceper.engine.prune import prune
+from onceper.engine.prune import prune, record_keeps
 from onceper.engine.runtime import Runtime
 from onceper.store.jobs import Change
 from onceper.store.rows import State
@@ -17,6 +19,7 @@ from onceper.store.search import Filter
 CHORE_SECONDS = 5
 PRUNE_SECONDS = 30
 FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
+REPLY_SECONDS = 86400  # for how long a form or an API call that is sent again gets its first answer
 
 
 def rescue(runtime: Runtime) -> int:
@@ -34,52 +37,94 @@ def rescue(runtime: Runtime) -> int:
     return len(rows) - len(written)
 
 
-def ask_again(runtime: Runtime, name: str, settle: float) -> None:
-    """Hand a name's lookup the jobs that ended `unknown` before it had one."""
+def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
+    """Hand a name's lookup the jobs that ended `unknown` before it had one.
+
+    The receiver may not remember that far back, so only a "yes" counts.
+    """
     store = runtime.store
     found = store.search.keys(Filter(name, (State.UNKNOWN,)))
     for start in range(0, len(found), 500):
-        now, rows = runtime.now(), store.jobs.get(found[start : start + 500]).values()
-        unasked = [
-            r for r in rows if r.state == State.UNKNOWN and not (r.cancelling or Policy.from_terms(r.terms).asks)
-        ]
-        if unasked:
-            quiet = [(row, max(row.deadline or 0, row.doubt_since or 0) + settle) for row in unasked]
-            store.jobs.exchange(changes=[Change(outcome.queued(row, max(now, at))) for row, at in quiet])
+        now, changes = runtime.now(), []
+        for row in store.jobs.get(found[start : start + 500]).values():
+            if row.state == State.UNKNOWN and not (row.cancelling or Policy.from_terms(row.terms).asks):
+                settled = max(row.deadline or 0, row.doubt_since or 0) + settle
+                changes.append(Change(outcome.queued(row._replace(only_asking=1), max(now, settled))))
+        if changes:
+            store.jobs.exchange(changes=changes)
             runtime.wake([""])
 
 
 class Upkeep:
-    def __init__(self, runtime: Runtime, app: str, leader: Leader, settles: list[tuple[str, float]]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        leader: Leader,
+        handlers: Mapping[str, Handler],
+        asking: list[str],
+        tidy_schedules: Callable[[], None],
+    ) -> None:
         self.loop = Loop("upkeep", self._pass)
+        self.close_made_good = second_sends.Closer(runtime).close
         self._runtime = runtime
-        self._app = app
         self._leader = leader
-        self._unasked = settles  # of the names that have a lookup
+        self._handlers = handlers
+        self._asking = asking  # the names whose lookups have yet to be handed the old doubts
+        self._tidy_schedules = tidy_schedules
         self._done_at = self._tidied_at = 0.0
-        self._pruned_at = -math.inf  # on the app's clock
+        self._pruned_at = self._kept_at = -math.inf  # on the app's clock
 
     def hurry(self) -> None:
         self._done_at = 0
         self.loop.wake()
 
     def _pass(self) -> float:
-        runtime, leader, began = self._runtime, self._leader, time.monotonic()
+        leader, began = self._leader, time.monotonic()
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
-        self._done_at = 0 if rescue(runtime) else began
-        while self._unasked:
-            ask_again(runtime, *self._unasked[-1])
-            self._unasked.pop()
+        self._done_at = began
+        chores = [self._rescue, self._ask, self._finish_renames, self.close_made_good, self._restate_keeps]
         if leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
-            runtime.store.schedules.retire(self._app, runtime.now())
+            chores.append(self._tidy_schedules)
         if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
             self._tidied_at = began
-            runtime.store.database.fold_totals()
-            runtime.store.events.trim()
-            if abs((now := runtime.now()) - self._pruned_at) >= PRUNE_SECONDS:
-                if not prune(runtime, 0.5):
-                    self._done_at = 0
-                    return 0
-                self._pruned_at = now
+            store = self._runtime.store
+            chores += [store.database.fold_totals, store.events.trim, self._prune]
+        errors = []
+        for chore in chores:
+            try:
+                chore()
+            except Exception as error:  # one chore that keeps failing must not stop the others
+                errors.append(error)
+        if errors:
+            self._done_at = self._tidied_at = 0
+            raise errors[0]
         return 0.5
+
+    def _rescue(self) -> None:
+        if rescue(self._runtime):
+            self._done_at = 0
+
+    def _ask(self) -> None:
+        while self._asking:
+            handler = self._handlers[self._asking[-1]]
+            ask_about_old_doubts(self._runtime, handler.name, handler.policy.settle or 0)
+            self._asking.pop()
+
+    def _finish_renames(self) -> None:
+        enrolment.finish_renames(self._runtime, self._handlers)
+
+    def _restate_keeps(self) -> None:
+        """Code with a shorter `keep` may have run for a minute. Ours holds for as long as we run."""
+        if abs((now := self._runtime.now()) - self._kept_at) >= PRUNE_SECONDS:
+            record_keeps(self._runtime, self._handlers.values(), versions=False)
+            self._kept_at = now
+
+    def _prune(self) -> None:
+        if abs((now := self._runtime.now()) - self._pruned_at) < PRUNE_SECONDS:
+            return
+        self._runtime.store.replies.trim(now - REPLY_SECONDS)
+        if prune(self._runtime, 0.5):
+            self._pruned_at = now
+        else:
+            self.hurry()

@@ -83,14 +83,18 @@ class Worker:
         """End the runs that another worker may now begin again. The others may yet settle their own doubt."""
         for attempt in list(self.attempts):
             handler = attempt.handler
-            again = handler.policy.repeatable or handler.policy.asks or handler.is_cron
+            again = handler.policy.repeatable or handler.policy.dedupes_for or handler.policy.asks or handler.is_cron
             if again and not attempt.destination and attempt.claimed.worker != self._lease.id:
                 attempt.cut(outcome.WORKER_LOST)
         self.loop.wake()
 
     def watch(self) -> float:
-        """Enforce timeouts. It has a thread of its own, since a round can be stuck on the database."""
+        """Enforce timeouts and the lease. It has a thread of its own, since a round can be stuck on the database."""
         now, soonest = self._runtime.clock.elapsed(), 0.25
+        if (safe_for := self._lease.safe_for) > 0:
+            soonest = min(soonest, safe_for)
+        else:
+            self._cut_before_lapse()
         for attempt in list(self.attempts):
             if (expires := attempt.expires) is None:
                 continue
@@ -99,6 +103,14 @@ class Worker:
             elif attempt.cut(outcome.TIMEOUT) and not attempt.task and not attempt.result:
                 log.overdue(attempt.row)
         return soonest
+
+    def _cut_before_lapse(self) -> None:
+        """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no."""
+        for attempt in list(self.attempts):
+            handler = attempt.handler
+            asks = handler.policy.asks and not handler.policy.delivers  # a delivery sends nothing past its deadline
+            if (asks or (handler.is_cron and not handler.outlasts_outages)) and attempt.cut(outcome.WORKER_LOST):
+                log.cut_before_lapse(attempt.row)
 
     def stalled(self, seconds: float) -> str | None:
         """Runs that ignore their timeout hold their slots for good, and so does a blocked event loop."""

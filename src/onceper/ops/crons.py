@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from onceper import keys
-from onceper.engine import history
-from onceper.engine.rules import schedule_of
+from onceper.engine import edits, history
+from onceper.engine.repairs import operator
 from onceper.engine.runtime import Runtime
+from onceper.engine.ticks import schedule_of
+from onceper.enqueueing import Enqueued
 from onceper.errors import CronRunning, NotFound, Refused
 from onceper.ops.records import JobRecord, moment, record
-from onceper.ops.repairs import operator
 from onceper.registry import Registry
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Kind, Lane, ScheduleRow, State
@@ -41,8 +42,11 @@ class CronRecord:
 def schedules(registry: Registry) -> dict[str, ScheduleRow]:
     """As stored, and for one that no replica has started with yet, as this code would store it."""
     stored, now = registry.runtime.store.schedules.get(), registry.runtime.now()
-    timers = registry.build().timers.values()
-    return {timer.name: timer.registered(None, "", now) for timer in timers if timer.name not in stored} | stored
+    if not registry.build().timers:
+        return stored
+    app, timers = registry.stored_timers()
+    unknown = [timer for timer in timers.values() if timer.name not in stored]
+    return {name: enrolled.row for name, enrolled in edits.enrolled(unknown, {}, app, now).items()} | stored
 
 
 def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list[CronRecord]:
@@ -61,28 +65,46 @@ def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list
     return found
 
 
-def queue_run(registry: Registry, name: str, by: str | None = None) -> str:
-    """Have a worker that has the cron in its code run it now. Returns the run's key."""
-    runtime, known = registry.runtime, schedules(registry)
-    store, now = runtime.store, runtime.now()
+def _named(registry: Registry, name: str) -> ScheduleRow:
+    known = schedules(registry)
+    if name in registry.build().timers:
+        name = registry.stored_timers()[1][name].name
     if name not in known:
         raise NotFound(f"there is no cron named {name!r}{nearest(name, known)}")
-    if known[name].kind != Kind.CRON:
-        raise Refused(f"{name} is a fan-out, which runs once a period: replay a period of {known[name].target}")
-    if worker := store.jobs.running_crons().get(name):
-        raise CronRunning(f"{name} is still running, on worker {worker}")
-    if (name, 1) not in store.workers.live_names(now):
-        raise Refused(f"no live worker has {name} in its code")
-    if (lane := str(Lane(name))) in store.jobs.lanes():
-        raise CronRunning(f"{name} already has a run waiting")
-    key = add_run(runtime, name, now, history.begun(now, what="run_now", by=operator(by)))
-    runtime.wake([lane])
-    return key
+    return known[name]
 
 
-def add_run(runtime: Runtime, name: str, now: float, noted: str | None = None) -> str:
-    """Queue a cron's run outside its schedule, and return its key. `noted` is its history."""
+def queue_run(registry: Registry, name: str, by: str | None = None, key: str | None = None) -> Enqueued:
+    """Have a worker that has the cron in its code run it now; with a `key`, once for that key."""
+    runtime, cron, occasion = registry.runtime, _named(registry, name), keys.asked_for(key)
+    store, now, name = runtime.store, runtime.now(), cron.name
+    if cron.kind != Kind.CRON:
+        raise Refused(f"{name} is a fan-out, which runs once a period: replay a period of {cron.target}")
+    while True:
+        if occasion and (earlier := store.jobs.on_occasions([(cron.id, occasion)])):
+            return Enqueued(earlier[cron.id, occasion], False)
+        if worker := store.jobs.running_crons().get(cron.id):
+            raise CronRunning(f"{name} is still running, on worker {worker}")
+        if (name, 1) not in store.workers.live_names(now):
+            raise Refused(f"no live worker has {name} in its code")
+        if (lane := str(Lane(name))) in store.jobs.lanes():
+            raise CronRunning(f"{name} already has a run waiting")
+        noted = history.begun(now, what="run_now", by=operator(by))
+        if (queued := add_run(runtime, name, now, history=noted, schedule_id=cron.id, occasion=occasion)).created:
+            runtime.wake([lane])
+            return queued
+
+
+def add_run(runtime: Runtime, name: str, now: float, **columns: object) -> Enqueued:
+    """Queue a cron's run outside its schedule."""
     key = keys.by_hand(name, now)
-    job = {"key": key, "name": name, "kind": Kind.CRON.value, "lane": str(Lane(name)), "history": noted}
-    runtime.store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))
-    return key
+    job = {"key": key, "name": name, "kind": Kind.CRON.value, "lane": str(Lane(name)), **columns}
+    return Enqueued(key, bool(runtime.store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))))
+
+
+def retire(registry: Registry, name: str) -> None:
+    """Stop expecting the ticks of a schedule that was removed for good. Code that has it brings it back."""
+    runtime, row = registry.runtime, _named(registry, name)
+    if any(known == row.name for known, _ in runtime.store.workers.live_names(runtime.now())):
+        raise Refused(f"a live worker has {name} in its code: remove it there, or pause it")
+    runtime.store.schedules.retire_one(row.name, runtime.now())

@@ -12,7 +12,7 @@ from onceper.delivery.request import Request
 from onceper.errors import InvalidInput
 from onceper.fanouts import Rejects
 from onceper.jobs import Job
-from onceper.ops.replay import Occasion, occasions
+from onceper.ops.replay import Listing, listings
 from onceper.redact import describe, redact, shortened
 from onceper.registry import Registry
 from onceper.schedule import Period
@@ -65,17 +65,17 @@ def dry_run(
     show: int = 0,
     progress: Callable[[int], None] = lambda count: None,
 ) -> DryRun:
-    found, rejects = occasions(registry, job, period), Rejects()
+    found, rejects = listings(registry, job, period), Rejects()
     target = found[0].fan_out.job
     if show and not isinstance(target, Delivery):
         raise InvalidInput(f"{target.name} is not a delivery: it builds no request, and calling it would do its work")
     listed: dict[str, None] = {}
     requests = []
-    for occasion in found:
-        for chunk in occasion.chunks(rejects):
+    for listing in found:
+        for chunk in listing.chunks(rejects):
             for subject, payload in chunk.items():
                 if len(listed) < show and subject not in listed:
-                    requests.append(_render(occasion, subject, payload))
+                    requests.append(_render(listing, subject, payload))
                 listed[subject] = None
             progress(len(chunk))
     wanted = listed if expect is None else dict.fromkeys(map(keys.subject_text, expect))
@@ -84,11 +84,11 @@ def dry_run(
     return DryRun(target.name, str(found[0].period), list(listed), missing, extra, rejected, requests)
 
 
-def _render(occasion: Occasion, subject: str, payload: str) -> Rendered:
-    job = occasion.fan_out.job
-    run = occasion.run(keys.of_subject(job.name, subject, str(occasion.period)), subject)
+def _render(listing: Listing, subject: str, payload: str) -> Rendered:
+    job = listing.fan_out.job
+    run = listing.run(keys.of_subject(job.name, subject, str(listing.period)), subject)
     try:
-        request = occasion.call(job.name, run, job.codec.decode(payload))
+        request = listing.call(job.name, run, job.codec.decode(payload))
         if request is None:
             return Rendered(subject, run.idempotency_key)
         if not isinstance(request, Request):

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from onceper import keys
-from onceper.enqueueing import Enqueued, enqueue
+from onceper.enqueueing import Enqueued
 from onceper.errors import NotFound
 from onceper.jobs import Job
 from onceper.payloads import Json
@@ -29,12 +29,15 @@ def enqueue_by_name(
     registry: Registry, job: str, payload: Json, key: str | None, at: datetime | None, delay: Duration | None, by: str
 ) -> Enqueued:
     target = handle(registry, job)
-    return enqueue(registry.runtime, target.lane, target.codec.encode(payload), key, at=at, delay=delay, by=by)
+    return target.queue.add(target.codec.encode(payload), key, at=at, delay=delay, by=by)
 
 
 def known_name(registry: Registry, job: "str | Job[Any]") -> str:
     """The name, unless it looks mistyped: others are known here or in the database, and it is not."""
     store, name = registry.runtime.store, keys.checked_name(job.name if isinstance(job, Job) else job)
+    if any(one.name == name and not isinstance(one, Job) for one in registry.definitions):
+        timers = registry.stored_timers()[1]
+        return timers[name].name if name in timers else name
     known = {*store.names.all(), *(definition.name for definition in registry.definitions)}
     known |= {total.name for total in store.search.totals()} | {p.name for p in store.names.pauses()} - {EVERYTHING}
     if known and name not in known:

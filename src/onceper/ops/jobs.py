@@ -2,22 +2,23 @@
 
 import builtins
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
 from onceper import keys
 from onceper.definition import page
-from onceper.engine.runtime import Runtime
-from onceper.errors import InvalidInput, NotFound, Refused
+from onceper.engine import repairs
+from onceper.engine.repairs import Repair
+from onceper.engine.second_sends import MADE_GOOD
+from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Job
-from onceper.ops import repairs
 from onceper.ops.records import JobRecord, record
-from onceper.ops.repairs import Repair, Repaired
+from onceper.ops.selection import Selection
 from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Period
-from onceper.store.rows import State
+from onceper.store.periods import PeriodRef
+from onceper.store.rows import State, Version
 from onceper.store.search import Filter
 from onceper.threads import twin
 
@@ -31,9 +32,13 @@ class Where(TypedDict, total=False):
     key_prefix: str | None
 
 
-def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
+def check_fields(where: Where) -> None:
     if unknown := where.keys() - Where.__optional_keys__:
-        raise TypeError(f"jobs cannot be filtered by {min(unknown)!r}: use {', '.join(Where.__annotations__)}")
+        raise TypeError(f"there is no keyword {min(unknown)!r}; the filters are {', '.join(Where.__annotations__)}")
+
+
+def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
+    check_fields(where)
     name, state, period, subject = where.get("name"), where.get("state"), where.get("period"), where.get("subject")
     if state is not None:
         try:
@@ -48,15 +53,15 @@ def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
         period=None if period is None else str(Period.parse(str(period), "UTC")),
         error_class=error_class and storable(error_class),
         subject=text,
-        key_part=text and f"{keys.escape(text)}:",
         key_prefix=prefix and storable(prefix),
     )
 
 
 class Jobs:
-    """`retry`, `cancel` and `resolve` take a key or a filter, and return how many jobs they changed.
+    """The repairs take a key or a filter, and return how many jobs they changed.
 
     By key they raise `NotFound` or `Refused`. By filter they pass over the jobs that they cannot change.
+    With `seen`, from a job's record, they apply only if the job is still as that record showed it.
     """
 
     def __init__(self, registry: Registry) -> None:
@@ -76,29 +81,55 @@ class Jobs:
         where = to_filter({"name": name, "period": period})
         counts: Counter[State] = Counter()
         for total in self._registry.runtime.store.search.totals(where.name):
-            if where.period in (None, total.period):
+            if where.period in (None, total.period) and total.error_class != MADE_GOOD:  # its second send counts
                 counts[State(total.state)] += total.jobs + total.pruned
         return counts
 
-    def retry(self, key: str | None = None, *, by: str | None = None, **where: Unpack[Where]) -> int:
+    def retry(
+        self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
+    ) -> int:
         """Give failed or cancelled jobs a fresh set of attempts, or make a waiting one due now."""
-        return self._repair(repairs.RETRY, key, by, where)
+        return self._repair(repairs.RETRY, key, by, seen, where)
 
-    def cancel(self, key: str | None = None, *, by: str | None = None, **where: Unpack[Where]) -> int:
+    def cancel(
+        self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
+    ) -> int:
         """Stop waiting or running jobs, on any replica, or dismiss failed ones."""
-        return self._repair(repairs.CANCEL, key, by, where)
+        return self._repair(repairs.CANCEL, key, by, seen, where)
 
-    def resolve(self, key: str | None = None, *, happened: bool, by: str | None = None, **where: Unpack[Where]) -> int:
+    def dismiss(
+        self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
+    ) -> int:
+        """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt."""
+        return self._repair(repairs.DISMISS, key, by, seen, where)
+
+    def resolve(
+        self,
+        key: str | None = None,
+        *,
+        happened: bool,
+        by: str | None = None,
+        seen: str | None = None,
+        **where: Unpack[Where],
+    ) -> int:
         """Settle jobs in doubt: done if it happened, queued again if not."""
         if not isinstance(happened, bool):
             raise InvalidInput(f"happened must be True or False, not {happened!r}")
-        return self._repair(repairs.HAPPENED if happened else repairs.NOT_HAPPENED, key, by, where)
+        return self._repair(repairs.HAPPENED if happened else repairs.NOT_HAPPENED, key, by, seen, where)
+
+    def ask(
+        self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
+    ) -> int:
+        """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
+        return self._repair(repairs.ASK, key, by, seen, where)
 
     aget = twin(get)
     alist = twin(list)
     acounts = twin(counts)
     aretry = twin(retry)
     acancel = twin(cancel)
+    adismiss = twin(dismiss)
+    aask = twin(ask)
     aresolve = twin(resolve)
 
     def require(self, key: str) -> JobRecord:
@@ -106,40 +137,26 @@ class Jobs:
         if found := self.get(key):
             return found
         name, _, rest = storable(key).partition(":")
-        if self._registry.runtime.store.jobs.sealed(name, rest.rpartition(":")[2], ""):
+        if self._registry.runtime.store.periods.sealed(PeriodRef(name, rest.rpartition(":")[2])):
             raise NotFound(f"there is no job with the key {key!r}: its period has been pruned")
         raise NotFound(f"there is no job with the key {key!r}{'' if rest else ', and a key begins with name:'}")
 
-    def select(self, repair: Repair, key: str | None, where: Where) -> "Selection":
+    def select(self, repair: Repair, key: str | None, where: Where) -> Selection:
         """What a repair would touch, to be shown before it is applied."""
         runtime = self._registry.runtime
-        if (key is None) == all(value is None for value in where.values()):
+        if unset := [name for name, value in where.items() if value is None]:  # such as a lookup that found nobody
+            raise InvalidInput(
+                f"{min(unset)} is None, which would make {repair.name} take every job: leave it out to mean that"
+            )
+        if (key is None) == (not where):
             raise InvalidInput(f"{repair.name} takes a key or a filter, such as a name or a state, and not both")
         if key is not None:
-            return Selection(runtime, repair, [self.require(key).key], None)
+            job = self.require(key)
+            return Selection(runtime, repair, [Version(job.key, job.id, job.revision)], strict=True)
         if "" in where.values():  # such as a shell variable that was not set
             raise InvalidInput("a filter cannot be empty text")
         return Selection.matching(runtime, repair, to_filter(where, repair.states))
 
-    def _repair(self, repair: Repair, key: str | None, by: str | None, where: Where) -> int:
-        return self.select(repair, key, where).apply(by).changed
-
-
-@dataclass(frozen=True)
-class Selection:
-    runtime: Runtime
-    repair: Repair
-    keys: list[str]
-    states: Sequence[str] | None  # of the filter; None for one job by its key
-
-    @classmethod
-    def matching(cls, runtime: Runtime, repair: Repair, where: Filter) -> "Selection":
-        repair = repairs.RETRY_MANY if repair is repairs.RETRY else repair
-        return cls(runtime, repair, runtime.store.search.keys(where), where.states)
-
-    def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
-        states = self.states or tuple(State)
-        report = repairs.apply(self.runtime, self.repair, self.keys, by=by, states=states, progress=progress)
-        if report.left and self.states is None:
-            raise Refused(f"cannot {self.repair.name} {self.keys[0]}: {next(iter(report.left))}")
-        return report
+    def _repair(self, repair: Repair, key: str | None, by: str | None, seen: str | None, where: Where) -> int:
+        check_fields(where)
+        return self.select(repair, key, where).as_seen(seen).apply(by).changed

@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any
 
 from onceper.engine.clock import to_datetime
+from onceper.engine.repairs import operator
 from onceper.errors import InvalidInput
 from onceper.jobs import Job
 from onceper.ops.handles import known_name
-from onceper.ops.repairs import operator
 from onceper.registry import Registry
 from onceper.store.rows import EVERYTHING, PauseRow
 
@@ -30,14 +30,21 @@ def pause(
     registry: Registry, name: "str | Job[Any] | None", scheduling: bool | None, working: bool | None, by: str | None
 ) -> None:
     runtime, target = registry.runtime, EVERYTHING if name is None else known_name(registry, name)
-    rows = [PauseRow(target, one, runtime.now(), operator(by)) for one in _activities(scheduling, working)]
-    runtime.store.names.pause(rows)
+    names = [target, *runtime.store.workers.known_names().intersection(_other_names(registry, target))]
+    now, activities = runtime.now(), _activities(scheduling, working)
+    runtime.store.names.pause([PauseRow(one, activity, now, operator(by)) for one in names for activity in activities])
 
 
 def resume(registry: Registry, name: "str | Job[Any] | None", scheduling: bool | None, working: bool | None) -> None:
     target = EVERYTHING if name is None else known_name(registry, name)
-    registry.runtime.store.names.resume(target, _activities(scheduling, working))
+    for one in (*_other_names(registry, target), target):
+        registry.runtime.store.names.resume(one, _activities(scheduling, working))
     registry.runtime.wake([""])
+
+
+def _other_names(registry: Registry, name: str) -> list[str]:
+    """In the middle of a deploy that renames something, replicas know it by two names."""
+    return [other for one, other in registry.runtime.store.renames.all() if one == name]
 
 
 def _activities(scheduling: bool | None, working: bool | None) -> list[str]:

@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from onceper.engine.outcome import NOTHING_TO_SEND
+from onceper.store import Store
 from onceper.store.rows import Kind, ScheduleRow, State, Total
 
 
@@ -14,7 +16,7 @@ class Progress:
     job: str
     period: str
     again: str | None = None
-    listing: State | None = None  # of the job that lists the subjects; None if only a replay did
+    listing: State | None = None  # `done` once the subjects have been listed to the end; None if nobody has begun to
     counts: Counter[str] = field(default_factory=Counter)
     nothing_to_send: int = 0  # of those that are done
     pruned: int = 0
@@ -25,26 +27,37 @@ class Progress:
 
     @property
     def complete(self) -> bool:
-        listed = self.listing == State.DONE or (self.listing is None and self.total > 0)
-        return listed and self.counts[State.DONE] == self.total
+        return self.listing == State.DONE and self.counts[State.DONE] == self.total
 
 
-def progress(totals: Iterable[Total], schedules: Iterable[ScheduleRow]) -> dict[str, list[Progress]]:
-    """Each job's periods, newest first."""
-    targets = {row.name: row.target for row in schedules}
+def progress(store: Store, totals: Iterable[Total], schedules: Iterable[ScheduleRow]) -> dict[str, list[Progress]]:
+    """Each job's periods, newest first. Those from before a rename stand under the job's present name."""
+    fan_outs = {row.name: row for row in schedules if row.kind == Kind.FAN_OUT}
+    targets = {row.target for row in fan_outs.values()}
+    present = {old: new for old, new in store.renames.all() if new in targets and old not in targets}
     found: dict[tuple[str, str, str], Progress] = {}
+    listings: defaultdict[tuple[str, str, str], dict[str, State]] = defaultdict(dict)  # by the fan-out's id
     for total in totals:
-        if total.kind not in (Kind.FAN_OUT, Kind.SUBJECT):
+        if total.kind not in (Kind.FAN_OUT, Kind.REPLAY, Kind.SUBJECT) or not total.period:
             continue
-        job = targets.get(total.name, total.name) if total.kind == Kind.FAN_OUT else total.name
-        one = found.setdefault((total.period, total.again, job), Progress(job, total.period, total.again or None))
+        fan_out = fan_outs.get(total.name) if total.kind != Kind.SUBJECT else None
+        job = fan_out.target if fan_out else total.name
+        key = total.period, total.again, present.get(job, job)
+        one = found.setdefault(key, Progress(key[2], total.period, total.again or None))
         if total.kind == Kind.SUBJECT:
             one.counts[total.state] += total.jobs + total.pruned
-            one.nothing_to_send += (total.jobs + total.pruned) * (total.error_class == "nothing_to_send")
+            one.nothing_to_send += (total.jobs + total.pruned) * (total.error_class == NOTHING_TO_SEND)
             one.pruned += total.pruned
-        elif one.listing in (None, State.DONE):  # a job may have several fan-outs
-            one.listing = State(total.state)
+        elif total.kind == Kind.FAN_OUT:
+            lister = fan_out.id if fan_out else total.name
+            if listings[key].get(lister) != State.DONE:
+                listings[key][lister] = State(total.state)
+        elif total.jobs and total.state not in (State.DONE, State.CANCELLED):
+            listings[key]["a replay"] = State(total.state)
+    replayed = {(period, again, present.get(job, job)) for job, period, again in store.periods.listed()}
     by_job: defaultdict[str, list[Progress]] = defaultdict(list)
-    for key in sorted(found, reverse=True):
-        by_job[found[key].job].append(found[key])
+    for key, one in sorted(found.items(), reverse=True):
+        unfinished = (state for state in listings[key].values() if state != State.DONE)
+        one.listing = next(unfinished, State.DONE if listings[key] or key in replayed else None)
+        by_job[one.job].append(one)
     return dict(by_job)

@@ -8,6 +8,7 @@ from typing import Any
 from onceper.engine import history
 from onceper.engine.clock import to_datetime
 from onceper.keys import wire_key
+from onceper.ops.seen import token
 from onceper.store.rows import Row, State
 
 WAYS_OUT = (
@@ -45,6 +46,8 @@ class Entry:
 @dataclass(frozen=True)
 class JobRecord:
     key: str
+    id: int  # never given to another job, as a key is once its job has been pruned
+    revision: int  # grows with each change
     name: str
     state: State
     kind: str
@@ -64,12 +67,18 @@ class JobRecord:
     error_class: str | None
     error: str | None
     in_doubt_since: datetime | None
+    doubted: bool  # a try may have had its effect, and no lookup or person has said otherwise
     history: tuple[Entry, ...] = field(repr=False)
     payload_json: str = field(repr=False)
 
     @property
     def attempts(self) -> list[Entry]:
         return [entry for entry in self.history if entry.what == "attempt"]
+
+    @property
+    def seen(self) -> str:
+        """Given to a repair, it makes the repair apply only to the job as it is in this record."""
+        return token([(self.id, self.revision)])
 
     @property
     def idempotency_key(self) -> str:
@@ -100,6 +109,8 @@ def record(row: Row) -> JobRecord:
     error = f"{(row.error or 'in doubt').rstrip('.')}. {WAYS_OUT}" if row.state == State.UNKNOWN else row.error
     return JobRecord(
         key=row.key,
+        id=row.id,
+        revision=row.revision,
         name=row.name,
         state=State(row.state),
         kind=row.kind,
@@ -119,6 +130,7 @@ def record(row: Row) -> JobRecord:
         error_class=row.error_class,
         error=error,
         in_doubt_since=moment(row.doubt_since),
+        doubted=bool(row.doubted),
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
         payload_json=row.payload,
     )

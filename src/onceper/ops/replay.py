@@ -1,35 +1,30 @@
 """Making up for a period: list its subjects here, and queue what is missing or failed."""
 
+import dataclasses
 import inspect
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from onceper import keys
+from onceper.engine import enrolment, history
+from onceper.engine.repairs import operator
 from onceper.engine.run import Cancellation, Run
-from onceper.engine.ticks import after
+from onceper.engine.subjects import Calendar, Filled, Filler, Subjects, own_jobs, recognise_keyed_jobs
 from onceper.errors import InvalidInput, NotFound, Refused
-from onceper.fanouts import FanOut, Rejects, Subjects
+from onceper.fanouts import FanOut, Rejects
 from onceper.jobs import Job
-from onceper.ops import repairs
 from onceper.registry import Registry
 from onceper.schedule import Period
-from onceper.store.rows import Kind, Row, State
+from onceper.store.jobs import NewJobs
+from onceper.store.rows import Kind, Lane, Row
 
 MAX_LABEL_BYTES = 100
-
-_WHY = {
-    State.DONE: "already done",
-    State.QUEUED: "still waiting",
-    State.RUNNING: "still running",
-    State.UNKNOWN: "in doubt",
-    State.CANCELLED: "cancelled",
-}
+PATIENCE = 30  # seconds that a replay may make no progress before a worker takes it over
 
 
 @dataclass(frozen=True)
-class Occasion:
+class Listing:
     """One fan-out's tick in one period."""
 
     registry: Registry
@@ -66,14 +61,13 @@ async def _awaited(value: Awaitable[Any]) -> Any:
     return await value
 
 
-def occasions(registry: Registry, job: str | Job[Any], label: str | Period) -> list[Occasion]:
+def listings(registry: Registry, job: str | Job[Any], label: str | Period) -> list[Listing]:
     found, fan_outs = [], registry.fan_outs(job)
     for fan_out in fan_outs:
         schedule = registry.build().timers[fan_out.name].schedule
         period = Period.parse(str(label), schedule.zone)
         if period.unit == fan_out.unit:
-            tick = after(schedule, period.start.timestamp() - 1e-6)
-            found.append(Occasion(registry, fan_out, period, tick if tick and tick < period.end.timestamp() else None))
+            found.append(Listing(registry, fan_out, period, Calendar(schedule, fan_out.unit).tick_in(period)))
     if not found:
         example = Period.containing(registry.runtime.clock.now(), fan_outs[0].unit, "UTC")
         raise InvalidInput(
@@ -83,10 +77,7 @@ def occasions(registry: Registry, job: str | Job[Any], label: str | Period) -> l
 
 
 @dataclass
-class Replayed:
-    new: int = 0
-    retried: int = 0
-    left: Counter[str] = field(default_factory=Counter)  # how many were left alone, by reason
+class Replayed(Filled):
     rejects: Rejects = field(default_factory=Rejects)
 
     @property
@@ -105,70 +96,91 @@ def replay(
     preview: bool = False,
     progress: Callable[[int], None] = lambda count: None,
 ) -> Replayed:
-    """With `preview`, count what it would do and write nothing."""
+    """With `preview`, count what it would do and queue nothing."""
     label = "" if again is None else keys.checked(again, "again", MAX_LABEL_BYTES)
+    found = listings(registry, job, period)
+    names = _prepare(registry, found)
     report, listed = Replayed(), False
-    for occasion in _come(registry, occasions(registry, job, period)):
-        chunks = occasion.chunks(report.rejects) if subject is None else _one(occasion, keys.subject_text(subject))
+    for listing in _come(found, names):
+        filler = listing.fan_out.filler(registry.runtime, listing.period, listing.tick, label, operator(by))
+        filler.check_unsealed()
+        if subject is None and not preview:
+            _replay_whole(listing, names[listing.fan_out.name], filler, report, progress)
+            continue
+        chunks = (
+            listing.chunks(report.rejects) if subject is None else _one(listing, filler, keys.subject_text(subject))
+        )
         for chunk in chunks:
             listed = True
-            _replay_chunk(occasion, chunk, label, repairs.operator(by), preview, report)
+            filler.replay(chunk, report, preview=preview)
             progress(len(chunk))
-        if subject is None and not (label or preview or report.rejects.count):
-            repairs.apply(registry.runtime, repairs.LISTED, [f"{occasion.fan_out.name}:{occasion.period}"], by=by)
     if subject is not None and not listed:
         raise NotFound(f"{subject!r} has no job for {period}, and the fan-out does not list it")
     return report
 
 
-def _come(registry: Registry, found: list[Occasion]) -> list[Occasion]:
+def _prepare(registry: Registry, found: list[Listing]) -> dict[str, str]:
+    """Do what a worker of this code does at its start, since none may have started yet.
+
+    Returns the name that the database has for each fan-out.
+    """
+    runtime, (app, timers) = registry.runtime, registry.stored_timers()
+    enrolment.link_renamed_jobs(runtime, app, list(timers.values()))
+    enrolment.finish_renames(runtime, {*registry.code().jobs, *(timer.name for timer in timers.values())})
+    stored = runtime.store.schedules.get([timer.name for timer in timers.values()])
+    for timer in (timers[listing.fan_out.name] for listing in found):
+        recognise_keyed_jobs(runtime, timer, stored.get(timer.name))
+    return {name: timer.name for name, timer in timers.items()}
+
+
+def _come(found: list[Listing], names: dict[str, str]) -> list[Listing]:
     """Those whose tick has come, or that ran under an earlier spec."""
-    runtime = registry.runtime
-    now, ran = runtime.now(), runtime.store.jobs.existing([f"{o.fan_out.name}:{o.period}" for o in found])
-    if come := [o for o in found if (o.tick and o.tick <= now) or f"{o.fan_out.name}:{o.period}" in ran]:
+    first, runtime = found[0], found[0].registry.runtime
+    come = [
+        listing
+        for listing in found
+        if (listing.tick and listing.tick <= runtime.now())
+        or own_jobs(runtime, names[listing.fan_out.name], str(listing.period))
+    ]
+    if come:
         return come
-    first = found[0]
     when = f"its tick has not come: it is at {keys.instant(first.tick)}" if first.tick else "it has no tick"
     raise Refused(f"cannot replay {first.period} of {first.fan_out.job.name}: {when}")
 
 
-def _one(occasion: Occasion, subject: str) -> Iterator[Subjects]:
-    job = occasion.fan_out.job
-    key = keys.of_subject(job.name, subject, str(occasion.period))
-    row = occasion.registry.runtime.store.jobs.get([key]).get(key)
-    if row and row.subject and row.version == job.version:
+def _one(listing: Listing, filler: Filler, subject: str) -> Iterator[Subjects]:
+    store = filler.runtime.store
+    copies = store.periods.copies(filler.ref, [subject]).get(subject, [])
+    rows = store.jobs.get([copy.key for copy in copies if not copy.again]).values()
+    if row := next((row for row in rows if row.version == filler.lane.version), None):
         yield {subject: row.payload}
-    elif chunk := next((chunk for chunk in occasion.chunks(Rejects()) if subject in chunk), None):
+    elif chunk := next((chunk for chunk in listing.chunks(Rejects()) if subject in chunk), None):
         yield {subject: chunk[subject]}
 
 
-def _replay_chunk(occasion: Occasion, chunk: Subjects, again: str, by: str, preview: bool, report: Replayed) -> None:
-    runtime, name, period = occasion.registry.runtime, occasion.fan_out.job.name, str(occasion.period)
-    store = runtime.store
-    if store.jobs.sealed(name, period, again):
-        raise occasion.fan_out.pruned(period, again)
-
-    def stored(label: str) -> dict[str, str]:
-        subjects = {keys.of_subject(name, subject, period, label): subject for subject in chunk}
-        return {subjects[key]: row.state for key, row in store.jobs.get(list(subjects)).items()}
-
-    # A copy that is still on its way makes another one pointless.
-    going = (State.QUEUED, State.RUNNING)
-    others = {t.again for t in store.search.totals(name) if t.period == period and t.state in going and t.jobs} - {
-        again
-    }
-    states = stored(again)
-    for label in others:
-        for subject, state in stored(label).items():
-            if state in going and states.get(subject, State.FAILED) == State.FAILED:
-                states[subject] = state
-    report.left.update(_WHY.get(State(state), state) for state in states.values() if state != State.FAILED)
-    missing = {subject: payload for subject, payload in chunk.items() if subject not in states}
-    failed = [keys.of_subject(name, subject, period, again) for subject in chunk if states.get(subject) == State.FAILED]
-    new, retried = len(missing), len(failed)
-    if not preview:
-        new = len(occasion.fan_out.add(runtime, missing, occasion.period, occasion.tick, again, by)) if missing else 0
-        retried = repairs.apply(runtime, repairs.REPLAY, failed, by=by).changed
-    report.new += new
-    report.retried += retried
-    report.left += Counter({"queued by someone else just now": len(missing) - new + len(failed) - retried})
+def _replay_whole(
+    listing: Listing, fan_out: str, filler: Filler, report: Replayed, progress: Callable[[int], None]
+) -> None:
+    """A job waits behind the replay, put off again with each chunk, so that a worker finishes one that is cut off."""
+    runtime, periods, now = filler.runtime, filler.runtime.store.periods, filler.runtime.now()
+    key = f"{fan_out}:replay:{listing.period}:{keys.unique()}"
+    job = {"key": key, "name": fan_out, "lane": str(Lane(fan_out)), "kind": Kind.REPLAY.value, "again": filler.again}
+    job |= {"period": str(listing.period), "zone": listing.period.zone.key}
+    times = {"tick": listing.tick, "created_at": now, "run_at": now + PATIENCE}
+    runtime.store.jobs.add(NewJobs({**job, **times, "history": history.begun(now, what="replay", by=filler.by)}))
+    filler, begun, rejected = dataclasses.replace(filler, listing=key), False, report.rejects.count
+    try:
+        for chunk in listing.chunks(report.rejects):
+            begun = True
+            periods.postpone_replay(key, runtime.now() + PATIENCE)
+            filler.replay(chunk, report)
+            progress(len(chunk))
+    except BaseException as error:
+        if begun and not isinstance(error, Refused):
+            error.add_note(f"A worker will finish this replay. To stop that: onceper cancel {key}")
+        else:
+            periods.drop_replay(key)
+        raise
+    if report.rejects.count == rejected:
+        filler.replayed_whole(fan_out)
+    periods.drop_replay(key)

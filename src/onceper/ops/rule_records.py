@@ -8,8 +8,8 @@ from typing import Any
 
 from onceper import keys
 from onceper.engine.clock import to_datetime
-from onceper.engine.rules import schedule_of
 from onceper.engine.runtime import Runtime
+from onceper.engine.ticks import schedule_of
 from onceper.ops.records import JobRecord, moment, record
 from onceper.schedule import SpecError
 from onceper.store.database import Session

@@ -9,13 +9,13 @@ from zoneinfo import ZoneInfo
 from onceper import keys
 from onceper.definition import check_catch_up, one_of, page, whole
 from onceper.engine import history
+from onceper.engine.repairs import operator
 from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, skipped
 from onceper.engine.ticks import CatchUp, after
 from onceper.enqueueing import Enqueued
 from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Job
 from onceper.ops.handles import handle
-from onceper.ops.repairs import operator
 from onceper.ops.rule_records import Rule, described
 from onceper.redact import storable
 from onceper.registry import Registry
@@ -154,15 +154,21 @@ class Rules:
         with self._writing(connection) as session:
             return self._registry.runtime.store.rules.delete(session, _id(rule))
 
-    def run_now(self, rule: Rule | str, *, by: str | None = None, connection: object = None) -> Enqueued:
-        """Queue one more job, even for a paused rule. The schedule stays where it was."""
-        runtime = self._registry.runtime
+    def run_now(
+        self, rule: Rule | str, *, key: str | None = None, by: str | None = None, connection: object = None
+    ) -> Enqueued:
+        """Queue one more job, even for a paused rule; with a `key`, once for that key. The schedule stays as it was."""
+        runtime, occasion = self._registry.runtime, keys.asked_for(key)
         now, joined = runtime.now(), runtime.joined(connection)
         with self._writing(connection) as session:
             [row] = runtime.store.rules.find(session, 1, id=_id(rule)) or missing(rule)
             job = occurrence(row, now, keys.by_hand(keys.of_rule(row.name, row.id), now))
-            noted = history.begun(now, what="run_now", by=operator(by))
-            runtime.store.jobs.add(as_jobs([job], now, history=noted), session)
+            noted, schedule = history.begun(now, what="run_now", by=operator(by)), keys.of_rule(row.name, row.id)
+            new = as_jobs([job], now, history=noted, schedule_id=schedule, occasion=occasion)
+            if not runtime.store.jobs.add(new, session) and occasion:
+                return Enqueued(
+                    runtime.store.jobs.on_occasions([(schedule, occasion)], session)[schedule, occasion], False
+                )
         if not joined:
             runtime.wake([str(Lane(row.name, row.version))])
         return Enqueued(job.key, True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from onceper.engine.clock import to_datetime
+from onceper.engine.second_sends import MADE_GOOD
 from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.periods import Progress, progress
@@ -47,6 +48,7 @@ class WorkerRecord:
     started_at: datetime
     seen_at: datetime
     leader: bool
+    trouble: str | None  # why one of its chores keeps failing
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def gather(registry: Registry, recent: int) -> Facts:
     jobs = {name: Signals(name) for name in sorted(names)}
     for total in totals:
         job = jobs[total.name]
-        job.counts[total.state] += total.jobs + total.pruned
+        job.counts[total.state] += (total.jobs + total.pruned) * (total.error_class != MADE_GOOD)
         by_class = {State.QUEUED: job.retries, State.FAILED: job.failed, State.UNKNOWN: job.unknown}
         if total.state in by_class and total.kind != Kind.CRON and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
@@ -90,7 +92,7 @@ def gather(registry: Registry, recent: int) -> Facts:
             jobs[run.name].listing_for = max(now - (run.started_at or now), jobs[run.name].listing_for or 0)
         jobs[run.name].past_lease += run.worker not in live
         jobs[run.name].past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
-    for name, periods in progress(totals, schedules.values()).items():
+    for name, periods in progress(store, totals, schedules.values()).items():
         job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
         job.current_period = next(iter(firsts), None)
         job.missed_periods = [period.period for period in firsts if period.listing == State.SKIPPED]
@@ -113,7 +115,7 @@ def live_workers(registry: Registry) -> list[WorkerRecord]:
 def _records(live: list[WorkerRow], running: list[Running]) -> list[WorkerRecord]:
     leader, busy = _leader(live), Counter(run.worker for run in running)
     return [
-        WorkerRecord(*w[:4], busy[w.id], to_datetime(w.started_at), to_datetime(w.seen_at), w.id == leader)
+        WorkerRecord(*w[:4], busy[w.id], to_datetime(w.started_at), to_datetime(w.seen_at), w.id == leader, w.trouble)
         for w in live
     ]
 

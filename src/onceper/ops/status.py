@@ -48,6 +48,9 @@ def status(registry: Registry, limits: Thresholds) -> Status:
     problems += [problem for cron in facts.crons if not cron.retired for problem in _of_cron(cron, facts, limits)]
     if (late := facts.oldest_due_rule) is not None and late > seconds(limits.late):
         problems.append(Problem("late_rule", None, f"a rule has been due for {age(late)}", _START))
+    for trouble in dict.fromkeys(worker.trouble for worker in facts.workers if worker.trouble):
+        advice = "Fix the cause, which the worker's log has in full. It tries again by itself."
+        problems.append(Problem("upkeep_failing", None, f"a worker's chores keep failing ({trouble})", advice))
     return Status(**vars(facts), problems=problems)
 
 
@@ -122,7 +125,8 @@ def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Pro
     if cron.next_run_at and (facts.at - cron.next_run_at).total_seconds() > seconds(limits.late):
         message = f"the tick at {_when(cron.next_run_at)} has not fired"
         if not held:
-            yield Problem("missed_tick", cron.name, message, _START)
+            advice = f"{_START} If it was removed for good: `{_command('retire', cron.name)}`."
+            yield Problem("missed_tick", cron.name, message, advice)
         elif not is_cron:  # subjects are waiting, whereas a paused cron is doing as it was told
             yield Problem("missed_tick", cron.name, message, "It is paused: `onceper resume` when it is safe.")
     elif is_cron and latest and latest.tick and latest.error_class == "missed":

@@ -4,13 +4,17 @@ import re
 
 from onceper.errors import DatabaseError
 from onceper.extras import needs
+from onceper.store.apps import Apps
 from onceper.store.database import Database, Session
 from onceper.store.events import Events
 from onceper.store.jobs import Jobs
 from onceper.store.joined import join
 from onceper.store.minutes import Minutes
 from onceper.store.names import Names
+from onceper.store.periods import Periods
 from onceper.store.pruning import Pruning
+from onceper.store.renames import Renames
+from onceper.store.replies import Replies
 from onceper.store.rules import Rules
 from onceper.store.schedules import Schedules
 from onceper.store.search import Search
@@ -25,6 +29,10 @@ class Store:
         self.database = _database(address.strip(), migrate) if isinstance(address, str) else address
         self.jobs = Jobs(self.database)
         self.search = Search(self.database, self.jobs)
+        self.periods = Periods(self.database, self.jobs)
+        self.apps = Apps(self.database)
+        self.renames = Renames(self.database)
+        self.replies = Replies(self.database)
         self.workers = Workers(self.database)
         self.schedules = Schedules(self.database)
         self.rules = Rules(self.database, self.jobs)

@@ -7,6 +7,6 @@ from onceper.store.database import Database
 
 
 def clear(database: Database) -> None:
-    tables = re.findall(r"^CREATE TABLE (\w+)", "".join(schema.migrations(database.dialect)), re.M)
+    tables = dict.fromkeys(re.findall(r"^CREATE TABLE (\w+) \(", "".join(schema.migrations(database.dialect)), re.M))
     # The jobs come first, so the totals that their triggers write go too.
     database.batch([(f"DELETE FROM {table}", {}) for table in tables if table != "onceper_schema"])

@@ -54,6 +54,7 @@ class Database(ABC):
     lines: str  # a template: the aggregate that joins a column's texts, a line each
     schema_exists: str
     migration_lock: str
+    apps_lock: str
 
     def __init__(self, *, migrate: bool) -> None:
         self.may_migrate = migrate
@@ -72,6 +73,13 @@ class Database(ABC):
 
     def read(self, sql: str, params: Params = {}, /, *, urgent: bool = False) -> Rows:
         return self.read_many([(sql, params)], urgent=urgent)[0]
+
+    def beside(self, session: Session | None) -> Session:
+        """Where to read on behalf of a user's transaction.
+
+        On SQLite that transaction must not read before it writes, but it alone sees tables that it has just made.
+        """
+        return session if session and not self.checked else self.read
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[None]:

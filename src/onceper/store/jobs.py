@@ -11,14 +11,14 @@ from onceper.store.rows import MUTABLE, Claim, Mark, Row, Running
 COLUMNS = ", ".join(Row._fields)
 _OWN = Row._fields.index("state")  # how many columns a claim returns
 _REVISION = Row._fields.index("revision")
-_ZEROS = dict.fromkeys(Row._fields[_OWN:]) | dict.fromkeys(["spent", "lost", "asked", "sending", "cancelling"], 0)
+_ZEROS = dict.fromkeys(Row._fields[_OWN:]) | {
+    name: 0 for name in Row._fields[_OWN:] if Row.__annotations__[name] is int
+}
 
 _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0, doubt_since = NULL, cancelling = 0,
-    failing_since = NULL, error_class = NULL, error = NULL"""
+    only_asking = 0, failing_since = NULL, error_class = NULL, error = NULL"""
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
-# A pruned key may be given to a new job, whose revisions start again. JSON may round the instant.
-_SAME_JOB = "abs(j.created_at - r.created_at) < 1e-3"
 
 
 class NewJobs(NamedTuple):
@@ -53,17 +53,18 @@ class Jobs:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
         self._finish = Hot(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
-            FROM {db.rows(("key", "microsecond"))} WHERE {by_key} AND {_HELD}
-              AND j.created_at < r.microsecond / 1e6 + 1e-3 RETURNING {db.returned("j", "key")}""")
+            FROM {db.rows(("key", "job_id", "microsecond"))} WHERE {by_key} AND j.id = r.job_id AND {_HELD}
+            RETURNING {db.returned("j", "key")}""")
 
         def changing(columns: tuple[str, ...]) -> Hot:
-            changes = ", ".join(f"{name} = r.{name}" for name in columns[3:])
-            sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1 FROM {db.rows(columns)}
-                WHERE {by_key} AND j.revision = r.revision AND {_SAME_JOB}
+            changes = ", ".join(f"{name} = r.{name}" for name in columns)
+            sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
+                FROM {db.rows(("key", "job_id", "revision", *columns))}
+                WHERE {by_key} AND j.id = r.job_id AND j.revision = r.revision
                 RETURNING {db.returned("j", "key")}"""
             return Hot(sql)
 
-        self._mark, self._change = changing(Mark._fields), changing(("key", "created_at", *Row._fields[MUTABLE]))
+        self._mark, self._change = changing(Mark._fields[3:]), changing(Row._fields[MUTABLE.start + 1 : MUTABLE.stop])
         due = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
             ORDER BY run_at LIMIT :limit {db.skip_locked}"""
@@ -81,36 +82,14 @@ class Jobs:
             params["rows"] = pack(jobs.rows)
         return _insert_sql(tuple(jobs.shared), jobs.columns, source, condition, returning), {**jobs.shared, **params}
 
-    def add(self, jobs: NewJobs, session: Session | None = None) -> int:
+    def add(self, jobs: NewJobs, session: Session | None = None, condition: str = "TRUE") -> int:
         """Insert the jobs whose keys are free, and count them."""
-        statement = self.insertion(jobs, schema.serves(), returning="1")
+        statement = self.insertion(jobs, f"{schema.serves()} AND {condition}", returning="1")
         return len(schema.guarded(self._db, session or self._db.write, *statement))
 
     def add_now(self, jobs: NewJobs) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
         return {key for (key,) in self._db.batch([self.insertion(jobs)], urgent=True)[0]}
-
-    def add_to_period(self, jobs: NewJobs) -> list[str] | None:
-        """Insert a period's jobs and return the new keys, or None if the period is sealed."""
-        period = {name: jobs.shared[name] for name in ("name", "period", "again")}
-        # Writing the period's row first makes this wait for a seal in progress, and the other way round.
-        lock = """INSERT INTO onceper_periods AS p VALUES (:name, :period, :again, 0)
-            ON CONFLICT (name, period, again) DO UPDATE SET sealed = p.sealed RETURNING sealed"""
-        unsealed = "(SELECT sealed FROM onceper_periods WHERE name = :name AND period = :period AND again = :again) = 0"
-        [(sealed,)], added = self._db.batch([(lock, period), self.insertion(jobs, unsealed)])
-        return None if sealed else [key for (key,) in added]
-
-    def sealed(self, name: str, period: str, again: str) -> bool:
-        sql = "SELECT 1 FROM onceper_periods WHERE name = :name AND period = :period AND again = :again AND sealed = 1"
-        return bool(self._db.read(sql, {"name": name, "period": period, "again": again}))
-
-    def sealed_periods(self, name: str, session: Session | None) -> set[str]:
-        """Those in which a fan-out made jobs of this name."""
-        sql = """SELECT period FROM onceper_periods p WHERE name = :name AND again = '' AND sealed = 1
-            AND EXISTS (SELECT 1 FROM onceper_totals t WHERE t.name = p.name AND t.period = p.period)"""
-        # A user's SQLite transaction must not read before it writes, but it alone sees tables that it has just made.
-        read = session if session and not self._db.checked else self._db.read
-        return {period for (period,) in read(sql, {"name": name})}
 
     def start(self, jobs: NewJobs) -> list[Row]:
         """Insert jobs that are born running. A cron that has a run going already is left out."""
@@ -121,7 +100,7 @@ class Jobs:
         *,
         worker: str = "",
         now: float = 0,
-        finished: Sequence[tuple[str, float]] = (),
+        finished: Sequence[tuple[Row, float]] = (),
         marks: Sequence[Mark] = (),
         changes: Sequence[Change] = (),
         claims: Sequence[Claim] = (),
@@ -132,12 +111,12 @@ class Jobs:
         """
         writes: list[Statement] = []
         if finished:
-            whole = [(key, int(at * 1e6 + 0.5)) for key, at in finished]  # quicker to write and to read
+            whole = [(row.key, row.id, int(at * 1e6 + 0.5)) for row, at in finished]  # quicker to write and to read
             writes.append((self._finish, {"rows": pack(whole), "worker": worker}))
         if marks:
             writes.append((self._mark, {"rows": pack(marks)}))
         if changes:
-            changed = [(row.key, row.created_at, *tuple(row)[MUTABLE]) for row, _ in changes]
+            changed = [(row.key, row.id, *tuple(row)[MUTABLE]) for row, _ in changes]
             writes.append((self._change, {"rows": pack(changed)}))
         cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND revision = :after AND history = :history)"
         followers = [
@@ -208,9 +187,9 @@ class Jobs:
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""
         sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now
-            WHERE key = :key AND created_at = :created_at AND attempt = :attempt AND {_HELD}
+            WHERE key = :key AND id = :id AND attempt = :attempt AND {_HELD}
               AND {schema.serves()} RETURNING 1"""
-        run = {"key": row.key, "created_at": row.created_at, "attempt": row.attempt, "worker": row.worker}
+        run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker}
         return bool(schema.guarded(self._db, session, sql, {**run, "now": now}))
 
     def get(self, keys: Sequence[str]) -> dict[str, Row]:
@@ -218,13 +197,23 @@ class Jobs:
         rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
         return {row[0]: Row._make(row) for row in rows}
 
-    def existing(self, keys: Sequence[str]) -> set[str]:
+    def existing(self, keys: Sequence[str], session: Session | None = None) -> set[str]:
         sql = f"SELECT key FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
-        return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)}
+        return {key for (key,) in self._db.beside(session)(sql, {"rows": pack([[key] for key in keys])})}
+
+    def on_occasions(
+        self, occasions: Sequence[tuple[str, str]], session: Session | None = None
+    ) -> dict[tuple[str, str], str]:
+        """The key of the job, if any, that each schedule has for an occasion."""
+        job = "SELECT key FROM onceper_jobs j WHERE j.schedule_id = r.schedule_id AND j.occasion = r.occasion"
+        sql = f"SELECT schedule_id, occasion, ({job}) FROM {self._db.rows(('schedule_id', 'occasion'))}"
+        read = session or functools.partial(self._db.read, urgent=True)
+        rows = read(sql, {"rows": pack(occasions)}) if occasions else []
+        return {(schedule, occasion): key for schedule, occasion, key in rows if key}
 
     def running_crons(self) -> dict[str, str]:
-        """The worker of each cron that has a run going."""
-        sql = "SELECT name, worker FROM onceper_jobs WHERE state = 'running' AND kind = 'cron'"
+        """The worker of each cron that has a run going, by the id of its schedule."""
+        sql = "SELECT coalesce(schedule_id, name), worker FROM onceper_jobs WHERE state = 'running' AND kind = 'cron'"
         return dict(self._db.read(sql, urgent=True))
 
     def running(self) -> list[Running]:

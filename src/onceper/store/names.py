@@ -5,20 +5,20 @@ from collections.abc import Iterable, Sequence
 from onceper.store.database import Database, pack
 from onceper.store.rows import NameRow, PauseRow
 
-_SET = NameRow._fields[:3]
+_SET = ("name", "version", "keep", "earlier_keeps")
 
 
 class Names:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def put(self, names: Iterable[tuple[str, int, float | None]]) -> None:
-        """Record each name's version and `keep`, as the replica that started last has them."""
+    def put(self, names: Iterable[NameRow]) -> None:
+        """Write each name's version and what it knows of `keep`."""
+        changes = ", ".join(f"{column} = excluded.{column}" for column in _SET[1:])
         sql = f"""INSERT INTO onceper_names ({", ".join(_SET)}) SELECT * FROM {self._db.rows(_SET)} WHERE TRUE
-            ON CONFLICT (name) DO UPDATE SET version = excluded.version, keep = excluded.keep"""
-        stored = {row[:3] for row in self.all().values()}
-        if changed := sorted(set(names) - stored):
-            self._db.batch([(sql, {"rows": pack(changed)})])
+            ON CONFLICT (name) DO UPDATE SET {changes}"""
+        if rows := [[getattr(name, column) for column in _SET] for name in sorted(names, key=lambda name: name.name)]:
+            self._db.batch([(sql, {"rows": pack(rows)})])
 
     def all(self) -> dict[str, NameRow]:
         rows = self._db.read(f"SELECT {', '.join(NameRow._fields)} FROM onceper_names")

@@ -27,6 +27,7 @@ _SETTINGS = [
     "SET LOCAL jit = off",
     "SET LOCAL plan_cache_mode = force_generic_plan",
     "SET LOCAL lock_timeout = '3s'",
+    "SET LOCAL extra_float_digits = 1",  # below that, the server rounds the instants that it sends
 ]
 # Tells one server, database and schema from another.
 _IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('onceper_jobs') AS oid) AS text),
@@ -83,6 +84,7 @@ class Postgres(Database):
     schema_exists = """SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
         WHERE relname = 'onceper_schema' AND nspname = ANY(current_schemas(false))"""
     migration_lock = "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('onceper_schema'))"
+    apps_lock = "SELECT pg_advisory_xact_lock(hashtext('onceper_apps'))"
 
     def __init__(self, url: str, *, migrate: bool) -> None:
         super().__init__(migrate=migrate)
@@ -148,6 +150,7 @@ class Postgres(Database):
             return schema.pending(self, session)
 
     def script(self, session: Session, text: str) -> None:
+        session("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")  # a migration reads whole tables
         session(text)
 
     def adopt(self, session: Session, driver: object) -> None:
@@ -216,11 +219,14 @@ class Postgres(Database):
             connection.execute("COMMIT")
 
     def _check(self) -> None:
-        if not self.checked:
+        while not self.checked:
             with self._begun() as connection:
-                if schema.must_migrate(self, session := functools.partial(_run, connection)):
-                    connection.patience = math.inf
-                    schema.migrate(self, session)
+                try:
+                    if schema.must_migrate(self, session := functools.partial(_run, connection)):
+                        connection.patience = math.inf
+                        schema.migrate(self, session)
+                except psycopg.errors.DeadlockDetected:  # with a running worker, which locks tables in another order
+                    continue
             self.checked = True
 
     @contextmanager

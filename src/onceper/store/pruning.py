@@ -18,12 +18,14 @@ class Shelf(NamedTuple):
 class Expired(NamedTuple):
     key: str
     period: str | None
+    zone: str | None
     again: str
     rule_id: str | None
 
 
 _ON_SHELF = """onceper_jobs j WHERE finished_at IS NOT NULL
-    AND j.name = {0}name AND j.state = {0}state AND j.kind = {0}kind AND finished_at < {0}at"""
+    AND j.name = {0}name AND j.state = {0}state AND j.kind = {0}kind AND finished_at < {0}at
+    AND coalesce(kept_from, 0) < {0}at"""
 
 
 class Pruning:
@@ -42,6 +44,13 @@ class Pruning:
             ORDER BY finished_at LIMIT :limit"""
         return list(map(Expired._make, self._db.read(sql, {**shelf._asdict(), "limit": limit})))
 
+    def keep_from(self, instants: Sequence[tuple[str, float]]) -> None:
+        """Have each of these jobs kept as if it had finished at that instant."""
+        db = self._db
+        sql = f"""UPDATE onceper_jobs AS j SET kept_from = r.kept_from FROM {db.rows(("key", "kept_from"))}
+            WHERE j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"""
+        db.batch([(sql, {"rows": pack(instants)})])
+
     def delete(
         self,
         shelf: Shelf,
@@ -51,15 +60,17 @@ class Pruning:
         successes: Sequence[tuple[str, str]] = (),
         last_run: str | None = None,
     ) -> int:
-        """Delete those still on the shelf, and in the same transaction leave behind what must outlast them.
+        """Delete those still on the shelf, and leave behind what must outlast them.
 
         That is a seal on each period and label, each rule's newest success, and the key of a cron's last run.
         """
         db, statements = self._db, list[Statement]()
         if seal:
-            sql = f"""INSERT INTO onceper_periods SELECT :name, period, again, 1 FROM {db.rows(("period", "again"))}
+            sql = f"""INSERT INTO onceper_periods (name, period, again, sealed)
+                SELECT :name, period, again, 1 FROM {db.rows(("period", "again"))}
                 WHERE TRUE ON CONFLICT (name, period, again) DO UPDATE SET sealed = 1"""
-            statements.append((sql, {"name": shelf.name, "rows": pack(sorted(seal))}))
+            # It commits first. An enqueue takes no lock, so it must see the seal before it can find the key free.
+            db.batch([(sql, {"name": shelf.name, "rows": pack(sorted(seal))})])
         if successes:
             sql = f"""UPDATE onceper_rules AS s SET pruned_success = r.success FROM {db.rows(("id", "success"))}
                 WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_rules WHERE id = r.id {db.skip_locked})

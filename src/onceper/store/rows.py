@@ -22,6 +22,7 @@ class Kind(StrEnum):
     CRON = "cron"
     RULE = "rule"
     FAN_OUT = "fan_out"  # the job that enumerates
+    REPLAY = "replay"  # stands behind an operator's replay, so that a worker finishes one that is cut off
     SUBJECT = "subject"  # one of the jobs that it makes
     TROUBLE = "trouble"
 
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     """One job. The fields from `revision` up to `name` are the ones that change."""
 
     key: str
+    id: int  # never given to another job, as a key is once its job has been pruned
     kind: str
     payload: str
     created_at: float
@@ -38,6 +40,7 @@ class Row(NamedTuple):
     zone: str | None  # of the period
     subject: str | None
     again: str  # the label of a deliberate second send
+    repeats: int  # that second send was asked for although its subject had already been served
     rule_id: str | None
     max_attempts: int | None  # overrides the handler's
     trace: str | None  # the W3C traceparent of the span that enqueued it
@@ -60,6 +63,8 @@ class Row(NamedTuple):
     first_sent_at: float | None
     destination: str | None  # a digest of the URL last sent to
     doubt_since: float | None
+    doubted: int  # a try may have had its effect, and no lookup or person has said otherwise; it outlasts the job's end
+    only_asking: int  # it had ended before it got a lookup, so a "yes" may close it but a "no" must not send it
     failing_since: float | None  # while it is being retried
     cancelling: int
     finished_at: float | None
@@ -75,7 +80,7 @@ MUTABLE = slice(Row._fields.index("revision"), Row._fields.index("name"))
 
 class Mark(NamedTuple):
     key: str
-    created_at: float
+    id: int
     revision: int  # as it was read
     deadline: float
     sending: int
@@ -90,8 +95,10 @@ class Mark(NamedTuple):
 
 _MARKED = slice(Row._fields.index("deadline"), Row._fields.index("destination") + 1)
 _REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since failing_since finished_at
-    at cursor next_at retired_at keep microsecond"""
-_WHOLE = "version max_attempts revision attempt spent lost asked sending cancelling"
+    at cursor next_at retired_at keep microsecond kept_from not_before until"""
+_WHOLE = (
+    "version max_attempts revision attempt spent lost asked sending cancelling doubted only_asking position repeats"
+)
 COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
 
 
@@ -146,6 +153,7 @@ class WorkerRow(NamedTuple):
     seen_at: float
     beats: int = 0
     leader: int = 0  # its rank
+    trouble: str | None = None  # why one of its chores keeps failing
 
     def expired(self, now: float) -> bool:
         return self.seen_at + self.lease <= now
@@ -163,15 +171,46 @@ class ScheduleRow(NamedTuple):
     app: str
     cursor: float  # nothing up to this instant is owed
     next_at: float | None
-    retired_at: float | None = None
+    retired_at: float | None
+    id: str  # stays the same through renames
+    position: int  # among the app's schedules, as its code lists them
+    unit: str | None  # of a fan-out's periods
+    carried: str | None  # JSON: the ticks that an earlier spec left owing
+    ran_for: str | None  # the occasion of its last scheduled run, "" before the first, and None if format 1 stored it
+    not_before: float | None  # a new kind of period owes no tick before this
+
+
+class AppRow(NamedTuple):
+    """An app that schedules, as the replica that started last described it."""
+
+    id: str
+    name: str | None  # from App(name=)
+    module: str
+    path: str | None = None
+    host: str | None = None
+    contents: str | None = None  # JSON: its jobs and schedules; None if format 1 stored it
+    revision: int = 0
+
+
+class Version(NamedTuple):
+    """A job as it was at one moment."""
+
+    key: str
+    id: int
+    revision: int
+
+    @classmethod
+    def of(cls, row: Row) -> "Version":
+        return cls(row.key, row.id, row.revision)
 
 
 class NameRow(NamedTuple):
     name: str
     version: int
     keep: float | None
-    pruned_key: str | None
-    pruned_state: str | None
+    pruned_key: str | None = None
+    pruned_state: str | None = None
+    earlier_keeps: str | None = None  # JSON: each `keep` that was replaced lately, and until when it still holds
 
 
 EVERYTHING = "*"  # the name of a pause that holds every name
@@ -220,7 +259,7 @@ class Minute(NamedTuple):
     failed: int = 0  # or unknown
 
 
-COLUMN_TYPES |= dict.fromkeys(Minute._fields, "bigint")
+COLUMN_TYPES |= dict.fromkeys([*Minute._fields, "job_id"], "bigint")
 
 
 class Total(NamedTuple):

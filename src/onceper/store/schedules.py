@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from onceper.store.database import Database, pack
+from onceper.store.database import Database, Session, pack
 from onceper.store.rows import ScheduleRow
 
 _COLUMNS = ", ".join(ScheduleRow._fields)
@@ -18,22 +18,36 @@ class Schedules:
         rows = self._db.read(f"SELECT {_COLUMNS} FROM onceper_schedules {only} ORDER BY name", params)
         return {row[0]: ScheduleRow._make(row) for row in rows}
 
+    def fan_outs(self, session: Session | None) -> list[ScheduleRow]:
+        rows = self._db.beside(session)(f"SELECT {_COLUMNS} FROM onceper_schedules WHERE kind = 'fan_out'")
+        return list(map(ScheduleRow._make, rows))
+
     def put(self, schedules: Sequence[ScheduleRow]) -> None:
         """Write these rows. Of two replicas that register one spec together, the earlier cursor stands."""
         changes = ", ".join(f"{name} = excluded.{name}" for name in ScheduleRow._fields[1:])
-        sql = f"""INSERT INTO onceper_schedules AS s SELECT * FROM {self._db.rows(ScheduleRow._fields)} WHERE TRUE
+        sql = f"""INSERT INTO onceper_schedules AS s ({_COLUMNS})
+            SELECT * FROM {self._db.rows(ScheduleRow._fields)} WHERE TRUE
             ON CONFLICT (name) DO UPDATE SET {changes}
-            WHERE s.spec <> excluded.spec OR s.retired_at IS NOT NULL OR s.cursor >= excluded.cursor"""
+            WHERE s.spec <> excluded.spec OR s.retired_at IS NOT NULL OR s.cursor >= excluded.cursor
+               OR s.target <> excluded.target OR s.app <> excluded.app OR s.id <> excluded.id
+               OR coalesce(s.unit, '') <> coalesce(excluded.unit, '')"""
         self._db.batch([(sql, {"rows": pack(sorted(schedules))})])
 
-    def advance(self, cursors: Sequence[tuple[str, float, float | None]]) -> None:
-        """Move cursors forward. A row that another replica is moving just now is left to it."""
+    def advance(self, schedules: Sequence[ScheduleRow], ran_for: Sequence[tuple[str, str]]) -> None:
+        """Move cursors forward, and note by its name the occasion that each schedule has just run for.
+
+        A row that another replica is moving just now is left to it, and so is one whose spec has been edited.
+        """
         db = self._db
-        sql = f"""UPDATE onceper_schedules AS s SET cursor = r.cursor, next_at = r.next_at
-            FROM {db.rows(("name", "cursor", "next_at"))}
-            WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_schedules WHERE name = r.name {db.skip_locked})
-              AND s.cursor < r.cursor"""
-        db.batch([(sql, {"rows": pack(cursors)})])
+        by_name = f"s.{db.row_id} = (SELECT {db.row_id} FROM onceper_schedules WHERE name = r.name {db.skip_locked})"
+        moving = f"""UPDATE onceper_schedules AS s SET cursor = r.cursor, next_at = r.next_at, carried = NULL
+            FROM {db.rows(("name", "spec", "cursor", "next_at"))}
+            WHERE {by_name} AND s.spec = r.spec AND (s.cursor < r.cursor OR s.carried IS NOT NULL)"""
+        statements = [(moving, {"rows": pack([(row.name, row.spec, row.cursor, row.next_at) for row in schedules])})]
+        if ran_for:
+            noting = f"UPDATE onceper_schedules AS s SET ran_for = r.ran_for FROM {db.rows(('name', 'ran_for'))}"
+            statements.append((f"{noting} WHERE {by_name}", {"rows": pack(ran_for)}))
+        db.batch(statements)
 
     def forget_missed_after(self, name: str, now: float) -> None:
         """Free the keys of ticks that a wrong clock recorded as missed before their time."""
@@ -46,3 +60,14 @@ class Schedules:
         sql = """UPDATE onceper_schedules AS s SET retired_at = :now WHERE app = :app AND retired_at IS NULL
             AND NOT EXISTS (SELECT 1 FROM onceper_worker_names n WHERE n.name = s.name)"""
         self._db.batch([(sql, {"app": app, "now": now})])
+
+    def retire_one(self, name: str, now: float) -> None:
+        sql = "UPDATE onceper_schedules SET retired_at = :now WHERE name = :name AND retired_at IS NULL"
+        self._db.batch([(sql, {"name": name, "now": now})])
+
+    def unattended(self, app: str) -> set[str]:
+        """An app's schedules that no worker runs as they are stored."""
+        sql = """SELECT name FROM onceper_schedules s WHERE app = :app AND NOT EXISTS (
+            SELECT 1 FROM onceper_worker_names n WHERE n.name = s.name AND s.retired_at IS NULL
+              AND n.spec = s.spec || '|' || coalesce(s.unit, '') || '|' || s.target)"""
+        return {name for (name,) in self._db.read(sql, {"app": app})}

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs
-from onceper.store.rows import Lane, Row, State, Total
+from onceper.store.rows import Lane, Row, State, Total, Version
 
 _GROUP = "name, kind, period, again, state, error_class"
 _SPAN = "key >= :start AND key < :end"
@@ -26,12 +26,14 @@ class Filter:
     subject: str | None = None
     key_part: str | None = None  # how the key goes on after the name and its colon
     key_prefix: str | None = None
+    kind: str | None = None
 
     def admits(self, total: Total) -> bool:
         return (
             total.jobs > 0
             and total.state in self.states
             and self.period in (None, total.period)
+            and self.kind in (None, total.kind)
             and self.error_class in (None, total.error_class)
         )
 
@@ -59,7 +61,7 @@ class Search:
     def newest(self, names: Sequence[str], count: int) -> dict[str, list[Row]]:
         """The last jobs of each name in the order of their keys, which for ticks is that of time."""
         last = f"""SELECT key FROM onceper_jobs WHERE key > r.name || ':' AND key < r.name || ';'
-            ORDER BY key DESC LIMIT {int(count)}"""
+            AND kind <> 'replay' ORDER BY key DESC LIMIT {int(count)}"""
         sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(('name',))}"
         lists = self._db.read(sql, {"rows": pack([[name] for name in names])})
         found: dict[str, list[Row]] = {}
@@ -76,22 +78,31 @@ class Search:
         return {name: since for name, since in rows if since is not None}
 
     def keys(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
+        return [job.key for job in self.versions(where, limit, offset)]
+
+    def versions(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[Version]:
         end = None if limit is None else offset + limit
         with self._db.snapshot():  # or a job that moves from one range to another could be in neither
             statements = [(sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where)]
             ranges = self._db.read_many(statements) if statements else []
-        merged = dict.fromkeys(key for _, key in heapq.merge(*ranges, key=lambda row: -row[0]))
-        return list(itertools.islice(merged, offset, end))
+        merged = dict.fromkeys(row[1:] for row in heapq.merge(*ranges, key=lambda row: -row[0]))
+        return list(map(Version._make, itertools.islice(merged, offset, end)))
 
     def _ranges(self, where: Filter) -> Iterator[Statement]:
         """One query for each range of an index that the totals say holds a match."""
         totals = [total for total in self.totals(where.name) if where.admits(total)]
-        given = {name: getattr(where, name) for name in ("period", "error_class", "subject")}
+        given = {name: getattr(where, name) for name in ("period", "error_class", "kind")}
         given = {name: value for name, value in given.items() if value is not None}
         rest = "".join(f" AND {name} = :{name}" for name in given)
 
         def select(when: str, condition: str, also: str = "", **params: Any) -> Statement:
-            return f"SELECT {when}, key FROM onceper_jobs WHERE {also}{condition}{rest} ORDER BY 1 DESC", given | params
+            sql = f"SELECT {when}, key, id, revision FROM onceper_jobs WHERE {also}{condition}{rest} ORDER BY 1 DESC"
+            return sql, given | params
+
+        states = ", ".join(f"'{State(state)}'" for state in where.states)
+        if where.subject is not None and totals:
+            yield self._of_subject(where, f"state || '' IN ({states})")
+            return
 
         prefix = where.key_prefix or ""
         if ":" not in prefix.removesuffix(":"):  # it only narrows down the names
@@ -99,7 +110,6 @@ class Search:
         if where.key_part is None and not prefix:
             yield from self._in_time(where, totals, select)
             return
-        states = ", ".join(f"'{State(state)}'" for state in where.states)
         for name in {total.name for total in totals}:
             shorter, start = sorted([f"{name}:{where.key_part or ''}", prefix], key=len)
             if not start.startswith(shorter):
@@ -111,6 +121,17 @@ class Search:
                 yield from self._in_time(where, own, partial(select, also=in_span, **span))
             else:
                 yield select("coalesce(finished_at, run_at)", f"{_SPAN} AND state || '' IN ({states})", **span)
+
+    @staticmethod
+    def _of_subject(where: Filter, in_states: str) -> Statement:
+        """A subject has few jobs, so they are read whole. The concatenations keep the planner on their index."""
+        given = {name: getattr(where, name) for name in ("name", "period", "error_class", "kind")}
+        terms = [f"{name} || '' = :{name}" for name, value in given.items() if value is not None]
+        if where.key_prefix:
+            terms.append("substr(key, 1, length(:prefix)) = :prefix")
+        sql = f"""SELECT coalesce(finished_at, run_at), key, id, revision FROM onceper_jobs
+            WHERE {" AND ".join(["subject = :subject", in_states, *terms])} ORDER BY 1 DESC"""
+        return sql, given | {"subject": where.subject, "prefix": where.key_prefix}
 
     def _holds(self, span: dict[str, str], count: int) -> bool:
         """Whether more keys than this lie in the span."""

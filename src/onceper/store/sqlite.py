@@ -57,7 +57,7 @@ class Sqlite(Database):
     among = "rowid IN ({})"
     lines = "group_concat({}, char(10))"
     schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"
-    migration_lock = "SELECT 1"  # the transaction is the lock
+    migration_lock = apps_lock = "SELECT 1"  # the transaction is the lock
 
     def __init__(self, path: str, *, migrate: bool) -> None:
         super().__init__(migrate=migrate or path == MEMORY)

@@ -13,17 +13,19 @@ class Workers:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def add(self, worker: WorkerRow, names: Iterable[tuple[str, int]]) -> None:
+    def add(self, worker: WorkerRow, names: Iterable[tuple[str, int, str | None]]) -> None:
+        """Each name comes with a version that the worker reads, and with its signature if the worker schedules it."""
         row = f"""INSERT INTO onceper_workers VALUES ({", ".join(f":{name}" for name in worker._fields)})
             ON CONFLICT DO NOTHING"""
-        known = f"""INSERT INTO onceper_worker_names SELECT name, version, :id FROM {self._db.rows(("name", "version"))}
-            WHERE TRUE ON CONFLICT DO NOTHING"""
+        known = f"""INSERT INTO onceper_worker_names SELECT name, version, :id, spec
+            FROM {self._db.rows(("name", "version", "spec"))} WHERE TRUE ON CONFLICT DO NOTHING"""
         self._db.batch([(row, worker._asdict()), (known, {"id": worker.id, "rows": pack(list(names))})], urgent=True)
 
-    def renew(self, worker: str, now: float, *, leader: int) -> list[WorkerRow]:
+    def renew(self, worker: str, now: float, *, leader: int, trouble: str | None = None) -> list[WorkerRow]:
         """Renew a lease and return every worker. One that has lost its lease is not among them."""
-        sql = "UPDATE onceper_workers SET seen_at = :now, beats = beats + 1, leader = :leader WHERE id = :id"
-        params = {"id": worker, "now": now, "leader": int(leader)}
+        sql = """UPDATE onceper_workers SET seen_at = :now, beats = beats + 1, leader = :leader, trouble = :trouble
+            WHERE id = :id"""
+        params = {"id": worker, "now": now, "leader": int(leader), "trouble": trouble}
         return list(map(WorkerRow._make, self._db.batch([(sql, params), (_ALL, {})], urgent=True)[1]))
 
     def remove(self, worker: str, *, beats: int | None = None) -> bool:
@@ -46,3 +48,7 @@ class Workers:
         sql = """SELECT DISTINCT name, version FROM onceper_worker_names
             JOIN onceper_workers w ON w.id = worker WHERE w.seen_at + w.lease > :now"""
         return set((session or self._db.read)(sql, {"now": now}))
+
+    def known_names(self) -> set[str]:
+        """The names in the code of any worker that still has its lease, however long it has been silent."""
+        return {name for (name,) in self._db.read("SELECT DISTINCT name FROM onceper_worker_names")}

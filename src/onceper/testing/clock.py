@@ -32,6 +32,10 @@ class Clock(clock.Clock):
     def time(self) -> float:
         return self._time
 
+    def steady_for(self) -> float:
+        """When the test moves it, that time has passed."""
+        return float("inf")
+
     def elapsed(self) -> float:
         """Real time counts too, so that a handler that hangs still times out."""
         return time.monotonic() + self._skipped

@@ -10,9 +10,11 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from onceper.app import App
 from onceper.engine import prune as pruning
+from onceper.engine import repairs
 from onceper.engine.runtime import Runtime
+from onceper.enqueueing import Enqueued
 from onceper.errors import BuildError, InvalidInput, Refused
-from onceper.ops import crons, repairs
+from onceper.ops import crons
 from onceper.ops.crons import CronRecord
 from onceper.ops.dry_run import DryRun
 from onceper.ops.handles import enqueue_by_name, known_name
@@ -117,6 +119,18 @@ def cancel(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
     return _repair(app, who.name, repairs.CANCEL, chosen)
 
 
+@_route("POST", "/jobs/dismiss")
+def dismiss(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
+    """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt."""
+    return _repair(app, who.name, repairs.DISMISS, chosen)
+
+
+@_route("POST", "/jobs/ask")
+def ask(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
+    """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
+    return _repair(app, who.name, repairs.ASK, chosen)
+
+
 @_route("POST", "/jobs/resolve")
 def resolve(app: TheApp, who: Who, chosen: s.Resolution) -> s.Changed:
     """Settle jobs in doubt: done if they happened, queued again if not."""
@@ -150,9 +164,16 @@ def list_crons(app: TheApp) -> list[CronRecord]:
 
 
 @_route("POST", "/crons/{name:path}/run-now", status_code=201)
-def run_cron(app: TheApp, who: Who, name: str, nothing: s.Given | None = None) -> s.Queued:
+def run_cron(app: TheApp, who: Who, name: str, response: Response, run: s.ExtraRun | None = None) -> s.Queued:
     """Have a live worker run a cron now, unless it is running."""
-    return s.Queued(crons.queue_run(app.registry, name, who.name), True)
+    return _queued(crons.queue_run(app.registry, name, who.name, run.key if run else None), response)
+
+
+@_route("POST", "/crons/{name:path}/retire")
+def retire_cron(app: TheApp, name: str, nothing: s.Given | None = None) -> list[CronRecord]:
+    """Stop expecting the ticks of a cron or fan-out that was removed for good. It returns them all."""
+    crons.retire(app.registry, name)
+    return crons.crons(app.registry, list(crons.schedules(app.registry).values()))
 
 
 @_route("GET", "/next")
@@ -208,9 +229,9 @@ def delete_rule(app: TheApp, id: str, nothing: s.Given | None = None) -> s.Delet
 
 
 @_route("POST", "/rules/{id}/run-now", status_code=201)
-def run_rule(app: TheApp, who: Who, id: str, nothing: s.Given | None = None) -> s.Queued:
+def run_rule(app: TheApp, who: Who, id: str, response: Response, run: s.ExtraRun | None = None) -> s.Queued:
     """Queue one more job of a rule. Its schedule stays where it was."""
-    return s.Queued(*app.rules.run_now(id, by=who.name))
+    return _queued(app.rules.run_now(id, key=run.key if run else None, by=who.name), response)
 
 
 @_route("POST", "/pause")
@@ -231,8 +252,10 @@ def resume(app: TheApp, asked: s.Pausing) -> list[Pause]:
 def prune(app: TheApp, asked: s.Pruning) -> s.Pruned:
     """Delete the finished jobs whose `keep` is over, as workers also do by themselves."""
     runtime, deleted = app.registry.runtime, list[int]()
-    matched = pruning.count_expired(runtime)
+    matched = pruning.count_expired(runtime, confirmed=asked.confirm_keep)
     if not asked.preview:
+        if asked.confirm_keep:
+            pruning.confirm_keeps(runtime)
         pruning.prune(runtime, progress=deleted.append)
     return s.Pruned(matched, sum(deleted))
 
@@ -256,6 +279,11 @@ def migrate(app: TheApp, nothing: s.Given | None = None) -> s.Migrations:
     return s.Migrations(own.store.database.pending())
 
 
+def _queued(run: Enqueued, response: Response) -> s.Queued:
+    response.status_code = 201 if run.created else 200
+    return s.Queued(run.key, run.created)
+
+
 def _with_code(app: App) -> App:
     if not app.registry.definitions:
         raise Refused("this runs your code, which this server does not have: start it with --app module:attr")
@@ -265,7 +293,7 @@ def _with_code(app: App) -> App:
 def _where(app: App, given: s.JobFilter) -> Any:
     if given.name is not None:
         known_name(app.registry, given.name)
-    return given.model_dump(include=set(s.JobFilter.model_fields))
+    return given.model_dump(include=set(s.JobFilter.model_fields), exclude_unset=True)
 
 
 def _page(find: Callable[..., list[Any]], paging: s.Paging, where: dict[str, Any]) -> tuple[list[Any], int | None]:
@@ -274,8 +302,8 @@ def _page(find: Callable[..., list[Any]], paging: s.Paging, where: dict[str, Any
 
 
 def _repair(app: App, by: str, repair: repairs.Repair, chosen: s.Chosen) -> s.Changed:
-    selection = app.jobs.select(repair, chosen.key, _where(app, chosen))
+    selection = app.jobs.select(repair, chosen.key, _where(app, chosen)).as_seen(chosen.seen)
     if chosen.preview:
-        return s.Changed(len(selection.keys), 0, Counter())
+        return s.Changed(len(selection.jobs), 0, Counter(), selection.seen)
     done = selection.apply(by)
-    return s.Changed(len(selection.keys), done.changed, done.left)
+    return s.Changed(len(selection.jobs), done.changed, done.left)

@@ -118,10 +118,15 @@ class Chosen(JobFilter):
 
     key: Text | None = None
     preview: Preview = False
+    seen: Text | None = Field(None, description="From a preview or a job's record: change only what that showed.")
 
 
 class Resolution(Chosen):
     happened: StrictBool
+
+
+class ExtraRun(Given):
+    key: Text | None = Field(None, description="With the same key again, nothing is queued.")
 
 
 class OnePeriod(Given):
@@ -147,6 +152,7 @@ class Pausing(Given):
 
 
 class Pruning(Given):
+    confirm_keep: StrictBool = Field(False, description="Let a shorter `keep` take effect before its week is over.")
     preview: Preview = False
 
 
@@ -190,6 +196,7 @@ class Changed:
     matched: int
     changed: int
     left: Counter[str]  # by reason
+    seen: str | None = None  # of a preview
 
 
 @dataclasses.dataclass

@@ -19,6 +19,7 @@ from onceper.redact import MAX_ERROR_CHARS, describe, storable
 from onceper.web import api, metrics, pages
 from onceper.web.context import problem, route_path, status_of
 from onceper.web.guard import Guard
+from onceper.web.repeats import Repeats
 
 
 def site(
@@ -37,6 +38,7 @@ def site(
         },
     )
     web.state.app, web.state.thresholds = app, thresholds
+    web.add_middleware(Repeats)
     web.add_middleware(_Caught)
     web.add_middleware(Guard, token, authorize, read_only)
     for module in (api, metrics, pages):
@@ -78,7 +80,8 @@ class _Caught:
         except Exception as error:
             if answering:
                 raise
-            log.request_failed(error)
+            if status_of(error) >= 500:
+                log.request_failed(error)
             await _failed(Request(scope), error)(scope, receive, send)
 
 

@@ -23,6 +23,10 @@ class ShiftedClock(Clock):
     def time(self):
         return round(time.time() + float(self.file.read_text()), 6)
 
+    def steady_for(self):
+        """When the test moves it, that time has passed."""
+        return float("inf")
+
     def follow(self, server_time, max_age=0):
         pass
 

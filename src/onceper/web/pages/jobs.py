@@ -71,5 +71,6 @@ def job(view: View, key: str, payload: bool = False) -> Response:
         job=found,
         error=(found.error or "").removesuffix(WAYS_OUT).strip(),
         payload=payload,
+        can_ask=bool((handler := view.app.registry.build().handlers.get(found.name)) and handler.lookup),
         records=records.for_key(key) if records is not None else [],
     )

@@ -25,7 +25,9 @@ def _listable(app: App) -> set[str]:
 def periods(view: View, job: str = "", subject: str = "") -> Response:
     app, subject = view.app, subject.strip()
     rows = [row for row in schedules(app.registry).values() if row.kind == Kind.FAN_OUT]
-    by_job: dict[str, list[Progress]] = {row.target: [] for row in rows} | progress(view.totals, rows)
+    by_job: dict[str, list[Progress]] = {row.target: [] for row in rows} | progress(
+        app.registry.runtime.store, view.totals, rows
+    )
     shared = {"job": job, "subject": subject, "listable": _listable(app)}
     if subject:
         found = app.jobs.list(name=job or None, subject=subject, limit=PAGE_SIZE + 1, offset=view.offset)

@@ -6,12 +6,11 @@ from urllib.parse import quote
 from fastapi import APIRouter, Response
 from starlette.datastructures import QueryParams
 
+from onceper.engine import repairs
 from onceper.errors import InvalidInput
-from onceper.ops import repairs
-from onceper.ops.jobs import Selection
+from onceper.ops.selection import Selection
 from onceper.ops.status import plural
 from onceper.redact import storable
-from onceper.store.rows import State
 from onceper.web.pages.jobs import chosen, given
 from onceper.web.pages.view import Form, View, address
 
@@ -38,6 +37,16 @@ ACTIONS = {
         "Waiting jobs do not run, and failed ones are dismissed. A run that is cut off may end in doubt.",
         grave=True,
     ),
+    "dismiss": Action(
+        repairs.DISMISS,
+        "Dismiss {}",
+        "Dismissed {}.",
+        "They end as cancelled. No retry or replay will send one that was in doubt.",
+        grave=True,
+    ),
+    "ask": Action(
+        repairs.ASK, "Ask the lookup about {}", "The lookup will be asked about {}.", "Those that it denies run again."
+    ),
     "happened": Action(
         repairs.HAPPENED, "Mark {} as done", "Marked {} as done.", "Done is final. Any that did not happen never will."
     ),
@@ -56,7 +65,7 @@ def _action(values: QueryParams) -> Action:
 def _selection(view: View, values: QueryParams) -> Selection:
     runtime, repair = view.app.registry.runtime, _action(values).repair
     if keys := values.getlist("key"):
-        return Selection(runtime, repair, list(dict.fromkeys(map(storable, keys))), tuple(State))
+        return Selection.of_keys(runtime, repair, list(map(storable, keys)))
     if not (filters := given(values)):
         raise InvalidInput("select some jobs first, or filter them")
     return Selection.matching(runtime, repair, chosen(view, filters, repair.states))
@@ -69,7 +78,7 @@ def _ask(view: View, values: QueryParams) -> Response:
         action=_action(values),
         selection=selection,
         filters=given(values),
-        fields=[pair for pair in values.multi_items() if pair[0] != "count"],
+        fields=[pair for pair in values.multi_items() if pair[0] not in ("seen", "once")],
         back=quote(values.get("back", "jobs").lstrip("/"), safe="/?=&+%"),
         live=False,
     )
@@ -88,13 +97,7 @@ def ask_about_keys(view: View, form: Form) -> Response:
 @router.post("/jobs/repair")
 def repair_many(view: View, form: Form) -> Response:
     def action() -> str:
-        selection, count = _selection(view, form), form.get("count", "")
-        if not (count.isdecimal() and len(count) < 12):
-            raise InvalidInput("count must be how many jobs were agreed to")
-        # The newest come first. Those that began to match after the question were not agreed to.
-        del selection.keys[: (later := max(0, len(selection.keys) - int(count)))]
-        done = selection.apply(view.who.name)
-        done.left["newer than the question"] += later
+        done = _selection(view, form).as_seen(form.get("seen", "")).apply(view.who.name)
         left = [f"Left {number:,} alone: {reason}." for reason, number in done.left.items() if number]
         return " ".join([_action(form).did.format(plural(done.changed)), *left])
 
@@ -106,7 +109,7 @@ def repair_one(view: View, form: Form) -> Response:
     key, action = form.get("key", ""), _action(form)
 
     def apply() -> str:
-        view.app.jobs.select(action.repair, key, {}).apply(view.who.name)
+        view.app.jobs.select(action.repair, key, {}).as_seen(form.get("seen")).apply(view.who.name)
         return action.did.format(key)
 
     return view.act(apply, form.get("back", address("job", key=key)))

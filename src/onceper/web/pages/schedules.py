@@ -30,7 +30,7 @@ def crons(view: View, q: str = "") -> Response:
 @router.post("/crons")
 def run_cron(view: View, form: Form) -> Response:
     name = form.get("name", "")
-    return view.open_run(lambda: ops.queue_run(view.app.registry, name, view.who.name), form.get("back", "crons"))
+    return view.open_run(lambda: ops.queue_run(view.app.registry, name, view.who.name).key, form.get("back", "crons"))
 
 
 def _recent(app: App, rules: Sequence[Rule], count: int) -> dict[str | None, list[JobRecord]]:

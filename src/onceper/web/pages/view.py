@@ -1,6 +1,7 @@
 """What all pages share: templates, addresses under the mount's prefix, paging, and the notice after an action."""
 
 import json
+import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -61,7 +62,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals |= {"STATES": STATES, "PAGE_SIZE": PAGE_SIZE, "ASSETS": assets.VERSION}
+_templates.globals |= {"STATES": STATES, "PAGE_SIZE": PAGE_SIZE, "ASSETS": assets.VERSION, "nonce": secrets.token_hex}
 _templates.filters |= {"n": "{:,}".format, "plural": plural, "took": took}
 _templates.filters |= {"relative": _relative, "local": _local, "indented": _indented}
 

@@ -16,6 +16,8 @@ function morph(old, fresh) {
     if (old.data !== fresh.data && !isSelected(old)) old.data = fresh.data;
     return;
   }
+  // The second click of a double click must carry the value of the first.
+  if (old.matches("input[name=once]")) return;
   // A field's attributes are its defaults, so what was typed or ticked stays.
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);

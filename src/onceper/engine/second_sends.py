@@ -1,0 +1,77 @@
+"""What a deliberate second send means for the other jobs of its subject and period."""
+
+from onceper.engine import outcome
+from onceper.engine.history import noted
+from onceper.engine.runtime import Runtime
+from onceper.store.jobs import Change
+from onceper.store.periods import Copy, PeriodRef
+from onceper.store.rows import Kind, Row, State
+from onceper.store.search import Filter
+
+BATCH = 500
+GOING = (State.QUEUED, State.RUNNING)
+MADE_GOOD = "made_good"  # the class of a job that is done because another send was
+SECOND_SEND_FIRST = "second_send_first"  # the class of an original that only holds its key
+
+
+def stands_in_the_way(other: Copy, job: Copy | Row) -> bool:
+    """Whether queueing `job` again could give its subject one send more than anyone asked for."""
+    if other.key == job.key or other.error_class == MADE_GOOD:
+        return False
+    if other.state in GOING:
+        return True
+    # A second send was asked for in the knowledge of what had happened by then, but not of what came later.
+    is_later = not job.again or (bool(other.again) and other.id > job.id)
+    if other.state == State.DONE:
+        return is_later or not job.repeats
+    return is_later and (other.state == State.UNKNOWN or (other.state == State.CANCELLED and bool(other.doubted)))
+
+
+def others(runtime: Runtime, rows: list[Row]) -> dict[str, list[Copy]]:
+    """For the key of each subject's job among these, the jobs that its subject has in its period."""
+    by_period: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        if row.subject and row.period:
+            by_period.setdefault((row.name, row.period), []).append(row)
+    found: dict[str, list[Copy]] = {}
+    for (name, period), jobs in by_period.items():
+        ref = PeriodRef(name, period, tick=jobs[0].tick)
+        copies = runtime.store.periods.copies(ref, sorted({job.subject or "" for job in jobs}))
+        found |= {job.key: copies.get(job.subject or "", []) for job in jobs}
+    return found
+
+
+def made_good_by(row: Row, copies: list[Copy]) -> Copy | None:
+    """The send that has done what this job did not."""
+    return next((copy for copy in copies if copy.state == State.DONE and stands_in_the_way(copy, row)), None)
+
+
+def close_made_good(runtime: Runtime, name: str, period: str) -> None:
+    """End as done each job of the period that did not happen, where another send has. One in doubt stays in doubt."""
+    store = runtime.store
+    where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED), period, kind=Kind.SUBJECT)
+    found = store.search.keys(where)
+    for start in range(0, len(found), BATCH):
+        now, rows = runtime.now(), list(store.jobs.get(found[start : start + BATCH]).values())
+        copies, changes = others(runtime, rows), []
+        for row in rows:
+            is_open = row.state == State.FAILED or (row.state in where.states and not row.again)
+            if is_open and (other := made_good_by(row, copies[row.key])):
+                closed = outcome.done(row, now, MADE_GOOD)
+                changes.append(Change(noted(closed, now, what="made_good", error=f"by {other.key}")))
+        if changes:
+            store.jobs.exchange(changes=changes)
+
+
+class Closer:
+    """Looks at each period with second sends, again whenever more of its jobs are done."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._done: dict[tuple[str, str], int] = {}
+
+    def close(self) -> None:
+        done = self._runtime.store.periods.second_sends_done()
+        for (name, period), _ in sorted(done.items() - self._done.items()):
+            close_made_good(self._runtime, name, period)
+        self._done = done

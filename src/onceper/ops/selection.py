@@ -1,0 +1,91 @@
+"""The jobs that a repair is about, as they were when someone chose them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from onceper.engine import repairs
+from onceper.engine.repairs import Repair, Repaired
+from onceper.engine.runtime import Runtime
+from onceper.errors import Refused
+from onceper.ops import seen
+from onceper.store.periods import PeriodRef
+from onceper.store.rows import Kind, Row, State, Version
+from onceper.store.search import Filter
+
+
+@dataclass(frozen=True)
+class Selection:
+    runtime: Runtime
+    repair: Repair
+    jobs: list[Version]
+    where: Filter | None = None  # None if they were chosen by key
+    strict: bool = False  # it is about one job, and raises if that cannot be repaired
+    changed: int = 0  # how many were shown and no longer match, or match and were not shown
+
+    @classmethod
+    def matching(cls, runtime: Runtime, repair: Repair, where: Filter) -> "Selection":
+        repair = repairs.RETRY_MANY if repair is repairs.RETRY else repair
+        return cls(runtime, repair, runtime.store.search.versions(where), where)
+
+    @classmethod
+    def of_keys(cls, runtime: Runtime, repair: Repair, keys: Sequence[str]) -> "Selection":
+        rows = runtime.store.jobs.get(keys)
+        return cls(runtime, repair, [Version.of(rows[key]) for key in dict.fromkeys(keys) if key in rows])
+
+    @property
+    def keys(self) -> list[str]:
+        return [job.key for job in self.jobs]
+
+    @property
+    def seen(self) -> str:
+        return seen.token((job.id, job.revision) for job in self.jobs)
+
+    def as_seen(self, token: str | None) -> "Selection":
+        """Only the jobs that were shown with this token, as they were then."""
+        if token is None:
+            return self
+        shown = seen.revisions(token)
+        jobs = [job._replace(revision=shown[job.id]) for job in self.jobs if job.id in shown]
+        if self.strict and not jobs:
+            raise Refused(f"cannot {self.repair.name} {self.jobs[0].key}: {repairs.CHANGED}")
+        return replace(self, jobs=jobs, changed=0 if self.strict else len(shown) + len(self.jobs) - 2 * len(jobs))
+
+    def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
+        listings = self._stop_listings(by)
+        jobs = [job for job in self.jobs if job.key not in listings]
+        report = repairs.apply(self.runtime, self.repair, jobs, by=by, progress=progress)
+        report.changed += len(self.jobs) - len(jobs)
+        if report.left and self.strict:
+            raise Refused(f"cannot {self.repair.name} {self.jobs[0].key}: {next(iter(report.left))}")
+        report.left += Counter({repairs.CHANGED: self.changed})
+        if self.where and listings:
+            # What a listing made after the question belongs to the period that was cancelled.
+            chosen, states = set(self.keys), tuple({State.QUEUED, State.RUNNING}.intersection(self.where.states))
+            for period in set(listings.values()):
+                where = replace(self.where, period=period, states=states, kind=Kind.SUBJECT)
+                later = [job for job in self.runtime.store.search.versions(where) if job.key not in chosen]
+                report.changed += repairs.apply(self.runtime, self.repair, later, by=by).changed
+        return report
+
+    def _stop_listings(self, by: str | None) -> dict[str, str]:
+        """Cancel the listings that would go on making jobs for the filter, and return the period of each by its key."""
+        listings = self.listings()
+        repairs.apply(self.runtime, repairs.CANCEL, [Version.of(row) for row, _ in listings], by=by)
+        for row, job in listings:
+            self.runtime.store.periods.wait_for_writers(PeriodRef(job, row.period or "", tick=row.tick))
+        return {row.key: row.period or "" for row, _ in listings}
+
+    def listings(self) -> list[tuple[Row, str]]:
+        """The unfinished listings that a cancel of whole periods stops too, each with the name of its job."""
+        where, store = self.where, self.runtime.store
+        if not where or self.repair is not repairs.CANCEL or State.QUEUED not in where.states:
+            return []
+        if where != Filter(where.name, where.states, where.period):
+            return []
+        return [
+            (row, fan_out.target)
+            for fan_out in store.schedules.fan_outs(None)
+            if where.name in (None, fan_out.target)
+            for row in store.search.rows(Filter(fan_out.name, (State.QUEUED, State.RUNNING), where.period))
+        ]

@@ -1,0 +1,150 @@
+-- Gives jobs, schedules and apps identities of their own. store/rows.py explains the columns.
+
+-- SQLite gives a deleted row's number to a new row unless the table was made with AUTOINCREMENT, so it is made again.
+-- Renaming a table would also rewrite, or trip over, the views that name it.
+CREATE TABLE onceper_copy AS SELECT * FROM onceper_jobs;
+DROP TABLE onceper_jobs;
+CREATE TABLE onceper_jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    key TEXT NOT NULL UNIQUE,
+    name TEXT NOT NULL,
+    version INTEGER NOT NULL DEFAULT 1,
+    kind TEXT NOT NULL,
+    payload TEXT NOT NULL DEFAULT 'null',
+    created_at REAL NOT NULL,
+    tick REAL,
+    period TEXT,
+    zone TEXT,
+    subject TEXT,
+    again TEXT NOT NULL DEFAULT '',
+    rule_id TEXT,
+    max_attempts INTEGER,
+    trace TEXT,
+    state TEXT NOT NULL DEFAULT 'queued',
+    revision INTEGER NOT NULL DEFAULT 0,
+    lane TEXT NOT NULL,
+    run_at REAL NOT NULL,
+    attempt INTEGER NOT NULL DEFAULT 0,
+    spent INTEGER NOT NULL DEFAULT 0,
+    lost INTEGER NOT NULL DEFAULT 0,
+    asked INTEGER NOT NULL DEFAULT 0,
+    worker TEXT,
+    terms TEXT,
+    started_at REAL,
+    deadline REAL,
+    sending INTEGER NOT NULL DEFAULT 0,
+    first_sent_at REAL,
+    destination TEXT,
+    doubt_since REAL,
+    failing_since REAL,
+    cancelling INTEGER NOT NULL DEFAULT 0,
+    finished_at REAL,
+    error_class TEXT,
+    error TEXT,
+    history TEXT,
+    schedule_id TEXT,
+    occasion TEXT,
+    kept_from REAL,
+    repeats INTEGER NOT NULL DEFAULT 0,
+    doubted INTEGER NOT NULL DEFAULT 0,
+    only_asking INTEGER NOT NULL DEFAULT 0
+);
+INSERT INTO onceper_jobs (
+    key, name, version, kind, payload, created_at, tick, period, zone, subject, again, rule_id, max_attempts, trace,
+    state, revision, lane, run_at, attempt, spent, lost, asked, worker, terms, started_at, deadline, sending,
+    first_sent_at, destination, doubt_since, failing_since, cancelling, finished_at, error_class, error, history
+) SELECT * FROM onceper_copy;
+DROP TABLE onceper_copy;
+
+UPDATE onceper_jobs SET repeats = 1 WHERE again <> '';
+UPDATE onceper_jobs SET doubted = 1 WHERE doubt_since IS NOT NULL;
+UPDATE onceper_jobs SET schedule_id = name, occasion = period WHERE kind = 'fan_out';
+
+-- A live worker of the last version goes on with its runs although it can no longer record them, so the "no" of a
+-- lookup would not be safe. Taken back without one, they end as unknown.
+UPDATE onceper_jobs SET terms = json_remove(terms, '$.settle', '$.repeatable')
+WHERE state = 'running' AND terms LIKE '%"settle"%' AND terms NOT LIKE '%"delivers"%'
+  AND worker IN (SELECT id FROM onceper_workers WHERE seen_at + lease > (julianday('now') - 2440587.5) * 86400);
+
+CREATE INDEX onceper_jobs_queued ON onceper_jobs (lane, run_at) WHERE state = 'queued';
+CREATE INDEX onceper_jobs_running ON onceper_jobs (name) WHERE state = 'running';
+CREATE UNIQUE INDEX onceper_jobs_no_overlap ON onceper_jobs (coalesce(schedule_id, name))
+    WHERE state = 'running' AND kind = 'cron';
+CREATE INDEX onceper_jobs_doubted ON onceper_jobs (name, doubt_since) WHERE doubt_since IS NOT NULL;
+CREATE INDEX onceper_jobs_failing ON onceper_jobs (name, failing_since) WHERE failing_since IS NOT NULL;
+CREATE INDEX onceper_jobs_finished ON onceper_jobs (name, state, kind, finished_at) WHERE finished_at IS NOT NULL;
+CREATE INDEX onceper_jobs_by_period ON onceper_jobs (name, period, state, finished_at)
+    WHERE period IS NOT NULL AND finished_at IS NOT NULL;
+CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, finished_at)
+    WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
+CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
+CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, name, period) WHERE subject IS NOT NULL;
+
+CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
+    INSERT INTO onceper_totals
+    VALUES (new.name, new.kind, coalesce(new.period, ''), new.again,
+            iif(new.state = 'running', 'queued', new.state), coalesce(new.error_class, ''), 1, 0)
+    ON CONFLICT DO UPDATE SET jobs = jobs + 1;
+END;
+
+CREATE TRIGGER onceper_count_update AFTER UPDATE OF state, error_class, name, kind, period ON onceper_jobs
+WHEN new.state <> 'running' OR old.state <> 'queued' OR new.error_class IS NOT old.error_class BEGIN
+    UPDATE onceper_totals SET jobs = jobs - 1
+    WHERE (name, kind, period, again, state, error_class)
+        = (old.name, old.kind, coalesce(old.period, ''), old.again,
+            iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
+    INSERT INTO onceper_totals
+    VALUES (new.name, new.kind, coalesce(new.period, ''), new.again,
+            iif(new.state = 'running', 'queued', new.state), coalesce(new.error_class, ''), 1, 0)
+    ON CONFLICT DO UPDATE SET jobs = jobs + 1;
+END;
+
+CREATE TRIGGER onceper_count_delete AFTER DELETE ON onceper_jobs BEGIN
+    UPDATE onceper_totals SET jobs = jobs - 1, pruned = pruned + (old.period IS NOT NULL)
+    WHERE (name, kind, period, again, state, error_class)
+        = (old.name, old.kind, coalesce(old.period, ''), old.again,
+            iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
+END;
+
+ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;
+ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
+ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
+ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
+
+ALTER TABLE onceper_schedules ADD COLUMN id TEXT NOT NULL DEFAULT '';
+ALTER TABLE onceper_schedules ADD COLUMN position INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE onceper_schedules ADD COLUMN unit TEXT;
+ALTER TABLE onceper_schedules ADD COLUMN carried TEXT;
+ALTER TABLE onceper_schedules ADD COLUMN ran_for TEXT;
+ALTER TABLE onceper_schedules ADD COLUMN not_before REAL;
+UPDATE onceper_schedules SET id = name;
+
+CREATE TABLE onceper_apps (
+    id TEXT NOT NULL PRIMARY KEY,
+    name TEXT,
+    module TEXT NOT NULL,
+    path TEXT,
+    host TEXT,
+    contents TEXT,
+    revision INTEGER NOT NULL DEFAULT 1
+);
+INSERT INTO onceper_apps (id, module) SELECT DISTINCT app, app FROM onceper_schedules;
+
+-- Two names that one fan-out's job has had. Each pair is stored both ways round.
+CREATE TABLE onceper_renames (
+    name TEXT NOT NULL,
+    other TEXT NOT NULL,
+    until REAL,
+    PRIMARY KEY (name, other)
+);
+
+-- The answers to forms and API calls that may be sent again.
+CREATE TABLE onceper_replies (
+    key TEXT NOT NULL PRIMARY KEY,
+    request TEXT NOT NULL,
+    created_at REAL NOT NULL,
+    reply TEXT
+);
+CREATE INDEX onceper_replies_by_age ON onceper_replies (created_at);
+
+UPDATE onceper_schema SET version = 2, oldest_code = 2;

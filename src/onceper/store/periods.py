@@ -1,0 +1,164 @@
+"""A fan-out's periods: who has a job in each, whether it was listed whole, and whether it is sealed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onceper.store.database import Database, Session, Statement, pack
+from onceper.store.jobs import Jobs, NewJobs
+
+SUBJECT_COLUMNS = ("key", "subject", "period", "zone", "tick", "payload")
+
+
+def _other_names(tick: str) -> str:
+    """SQL for the names that the job `:name` has also had, as far as they matter to the period of this tick."""
+    return f"SELECT other FROM onceper_renames WHERE name = :name AND coalesce(until > {tick}, TRUE)"
+
+
+def _has_any_name(column: str, tick: str) -> str:
+    return f"({column} = :name OR {column} IN ({_other_names(tick)}))"
+
+
+# These are about a new job `r`, and the copies `c` that its subject has in its period.
+_IS_COPY = f"c.subject = r.subject AND c.period = r.period AND {_has_any_name('c.name', 'r.tick')}"
+_NONE_IS_ON_ITS_WAY = (
+    f"NOT EXISTS (SELECT 1 FROM onceper_jobs c WHERE {_IS_COPY} AND c.state || '' IN ('queued', 'running'))"
+)
+# The key stops a second job of the same name. After a rename, the subject may have one under another key.
+_IS_FREE = f"""(NOT EXISTS (SELECT 1 FROM onceper_renames WHERE name = :name)
+        OR NOT EXISTS (SELECT 1 FROM onceper_jobs c WHERE {_IS_COPY} AND c.again = :again))
+    AND NOT EXISTS (SELECT 1 FROM onceper_periods p
+        WHERE p.name IN (SELECT CAST(:name AS text) UNION ALL {_other_names("r.tick")})
+          AND p.period = r.period AND p.again = :again AND sealed = 1)"""
+
+
+class PeriodRef(NamedTuple):
+    """One period of a job, or one deliberate second send in it."""
+
+    name: str
+    period: str
+    again: str = ""
+    tick: float | None = None
+
+
+class Copy(NamedTuple):
+    """A subject's job in a period: the original, or a second send."""
+
+    key: str
+    id: int
+    subject: str
+    period: str
+    again: str
+    state: str
+    error_class: str | None
+    doubted: int
+    repeats: int
+    finished_at: float | None
+
+
+class Filled(NamedTuple):
+    keys: list[str]  # of the new jobs
+    sealed: bool
+    cancelled: bool  # the listing was
+
+
+class Periods:
+    def __init__(self, database: Database, jobs: Jobs) -> None:
+        self._db = database
+        self._jobs = jobs
+
+    def fill(self, ref: PeriodRef, jobs: NewJobs, listing: str = "", originals: NewJobs | None = None) -> Filled:
+        """Insert a period's jobs, unless the job with the key `listing` has been cancelled.
+
+        For a second send, `originals` are inserted too, for the subjects that have no job at all.
+        """
+        cancelled = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :listing AND cancelling = 1)"
+        condition = f"{_IS_FREE} AND NOT {cancelled}"
+        first: list[Statement] = []
+        if originals:
+            # A retry that has read a copy, and seen no other beside it, must read it again.
+            subjects = self._db.rows(jobs.columns)
+            fence = f"""UPDATE onceper_jobs SET revision = revision + 1 WHERE key IN (
+                SELECT c.key FROM {subjects} CROSS JOIN onceper_jobs c
+                WHERE {_IS_COPY} AND c.again <> :again AND c.state || '' NOT IN ('queued', 'running', 'done'))"""
+            first.append((fence, {**ref._asdict(), "rows": pack(jobs.rows)}))
+            first.append(self._jobs.insertion(originals, condition, listing=listing))
+            condition += f" AND {_NONE_IS_ON_ITS_WAY}"
+        insertion = self._jobs.insertion(jobs, condition, listing=listing)
+        asking: Statement = f"SELECT {cancelled}", {"listing": listing}
+        seals, *_, added, [(was_cancelled,)] = self._db.batch([self._locking(ref), *first, insertion, asking])
+        return Filled([key for (key,) in added], (ref.again, 1) in seals, bool(was_cancelled))
+
+    def add(self, jobs: NewJobs, session: Session | None) -> int:
+        """Insert jobs that were enqueued with a subject's key, and count the new ones."""
+        return self._jobs.add(jobs, session, _IS_FREE)
+
+    def wait_for_writers(self, ref: PeriodRef) -> None:
+        """Return once each `fill` of the period that had begun has committed."""
+        self._db.batch([self._locking(ref)])
+
+    @staticmethod
+    def _locking(ref: PeriodRef) -> Statement:
+        """Those who fill a period, under any name or label, and those who seal it take turns on these rows."""
+        sql = f"""INSERT INTO onceper_periods AS p (name, period, again, sealed)
+            SELECT name, :period, again, 0
+            FROM (SELECT :name AS name UNION {_other_names(":tick")}) AS names,
+                 (SELECT '' AS again UNION SELECT :again) AS labels
+            WHERE TRUE ORDER BY 1, 3
+            ON CONFLICT (name, period, again) DO UPDATE SET sealed = p.sealed RETURNING again, sealed"""
+        return sql, ref._asdict()
+
+    def sealed(self, ref: PeriodRef, session: Session | None = None) -> bool:
+        sql = f"""SELECT 1 FROM onceper_periods
+            WHERE name IN (SELECT CAST(:name AS text) UNION ALL {_other_names("CAST(:tick AS double precision)")})
+              AND period = :period AND again = :again AND sealed = 1"""
+        return bool(self._db.beside(session)(sql, ref._asdict()))
+
+    def copies(self, ref: PeriodRef, subjects: Sequence[str]) -> dict[str, list[Copy]]:
+        """All the jobs that each of these subjects has in a period."""
+        sql = f"""SELECT {", ".join(f"c.{name}" for name in Copy._fields)}
+            FROM {self._db.rows(("subject", "period", "tick"))} CROSS JOIN onceper_jobs c WHERE {_IS_COPY}"""
+        rows = pack([(subject, ref.period, ref.tick) for subject in subjects])
+        found: dict[str, list[Copy]] = {}
+        for copy in map(Copy._make, self._db.read(sql, {"name": ref.name, "rows": rows})):
+            found.setdefault(copy.subject, []).append(copy)
+        return found
+
+    def second_sends_done(self) -> dict[tuple[str, str], int]:
+        """For each name and period that has second sends, how many jobs are done."""
+        sql = """SELECT name, period, CAST(sum(CASE WHEN state = 'done' THEN jobs + pruned ELSE 0 END) AS bigint)
+            FROM onceper_counts WHERE kind = 'subject' GROUP BY name, period HAVING max(again) <> ''"""
+        return {(name, period): done for name, period, done in self._db.read(sql)}
+
+    def postpone_replay(self, key: str, until: float) -> None:
+        sql = "UPDATE onceper_jobs SET run_at = :until WHERE key = :key AND state || '' = 'queued'"
+        self._db.batch([(sql, {"key": key, "until": until})])
+
+    def drop_replay(self, key: str) -> None:
+        """Delete a replay's job that no worker has taken. The totals would count one with a period as pruned."""
+        waiting = "WHERE key = :key AND state || '' = 'queued'"
+        statements = [f"UPDATE onceper_jobs SET period = NULL {waiting}", f"DELETE FROM onceper_jobs {waiting}"]
+        self._db.batch([(sql, {"key": key}) for sql in statements])
+
+    def mark_listed(self, ref: PeriodRef) -> None:
+        sql = """INSERT INTO onceper_periods (name, period, again, sealed, listed) VALUES (:name, :period, :again, 0, 1)
+            ON CONFLICT (name, period, again) DO UPDATE SET listed = 1"""
+        self._db.batch([(sql, ref._asdict())])
+
+    def listed(self) -> set[tuple[str, str, str]]:
+        """The name, period and label of each replay that reached the end of its listing."""
+        return set(self._db.read("SELECT name, period, again FROM onceper_periods WHERE listed = 1"))
+
+    def keys_with_three_parts(self, name: str, after: str, limit: int) -> list[str]:
+        """Of a name's jobs that were enqueued with a key, those whose key may spell a subject and a period."""
+        sql = """SELECT key FROM onceper_jobs WHERE key > :after AND key < :end
+            AND kind || '' = 'keyed' AND key LIKE :pattern ORDER BY key LIMIT :limit"""
+        params = {"after": after, "end": f"{name};", "pattern": "%:%:%", "limit": limit}
+        return [key for (key,) in self._db.read(sql, params)]
+
+    def make_subjects(self, rows: Sequence[Sequence[object]]) -> None:
+        """Turn keyed jobs into their subjects' jobs. Each row has `SUBJECT_COLUMNS` but the payload."""
+        columns = SUBJECT_COLUMNS[:-1]
+        changes = ", ".join(f"{name} = r.{name}" for name in columns[1:])
+        sql = f"""UPDATE onceper_jobs AS j SET kind = 'subject', {changes} FROM {self._db.rows(columns)}
+            WHERE j.{self._db.row_id} = (SELECT {self._db.row_id} FROM onceper_jobs WHERE key = r.key)"""
+        self._db.batch([(sql, {"rows": pack(rows)})])

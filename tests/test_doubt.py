@@ -1,0 +1,276 @@
+"""A plain job whose own client cannot tell what happened, and what operators may do with a job in doubt."""
+
+import threading
+
+import pytest
+
+from onceper import App, BuildError, InvalidInput, Refused, Request, Retry, Run, Unknown
+from onceper.engine.policy import Policy
+from onceper.testing import Receiver, Reply, run_until, wait
+from tests.clients import ASYNC_CLIENTS, CLIENTS, MAILERS, MailServer, refusing_port
+from tests.support import until
+
+NEXT_WEEK = "2026-10-25T12:00Z"
+SHORT = 0.3
+
+
+def calling(app, client, method, url, **options):
+    """A job, async if the client is, that makes one request."""
+
+    def plain(_: int):
+        CLIENTS[client](method, url, SHORT)
+
+    async def on_loop(_: int):
+        await ASYNC_CLIENTS[client](method, url, SHORT)
+
+    job = app.job(on_loop if client in ASYNC_CLIENTS else plain, name="call", **options)
+    job.enqueue(1, key="1")
+    return job
+
+
+def ending(app, key="call:1"):
+    run_until(app, NEXT_WEEK)
+    record = app.jobs.get(key)
+    return record.state, [attempt.outcome for attempt in record.attempts]
+
+
+def late():
+    return Reply(hold=threading.Event())
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+class TestEachClient:
+    def test_a_post_that_is_answered_late_is_made_once(self, app, client):
+        with Receiver(late()) as receiver:
+            calling(app, client, "POST", receiver.url)
+            assert ending(app) == ("unknown", ["timeout"])
+            assert len(receiver.requests) == 1
+
+    def test_a_lookup_settles_it(self, app, client):
+        with Receiver(late()) as receiver:
+            calling(app, client, "POST", receiver.url).lookup(lambda: bool(receiver.requests))
+            assert ending(app) == ("done", ["timeout"])
+            assert len(receiver.requests) == 1
+
+    def test_a_get_that_is_answered_late_is_made_again(self, app, client):
+        with Receiver(late()) as receiver:
+            calling(app, client, "GET", receiver.url)
+            assert ending(app)[0] == "done"
+            assert len(receiver.requests) > 1
+
+    def test_a_refused_connection_is_tried_again(self, app, client):
+        with refusing_port() as port:
+            calling(app, client, "POST", f"http://127.0.0.1:{port}", attempts=3)
+            assert ending(app) == ("failed", ["connect"] * 3)
+
+
+@pytest.mark.parametrize("mailer", MAILERS.values(), ids=MAILERS)
+def test_a_mail_that_is_accepted_and_answered_late_is_sent_once(app, mailer):
+    with MailServer(dot=threading.Event()) as server:
+        app.job(lambda _: mailer(server.port, SHORT), name="call").enqueue(1, key="1")
+        assert ending(app)[0] == "unknown"
+        assert len(server.mails) == 1
+
+
+@pytest.mark.parametrize("mailer", MAILERS.values(), ids=MAILERS)
+def test_a_mail_server_that_refuses_the_connection_is_tried_again(app, mailer):
+    with refusing_port() as port:
+        app.job(lambda _: mailer(port, SHORT), name="call", attempts=2).enqueue(1, key="1")
+        assert ending(app) == ("failed", ["connect"] * 2)
+
+
+@pytest.mark.parametrize(("status", "state", "requests"), [(500, "unknown", 1), (429, "done", 2), (400, "done", 2)])
+def test_a_status_is_judged_as_a_deliverys_is_but_never_fails_the_job_at_once(app, status, state, requests):
+    with Receiver(status) as receiver:
+        calling(app, "requests", "POST", receiver.url)
+        assert (ending(app)[0], len(receiver.requests)) == (state, requests)
+
+
+def test_a_raised_retry_decides_whatever_it_was_raised_from(app):
+    runs = []
+
+    @app.job(name="call")
+    def call(_: int):
+        runs.append(1)
+        if len(runs) == 1:
+            raise Retry from TimeoutError()
+
+    call.lookup(lambda: pytest.fail("there was nothing to ask"))
+    call.enqueue(1, key="1")
+    assert ending(app) == ("done", ["retry", "ok"])
+
+
+@pytest.mark.parametrize("had_its_effect", [True, False])
+def test_a_lookup_is_asked_before_the_repeat_of_any_error(app, had_its_effect):
+    effects = []
+
+    @app.job(name="call")
+    def call(_: int, run: Run):
+        if had_its_effect or run.attempt > 1:
+            effects.append(1)
+        if run.attempt == 1:
+            raise KeyError("afterwards")
+
+    call.lookup(lambda: bool(effects))
+    call.enqueue(1, key="1")
+    assert (ending(app)[0], effects) == ("done", [1])
+
+
+def test_a_lookup_is_asked_before_the_retry_of_a_run_that_was_cancelled(app):
+    effects = []
+
+    @app.job(name="call")
+    def call(_: int, run: Run):
+        effects.append(1)
+        run.cancelled.wait()
+
+    call.lookup(lambda: bool(effects))
+    call.enqueue(1, key="1")
+    app.start()
+    until(lambda: effects)
+    app.jobs.cancel("call:1")
+    until(lambda: app.jobs.get("call:1").state == "cancelled")
+    app.jobs.retry("call:1")
+    assert (ending(app)[0], effects) == ("done", [1])
+
+
+def test_a_crons_timeout_is_a_failure_like_any_other(app):
+    def purge():
+        raise TimeoutError
+
+    app.cron("0 13 * * *", purge)
+    run_until(app, "2026-10-18T12:00Z")
+    assert app.jobs.counts() == {"failed": 1}
+
+
+class Provider:
+    """Drops repeats of a key for 24 hours, and never answers in time."""
+
+    def __init__(self, app, **options):
+        self.charges, self.calls = [], 0
+
+        @app.job(name="call", **options)
+        def call(_: int):
+            self.calls += 1
+            if not self.charges or app.clock.time() > self.charges[-1] + 86400:
+                self.charges.append(app.clock.time())
+            raise TimeoutError
+
+        call.enqueue(1, key="1")
+
+
+@pytest.mark.parametrize(
+    ("options", "state"),
+    [
+        ({"if_unknown": "retry"}, "failed"),
+        ({"dedupes_for": "24h"}, "unknown"),
+        ({"dedupes_for": "24h", "attempts": 100}, "unknown"),
+        ({"dedupes_for": "24h", "attempts": 100, "if_unknown": "retry"}, "unknown"),
+    ],
+)
+def test_a_provider_that_keeps_keys_for_a_day_charges_once(app, options, state):
+    provider = Provider(app, **options)
+    assert (ending(app)[0], len(provider.charges)) == (state, 1)
+    assert provider.calls >= 15
+
+
+def test_the_default_attempts_end_within_23_hours_whatever_the_jitter():
+    policy = Policy()
+    longest = [max(policy.delay(str(key), failures) for key in range(2000)) for failures in range(1, policy.attempts)]
+    assert sum(longest) + policy.attempts * 30 < 23 * 3600
+
+
+def in_doubt(app, receiver, count=1, **options):
+    hook = app.delivery(lambda event: Request(receiver.url), name="hook", allow_private=True, **options)
+    hook.enqueue_many(range(count), key=str)
+    return hook
+
+
+def test_a_lookup_that_is_added_later_sends_nothing_until_an_operator_asks(make_app, virtual):
+    old, new, told = make_app(), make_app(), []
+    with Receiver(*[Reply(500, acts=True)] * 3) as receiver:
+        in_doubt(old, receiver, 3)
+        wait(old)
+        virtual.advance("60d")
+
+        @in_doubt(new, receiver, 3).lookup
+        def remembers(run: Run):
+            return run.key == "hook:0"
+
+        new.on_trouble(lambda record: told.append(record.key), name="page")
+        run_until(new, "2027-01-01T00:00Z")
+        assert (new.jobs.counts(), len(receiver.requests), told) == ({"done": 1, "unknown": 2}, 3, [])
+
+        assert new.jobs.ask("hook:1") == 1
+        run_until(new, "2027-01-02T00:00Z")
+        assert receiver.effects == {"hook:0": 1, "hook:1": 2, "hook:2": 1}
+
+
+def test_a_dismissed_job_that_was_in_doubt_is_sent_only_once_someone_resolves_it(app):
+    with Receiver(500, 400) as receiver:
+        in_doubt(app, receiver, 2, concurrency=1)
+        wait(app)
+        doubtful, refused = (app.jobs.list(state=state)[0].key for state in ("unknown", "failed"))
+        assert [app.jobs.dismiss(name="hook") for _ in range(2)] == [2, 0]
+        assert app.status().healthy and app.jobs.counts() == {"cancelled": 2}
+        assert [entry.outcome for entry in app.jobs.get(doubtful).attempts] == ["http_500"]
+
+        with pytest.raises(Refused, match="dismissed while in doubt"):
+            app.jobs.retry(doubtful)
+        assert app.jobs.retry(state="cancelled") == 1
+        wait(app)
+        assert receiver.effects == {refused: 1}
+        app.jobs.resolve(doubtful, happened=False)
+        wait(app)
+        assert receiver.effects == {refused: 1, doubtful: 1}
+
+
+def test_a_decision_applies_only_to_the_attempt_that_was_seen(app):
+    with Receiver(500, 500) as receiver:
+        in_doubt(app, receiver)
+        wait(app)
+        seen = app.jobs.get("hook:0").seen
+        app.jobs.resolve("hook:0", happened=False, seen=seen)
+        wait(app)
+        with pytest.raises(Refused, match="changed meanwhile"):
+            app.jobs.resolve("hook:0", happened=False, seen=seen)
+        with pytest.raises(InvalidInput, match="seen must be"):
+            app.jobs.resolve("hook:0", happened=False, seen=seen[:-3])
+        wait(app)
+        assert len(receiver.requests) == 2
+
+
+@pytest.mark.parametrize("repair", ["retry", "cancel", "dismiss", "ask"])
+@pytest.mark.parametrize("field", ["name", "state", "period", "subject", "error_class", "key_prefix"])
+def test_a_repair_refuses_a_filter_that_is_none(repair, field):
+    app = App(":memory:")
+    app.job(lambda _: None, name="hook").enqueue(1)
+    with pytest.raises(InvalidInput, match=f"{field} is None"):
+        getattr(app.jobs, repair)(**{"name": "hook", field: None})
+    assert app.jobs.counts() == {"queued": 1}
+
+
+def test_each_job_takes_the_apps_defaults_unless_it_says_otherwise(make_app):
+    app = make_app(defaults={"attempts": 2, "if_unknown": "retry", "allow_private": True})
+
+    def doubts(_: int):
+        raise Unknown
+
+    with Receiver() as receiver:
+        jobs = [
+            app.job(doubts, name="inherits"),
+            app.job(doubts, name="overrides", if_unknown="hold"),
+            app.delivery(lambda _: Request(receiver.url), name="delivers"),
+        ]
+        keys = [job.enqueue(1, key="1").key for job in jobs]
+        assert [ending(app, key) for key in keys] == [
+            ("failed", ["unknown"] * 2),
+            ("unknown", ["unknown"]),
+            ("done", ["ok"]),
+        ]
+
+
+@pytest.mark.parametrize("option", ["name", "atempts"])
+def test_a_default_that_is_no_option_for_all_jobs_is_a_build_error(option):
+    with pytest.raises(BuildError, match=f"defaults of App .* no option '{option}'"):
+        App(defaults={option: 1}).build()
