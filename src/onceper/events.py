@@ -187,4 +187,4 @@ class Events:
 
 @functools.cache
 def _codec() -> Codec:
-    return Codec(Any, MAX_EVENT_BYTES)
+    return Codec(Any, MAX_EVENT_BYTES, exact=False)
