@@ -55,8 +55,8 @@ class Cron(Definition):
             return None
         catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
-        stale = grace if catch_up == "none" else None
-        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True, grace=stale), timer)
+        stale = (lambda row: (row.started_at or 0) > row.run_at + grace) if catch_up == "none" else None
+        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True, is_stale=stale), timer)
 
 
 @runtime_checkable

@@ -185,6 +185,7 @@ class Job(Definition, Generic[T]):
             )
         return Policy(
             attempts=self.options.get("attempts", Policy.attempts),
+            attempts_under_a_rule=self.options.get("attempts", 1),
             backoff=self._guarded(backoff)
             if callable(backoff)
             else duration(backoff, "backoff", mistakes, zero=True) or 0,

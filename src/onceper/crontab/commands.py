@@ -43,7 +43,7 @@ class Command(Cron):
         work = dataclasses.replace(built.handler.work, conclude=self._result)
         # A database outage must not kill a long backup.
         handler = dataclasses.replace(built.handler, work=work, outlasts_outages=True)
-        return Built(dataclasses.replace(handler, grace=None)) if self.line.at_start else Built(handler, built.timer)
+        return Built(dataclasses.replace(handler, is_stale=None)) if self.line.at_start else Built(handler, built.timer)
 
     def run(self, run: Run) -> Ended:
         user, home = account()

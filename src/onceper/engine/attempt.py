@@ -111,7 +111,7 @@ class Attempt:
             in_doubt = row.doubt_since is not None and not policy.asks
             if in_doubt and (reason := outcome.hold_reason(row, policy, attempt.place.runtime.clock.time())):
                 attempt.end(Result(Verdict.HOLD, detail=reason))
-            elif (grace := attempt.handler.grace) and (row.started_at or 0) > row.run_at + grace:
+            elif attempt.handler.is_stale and attempt.handler.is_stale(row):
                 attempt.end(Result(Verdict.MISSED, "missed", "no replica could start it within its grace"))
             elif attempt.step.function.function.is_async and not attempt.step.in_thread:
                 on_loop.append((attempt, attempt._on_loop))

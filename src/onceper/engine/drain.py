@@ -56,7 +56,7 @@ class Drain:
         }
         timers = [late[timer.name] for timer in plan.timers]
         code = dataclasses.replace(plan.code, timers=list(late.values()))
-        handlers = {name: dataclasses.replace(handler, grace=None) for name, handler in plan.handlers.items()}
+        handlers = {name: dataclasses.replace(handler, is_stale=None) for name, handler in plan.handlers.items()}
         observers = [*plan.observers, lambda row: _Errors(self, row.key)]
         return dataclasses.replace(plan, code=code, timers=timers, handlers=handlers, observers=observers, drains=True)
 

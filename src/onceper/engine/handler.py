@@ -36,4 +36,4 @@ class Handler:
     keep: float | None = None
     is_cron: bool = False
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
-    grace: float | None = None  # how long a cron's run may wait in the queue before it counts as missed
+    is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run

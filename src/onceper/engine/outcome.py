@@ -1,12 +1,8 @@
 """What becomes of a job after each kind of result. Every function here is pure: a row goes in, a row comes out."""
 
-import json
-from collections.abc import Sequence
-
 from onceper.engine.history import noted
 from onceper.engine.policy import Policy
 from onceper.engine.result import Result, Verdict
-from onceper.store.jobs import Change, NewJobs
 from onceper.store.rows import Kind, Lane, Mark, Row, State
 
 MAX_LOST = 3  # workers that may die under one job
@@ -148,7 +144,8 @@ def _may_have_happened(row: Row, result: Result, policy: Policy) -> bool:
 
 
 def _is_out_of_attempts(row: Row, policy: Policy) -> bool:
-    return row.spent >= (row.max_attempts or policy.attempts)
+    usual = policy.attempts_under_a_rule if row.kind == Kind.RULE else policy.attempts
+    return row.spent >= (row.max_attempts or usual)
 
 
 def _given_up(row: Row, policy: Policy, now: float) -> Row:
@@ -252,17 +249,3 @@ def marked(row: Row, policy: Policy, now: float, destination: str) -> Mark:
     """What changes in the row of a delivery whose request is about to leave."""
     first = now if row.first_sent_at is None else row.first_sent_at
     return Mark(row.key, row.id, row.revision, now + (policy.timeout or 0), 1, first, destination)
-
-
-def change(row: Row, now: float) -> Change:
-    """The write for a row's new state, with the jobs that tell someone if it ended in trouble."""
-    if row.state not in (State.FAILED, State.UNKNOWN) or row.kind == Kind.TROUBLE or row.only_asking:
-        return Change(row)
-    return Change(row, telling(row.key, row.revision, Policy.from_terms(row.terms).tell, now))
-
-
-def telling(key: str, revision: int, hooks: Sequence[str], now: float) -> list[NewJobs]:
-    shared = {"kind": Kind.TROUBLE, "payload": json.dumps(key), "created_at": now, "run_at": now}
-    return [
-        NewJobs({**shared, "key": f"{name}:{key}:{revision}", "name": name, "lane": str(Lane(name))}) for name in hooks
-    ]

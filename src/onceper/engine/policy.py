@@ -15,6 +15,7 @@ _TERMS = ("delivers", "repeatable", "dedupes_for", "settle", "tell")
 @dataclass(frozen=True)
 class Policy:
     attempts: int = 15
+    attempts_under_a_rule: int = 1  # for a rule that gives none of its own
     backoff: float | Callable[[int], float | None] = FIRST_BACKOFF
     timeout: float | None = None
     delivers: bool = False  # it can have no effect before its row is marked as sending

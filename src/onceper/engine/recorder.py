@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from onceper.engine import log, outcome
+from onceper.engine import log, outcome, telling
 from onceper.engine.attempt import UNSTARTED, Attempt
 from onceper.engine.lease import Lease
 from onceper.engine.meter import Meter
@@ -58,7 +58,7 @@ class Recorder:
                 now=now,
                 finished=finished,
                 marks=[mark for _, mark in marks],
-                changes=[outcome.change(row, now) for _, row in endings.values()],
+                changes=[telling.change(row, now) for _, row in endings.values()],
                 claims=claims,
             )
             self._marked(marks, written, began)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from onceper.engine import outcome, second_sends
+from onceper.engine import outcome, second_sends, telling
 from onceper.engine.history import noted
 from onceper.engine.policy import Policy
 from onceper.engine.runtime import Runtime
@@ -179,7 +179,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
             repaired[row.key] = noted(new, now, what=repair.name, outcome=repair.outcome, by=by)
         except Refused as reason:
             report.left[str(reason)] += 1
-    changes = [outcome.change(row, now) for row in repaired.values()]
+    changes = [telling.change(row, now) for row in repaired.values()]
     written = runtime.store.jobs.exchange(changes=changes).written if changes else set()
     report.changed += len(written)
     runtime.wake(row.lane for row in repaired.values() if row.state == State.QUEUED)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from onceper import keys
-from onceper.engine import log, outcome
+from onceper.engine import log, telling
 from onceper.engine.clock import to_datetime
 from onceper.engine.leader import OVERDUE_SECONDS, Leader
 from onceper.engine.loop import Loop
@@ -98,7 +98,7 @@ def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0, grace: floa
     if not rules:
         return 0
     failed = [job for job in jobs if job.state == State.FAILED]
-    hooks = [(job.key, hook) for job in failed for hook in outcome.telling(job.key, 0, tell, now)]
+    hooks = [(job.key, hook) for job in failed for hook in telling.telling(job.key, 0, tell, now)]
     moved = store.rules.advance(rules, as_jobs(jobs, now), hooks)
     for job in failed:
         if job.rule_id in moved:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 
-from onceper.engine import enrolment, log, outcome, second_sends
+from onceper.engine import enrolment, log, outcome, second_sends, telling
 from onceper.engine.attempt import cut_off
 from onceper.engine.handler import Handler
 from onceper.engine.leader import Leader
@@ -28,7 +28,7 @@ def rescue(runtime: Runtime) -> int:
     if not rows:
         return 0
     now, lost = runtime.now(), cut_off(outcome.WORKER_LOST)
-    changes = [outcome.change(outcome.decide(row, lost, Policy.from_terms(row.terms), now), now) for row in rows]
+    changes = [telling.change(outcome.decide(row, lost, Policy.from_terms(row.terms), now), now) for row in rows]
     written = runtime.store.jobs.exchange(changes=changes).written
     for row, (new, _) in zip(rows, changes, strict=True):
         if row.key in written:

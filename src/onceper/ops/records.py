@@ -9,6 +9,7 @@ from onceper.engine import history
 from onceper.engine.clock import to_datetime
 from onceper.keys import wire_key
 from onceper.ops.seen import token
+from onceper.payloads import plain_text
 from onceper.store.rows import Row, State
 
 WAYS_OUT = (
@@ -132,7 +133,7 @@ def record(row: Row) -> JobRecord:
         in_doubt_since=moment(row.doubt_since),
         doubted=bool(row.doubted),
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
-        payload_json=row.payload,
+        payload_json=plain_text(row.payload),
     )
 
 

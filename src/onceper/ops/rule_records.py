@@ -11,6 +11,7 @@ from onceper.engine.clock import to_datetime
 from onceper.engine.runtime import Runtime
 from onceper.engine.ticks import schedule_of
 from onceper.ops.records import JobRecord, moment, record
+from onceper.payloads import plain_text
 from onceper.schedule import SpecError
 from onceper.store.database import Session
 from onceper.store.rows import RuleRow, RuleState, State
@@ -83,7 +84,7 @@ def described(runtime: Runtime, session: Session, rows: Sequence[RuleRow]) -> li
                 last_error=row.error or (_STUCK.format(row) if stuck else job.error if job else None),
                 failures=failures,
                 last_job=job or None,
-                payload_json=row.payload,
+                payload_json=plain_text(row.payload),
             )
         )
     return rules
