@@ -248,6 +248,16 @@ def test_an_app_does_not_silence_the_alarm_of_another_that_lives_in_a_file_of_th
     assert [(problem.kind, problem.name) for problem in crm.status().problems] == [("missed_tick", "purge")]
 
 
+LIBRARY = "app.job(print, name='mail'); app.job(print, name='log'); "
+
+
+def test_an_app_that_is_given_a_name_does_not_take_over_another_that_is_much_like_it(load, virtual):
+    body, ticks = f"{LIBRARY}cron(app, ticks); cron(app, [], '30 * * * *', own)", []
+    shop = load("shop/jobs.py", body, ticks=ticks, own="sync")
+    side_by_side(virtual, [shop, load("crm/jobs.py", body, "crm", ticks=ticks, own="export")], "2026-10-18T11:10Z")
+    assert len(ticks) == 2
+
+
 @pytest.mark.parametrize(
     ("file", "first", "second"),
     [
@@ -255,6 +265,8 @@ def test_an_app_does_not_silence_the_alarm_of_another_that_lives_in_a_file_of_th
         ("crm/jobs.py", "billing(app, {})", "billing(app, {}, job='remind')"),
         ("crm/tasks.py", "billing(app, {})", "billing(app, {}, job='remind')"),
         ("crm/tasks.py", "cron(app, [])", "cron(app, [])"),
+        ("shop/tasks.py", "cron(app, [])", "cron(app, [], '5 * * * *')"),
+        ("crm/jobs.py", f"{LIBRARY}cron(app, [])", f"{LIBRARY}cron(app, [], name='sync')"),
     ],
 )
 def test_code_that_may_be_a_new_version_or_another_app_is_refused_until_it_has_a_name(load, file, first, second):

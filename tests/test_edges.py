@@ -114,7 +114,7 @@ def test_a_job_that_can_get_no_thread_is_retried(app, monkeypatch):
         monkeypatch.undo()
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr("onceper.engine.attempt.spawn", refuse)
+    monkeypatch.setattr("onceper.engine.executor.spawn", refuse)
     app.job(lambda n: None, name="work").enqueue(1, key="1")
     run_until(app, "2026-10-20T00:00Z")
     assert [attempt.outcome for attempt in app.jobs.get("work:1").attempts] == ["error", "ok"]
@@ -128,12 +128,13 @@ def test_a_request_whose_mark_was_slow_is_kept_back_and_spends_no_attempt(app):
         async def hook(n: int):
             jobs = app.registry.runtime.store.jobs
 
-            def block_the_loop():
-                until(lambda: jobs.get(["hook:1"])["hook:1"].sending)
-                time.sleep(0.6)
+            def slow_to_answer(**writes):
+                answer = exchange(**writes)
+                if writes.get("marks") and slow and slow.pop():
+                    time.sleep(0.6)  # the length of the delay
+                return answer
 
-            if slow and slow.pop():
-                asyncio.get_running_loop().call_soon(block_the_loop)
+            exchange, jobs.exchange = jobs.exchange, slow_to_answer
             return Request(receiver.url)
 
         hook.enqueue(1, key="1")

@@ -12,7 +12,7 @@ STARTED, NOW, BACKOFF, TIMEOUT, SETTLE = 1000, 1010, 100, 30, 5
 
 
 def policy(**options):
-    return Policy(**{"attempts": 3, "backoff": lambda failures: BACKOFF} | options)
+    return Policy(**{"attempts": 3} | options)
 
 
 POLICIES = {
@@ -131,7 +131,7 @@ def running(kind, **columns):
 
 @pytest.mark.parametrize(("kind", "columns", "result", "state", "due", "spent", "in_doubt"), TABLE, ids=str)
 def test_what_follows_a_run(kind, columns, result, state, due, spent, in_doubt):
-    row = outcome.decide(running(kind, **columns), RESULTS[result], POLICIES[kind], NOW)
+    row = outcome.decide(running(kind, **columns), RESULTS[result]._replace(delay=BACKOFF), POLICIES[kind], NOW)
     assert (row.state, row.spent, row.doubt_since is not None) == (state, spent, in_doubt)
     assert (row.run_at if state == "queued" else None) == due
     assert row.finished_at == (None if state == "queued" else NOW)

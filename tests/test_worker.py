@@ -279,7 +279,7 @@ def test_each_attempt_logs_one_record_with_urls_cut_to_their_host(app, caplog):
     wait(app)
     records = [record for record in caplog.records if getattr(record, "key", None) == "work:1"]
     assert [(r.levelname, r.job, r.attempt, r.error_class, r.state) for r in records] == [
-        ("WARNING", "work", 1, "error", "queued"),
+        ("ERROR", "work", 1, "error", "queued"),
         ("INFO", "work", 2, None, "done"),
     ]
     seen = caplog.text + repr(records[0].exc_info) + repr(app.jobs.get("work:1").history)

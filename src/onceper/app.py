@@ -22,6 +22,7 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
 from onceper.fanouts import FanOut, FanOutOptions
 from onceper.functions import Function
+from onceper.inject.providers import Factory, Scope
 from onceper.jobs import Job, JobOptions
 from onceper.lazy import asyncio
 from onceper.life import STOP_SECONDS, Life
@@ -126,11 +127,23 @@ class App:
 
         return Events(self.registry)
 
-    def service(self, factory: F) -> F:
-        """Register a class, or a function whose return annotation says what it provides."""
-        self.registry.changed()
-        self.registry.factories.append(Function(factory))
-        return factory
+    @overload
+    def service(self, factory: F, *, scope: Scope | None = None) -> F: ...
+    @overload
+    def service(self, *, scope: Scope | None = None) -> Callable[[F], F]: ...
+    def service(self, factory: F | None = None, *, scope: Scope | None = None) -> Any:
+        """Register a class, or a function whose return annotation says what it provides.
+
+        With `scope="run"` each run gets an instance of its own, and with `"app"` all share one. The default is "run"
+        for database sessions and connections, and for services that need one of those.
+        """
+
+        def register(function: F) -> F:
+            self.registry.changed()
+            self.registry.factories.append(Factory(Function(function), scope))
+            return function
+
+        return register if factory is None else register(factory)
 
     @overload
     def cron(self, spec: str | Schedule, fn: None = None, **options: Unpack[CronOptions]) -> Callable[[F], F]: ...
@@ -289,8 +302,11 @@ class App:
     @asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
         """Work for as long as an ASGI app is served: `FastAPI(lifespan=app.lifespan)`."""
-        async with self:
-            yield
+        try:
+            async with self:
+                yield
+        finally:  # a server may end its process by a signal, which skips what would be done at exit
+            await twin(Life.abandon)(self.life)
 
     def _lend_loop(self) -> None:
         if not self.life.engine:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
-from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration
+from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, did_its_work, duration
 from onceper.engine.clock import to_datetime
 from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
@@ -16,8 +16,9 @@ from onceper.engine.policy import Policy
 from onceper.engine.run import Run
 from onceper.engine.ticks import CatchUp, Timer
 from onceper.functions import Mistakes
+from onceper.inject.injected import Injected
+from onceper.inject.services import Services
 from onceper.schedule import Duration, Schedule, parse
-from onceper.services import Injected, Services
 from onceper.threads import Loops
 
 
@@ -45,7 +46,7 @@ class Cron(Definition):
         with mistakes.caught():
             check_catch_up(options.get("catch_up", "none"))
         self.check_not_generator(mistakes)
-        work = Step(Injected(self.function, setting.provided, mistakes, [Run]))
+        work = Step(Injected(self.function, setting.provided, mistakes, [Run]), conclude=did_its_work)
         policy = Policy(attempts=1, timeout=duration(options.get("timeout"), "timeout", mistakes), tell=setting.tell)
         keep = duration(options.get("keep"), "keep", mistakes)
         grace = duration(options.get("grace", "1m"), "grace", mistakes) or 0

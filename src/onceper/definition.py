@@ -8,7 +8,10 @@ from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
 from onceper import keys
+from onceper.engine.attempt import Attempt
+from onceper.engine.effects import Sendable
 from onceper.engine.handler import Handler
+from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.ticks import CatchUp, Timer
 from onceper.errors import InvalidInput
 from onceper.functions import Function, Mistakes
@@ -54,6 +57,18 @@ class Definition(ABC):
     @abstractmethod
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
         """Add each mistake to `mistakes`. What it returns is used only if there were none."""
+
+
+def did_its_work(attempt: Attempt, value: object) -> Result:
+    """The result of a plain job or a cron that has returned, unless what it returned is work that is still to do."""
+    if value is None:
+        return OK
+    if isinstance(value, Sendable):
+        why = f"it returned a {type(value).__name__}, which is sent only if it is registered with @app.delivery"
+        return Result(Verdict.PERMANENT, "not_sent", why)
+    if inspect.isgenerator(value) or inspect.isasyncgen(value):
+        return Result(Verdict.PERMANENT, "not_run", "it returned a generator, whose code has not run")
+    return OK
 
 
 def check_options(given: Iterable[str], known: Collection[str], mistakes: Mistakes) -> None:

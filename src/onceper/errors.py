@@ -23,6 +23,10 @@ class DatabaseError(OnceperError):
     """The database cannot be opened, or refused a statement."""
 
 
+class DatabaseLocked(DatabaseError):
+    """Another transaction has held SQLite's only write lock for too long."""
+
+
 class InvalidInput(OnceperError, ValueError):
     """An argument that cannot be stored or understood. Nothing was written."""
 

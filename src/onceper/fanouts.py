@@ -21,9 +21,9 @@ from onceper.engine.ticks import CatchUp, Timer
 from onceper.enqueueing import CHUNK_JOBS
 from onceper.errors import InvalidInput, Permanent, Refused
 from onceper.functions import Mistakes
+from onceper.inject.injected import Injected
 from onceper.jobs import Job
 from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
-from onceper.services import Injected
 from onceper.store.rows import Kind, Row
 from onceper.threads import Loops
 

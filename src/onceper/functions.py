@@ -29,6 +29,7 @@ class Function:
         self.path = f"{getattr(target, '__module__', '')}.{named}"
         self.is_async = inspect.iscoroutinefunction(call)
         body = inspect.unwrap(target)
+        self.is_decorated = body is not target
         if not inspect.isroutine(body):
             body = body.__init__ if inspect.isclass(body) else body.__call__
         code = getattr(body, "__code__", None)
@@ -47,7 +48,7 @@ class Function:
         self.where = f"{self.path} at {file.removeprefix(os.getcwd() + os.sep)}:{line}"
 
         try:
-            self.signature = inspect.signature(call)
+            self.signature = _signature(call)
         except ValueError:  # a built-in that does not tell
             self.signature = inspect.Signature()
         # An annotation kept as text may name something local to the function that registers it.
@@ -70,6 +71,17 @@ class Function:
             return typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
         except Exception as error:
             raise ValueError(f"cannot read the annotation {annotation!r}: {error}") from None
+
+
+def _signature(call: Callable[..., Any]) -> inspect.Signature:
+    """A wrapper that spells out its parameters is called by those. They keep the wrapped function's annotations."""
+    inner = inspect.signature(call)
+    if not inspect.isfunction(call) or not hasattr(call, "__wrapped__") or hasattr(call, "__signature__"):
+        return inner
+    own = list(inspect.signature(call, follow_wrapped=False).parameters.values())
+    if any(parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) for parameter in own):
+        return inner
+    return inner.replace(parameters=own) if all(parameter.name in inner.parameters for parameter in own) else inner
 
 
 class Mistakes:

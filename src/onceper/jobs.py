@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
-from onceper.definition import Built, Definition, Setting, check_options, duration, one_of, whole
+from onceper.definition import Built, Definition, Setting, check_options, did_its_work, duration, one_of, whole
 from onceper.engine import log, outcome
-from onceper.engine.attempt import Attempt, BadPayload
+from onceper.engine.attempt import Attempt
+from onceper.engine.effects import Conclude
+from onceper.engine.failures import BadPayload, Postponed
 from onceper.engine.handler import Handler, Step
 from onceper.engine.policy import FIRST_BACKOFF, Policy
 from onceper.engine.result import Result, Verdict
@@ -18,16 +20,17 @@ from onceper.engine.subjects import Calendar
 from onceper.enqueueing import Enqueued, Queue
 from onceper.errors import InvalidInput
 from onceper.functions import Function, Mistakes
+from onceper.inject.injected import Injected
 from onceper.payloads import Codec
 from onceper.redact import describe
 from onceper.schedule import Duration, format_duration, seconds
-from onceper.services import Injected
 from onceper.store.rows import Lane, Row
 from onceper.threads import twin
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+NEWER_CODE_SECONDS = 15 * 60  # for how long a payload with unknown fields is left to other workers
 DEFAULT_SETTLE = 5.0  # for a job with a lookup and no timeout
 
 
@@ -125,21 +128,42 @@ class Job(Definition, Generic[T]):
     @functools.cached_property
     def _payload(self) -> tuple[str | None, Any]:
         """The name and type of the parameter that takes the payload."""
-        first = next((p for p in self.function.parameters if p.name != "self"), None)
-        kind = Any if not first or first.annotation is first.empty else self.function.evaluate(first.annotation)
-        return (first.name, kind) if first and kind is not Run else (None, Any)
+        function = self.function
+        first = next(iter(function.signature.parameters.values()), None)
+        if first and first.kind is first.VAR_POSITIONAL:  # a decorator hides the handler's own parameters
+            return first.name, Any
+        for parameter in (parameter for parameter in function.parameters if parameter.name != "self"):
+            try:
+                kind = Any if parameter.annotation is parameter.empty else function.evaluate(parameter.annotation)
+            except ValueError:
+                if parameter.default is parameter.empty:
+                    raise
+                kind = Any
+            if kind is Run:
+                break
+            if not function.is_decorated or _can_be_stored(kind):  # or else the decorator supplies it
+                return parameter.name, kind
+        return None, Any
 
     @functools.cached_property
     def codec(self) -> Codec:
-        return Codec(self._payload[1])
+        name, kind = self._payload
+        takes_only_keywords = any(p.kind is p.VAR_KEYWORD for p in self.function.signature.parameters.values())
+        return Codec(None if takes_only_keywords and not (name or self.function.parameters) else kind)
 
     def read(self, row: Row) -> Any:
         try:
-            if row.version == self.version:
-                return self.codec.decode(row.payload)
-            return self.codec.upgrade(row.payload, self.options["upgrade"], row.version, self.version)
+            if row.version != self.version:
+                return self.codec.upgrade(row.payload, self.options["upgrade"], row.version, self.version)
+            payload, unknown = self.codec.read(row.payload)
         except Exception as error:
             raise BadPayload(str(error) if isinstance(error, InvalidInput) else describe(error)) from None
+        if unknown:
+            # Newer code may have enqueued it, and a worker with that code may be on its way.
+            if (age := max(0, (row.started_at or 0) - row.created_at)) < NEWER_CODE_SECONDS:
+                raise Postponed(min(max(1, age / 10), NEWER_CODE_SECONDS - age + 0.001))
+            log.unknown_fields(row, unknown)
+        return payload
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built:
         options = self.options
@@ -171,7 +195,9 @@ class Job(Definition, Generic[T]):
         policy = self.policy(setting, mistakes)
         work = Step(function, self.read if parameter else None, self.conclusion(setting, policy, mistakes))
         keep = duration(options.get("keep"), "keep", mistakes)
-        return Built(Handler(self.name, policy, work, lookup, versions, options.get("concurrency"), spacing, keep))
+        backoff = options["backoff"] if callable(options.get("backoff")) else None
+        limits = options.get("concurrency"), spacing
+        return Built(Handler(self.name, policy, work, lookup, versions, *limits, keep, backoff))
 
     def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
         timeout = duration(self.options.get("timeout"), "timeout", mistakes)
@@ -186,9 +212,7 @@ class Job(Definition, Generic[T]):
         return Policy(
             attempts=self.options.get("attempts", Policy.attempts),
             attempts_under_a_rule=self.options.get("attempts", 1),
-            backoff=self._guarded(backoff)
-            if callable(backoff)
-            else duration(backoff, "backoff", mistakes, zero=True) or 0,
+            backoff=FIRST_BACKOFF if callable(backoff) else duration(backoff, "backoff", mistakes, zero=True) or 0,
             timeout=timeout,
             repeatable=self.options.get("if_unknown") == "retry",
             dedupes_for=window,
@@ -196,8 +220,8 @@ class Job(Definition, Generic[T]):
             tell=setting.tell,
         )
 
-    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Callable[[Attempt, Any], Any] | None:
-        return None
+    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Conclude:
+        return did_its_work
 
     def _versions(self) -> tuple[int, ...]:
         steps = self.options.get("upgrade", {})
@@ -209,15 +233,13 @@ class Job(Definition, Generic[T]):
             )
         return tuple(versions)
 
-    def _guarded(self, backoff: Callable[[int], Duration]) -> Callable[[int], float | None]:
-        def delay(attempt: int) -> float | None:
-            try:
-                return seconds(backoff(attempt), "backoff")
-            except BaseException as error:
-                log.bad_backoff(self.name, error)
-                return None
 
-        return delay
+def _can_be_stored(kind: Any) -> bool:
+    try:
+        Codec(kind)
+    except InvalidInput:
+        return False
+    return True
 
 
 def _spacing(rate: object) -> float | None:

@@ -24,7 +24,7 @@ from onceper.store.sqlite import MEMORY, Sqlite
 from onceper.suggest import nearest
 from onceper.threads import spawn
 
-STOP_SECONDS = 30
+STOP_SECONDS = 25  # with what follows the wait, a stop then fits in the 30 seconds that Kubernetes gives
 LAPSE_SECONDS = 6  # enough to see that a worker whose lease has expired is really gone
 
 
@@ -35,6 +35,7 @@ class Life:
         self.base = Plan(Code(registry.origin, "", (), ()), {}, (), (), schedules, concurrency, lease)
         self.only: Collection[str] | None = None  # the names to work on and schedule, if not all
         self._lock = threading.RLock()
+        self._lingering: list[Engine] = []  # stopped, with threads that are still in users' code
         self._displaced: dict[int, Any] = {}  # the signal handlers from before `run`
         _lives.add(self)
 
@@ -45,8 +46,8 @@ class Life:
                 raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
         names = list(self.only or build.handlers)
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
-        observers = [*otel.observers(), *self.registry.observers]
-        built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "observers": observers}
+        middleware = [*otel.middleware(), *self.registry.middleware]
+        built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "middleware": middleware}
         return dataclasses.replace(self.base, code=self.registry.code(), works=names, timers=timers, **built)
 
     def check_shared(self, runner: str) -> None:
@@ -98,10 +99,16 @@ class Life:
                 runtime.close()
 
             if engine and not engine.closed.is_set():
+                self._lingering = [*(one for one in self._lingering if not one.closed.is_set()), engine]
                 with suppress(RuntimeError):  # the interpreter is exiting
                     spawn(close)
             else:
                 close()
+
+    def abandon(self) -> None:
+        """After a stop, when the process is about to end: its runs count as stopped, not as lost with their worker."""
+        while self._lingering:
+            self._lingering.pop().abandon()
 
     def run(
         self,
@@ -192,6 +199,7 @@ class Life:
     def forget_parent(self) -> None:
         """A forked child has none of the threads, so there the app is not started and has made no service."""
         self.engine, self.registry.running, self._lock = None, False, threading.RLock()
+        self._lingering = []
         self.registry.runtime.listeners.clear()
         _inherited.append(self.registry.detach())
         self._restore_signals()  # or SIGTERM would tell a loop that the child does not run, and end nothing
@@ -205,6 +213,7 @@ _inherited: list[object] = []  # kept, since collecting a parent's services woul
 def _stop_all() -> None:
     for life in list(_lives):
         life.stop()
+        life.abandon()
 
 
 def _forget_parents() -> None:

@@ -1,14 +1,14 @@
 """A span for each attempt, in a process that has set an OpenTelemetry tracer provider. Elsewhere it imports nothing."""
 
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from onceper.engine.observer import Observer
+from onceper.engine.middleware import Middleware, Observed
 from onceper.engine.outcome import outcome_of
-from onceper.engine.result import Result, Verdict
-from onceper.store.rows import Row
+from onceper.engine.result import Verdict
 
-_FINE = (Verdict.OK, Verdict.UNSTARTED, Verdict.HAPPENED, Verdict.NOT_HAPPENED, Verdict.CANNOT_TELL)
+_FINE = (Verdict.OK, Verdict.UNSTARTED, Verdict.HAPPENED, Verdict.NOT_HAPPENED, Verdict.CANNOT_TELL, Verdict.TOO_EARLY)
 
 
 def _in_use() -> bool:
@@ -19,8 +19,8 @@ def _in_use() -> bool:
     return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
 
 
-def observers() -> list[Observer]:
-    return [_Traced] if _in_use() else []
+def middleware() -> list[Middleware]:
+    return [_traced] if _in_use() else []
 
 
 def columns() -> dict[str, str]:
@@ -34,41 +34,35 @@ def columns() -> dict[str, str]:
     return {"trace": carrier["traceparent"]} if carrier else {}
 
 
-class _Traced:
+@contextmanager
+def _traced(run: Observed) -> Iterator[None]:
     """The root of a trace of its own, as a job may run days after it was enqueued."""
+    from opentelemetry import context, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    def __init__(self, row: Row) -> None:
-        from opentelemetry import context, trace
-        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
-
-        carried = TraceContextTextMapPropagator().extract({"traceparent": row.trace or ""})
-        enqueuer = trace.get_current_span(carried).get_span_context()
-        facts: dict[str, str | int | None] = {"key": row.key, "job": row.name, "attempt": row.attempt}
-        facts |= {"subject": row.subject, "period": row.period}
-        self._span: trace.Span = trace.INVALID_SPAN
-        with suppress(Exception):  # a user's sampler or span processor must not stop the worker
-            self._span = trace.get_tracer("onceper").start_span(
-                row.name,
-                context.Context(),
-                trace.SpanKind.CONSUMER,
-                {f"onceper.{name}": value for name, value in facts.items() if value is not None},
-                [trace.Link(enqueuer)] if enqueuer.is_valid else [],
-            )
-
-    def stage(self) -> AbstractContextManager[object]:
-        from opentelemetry import trace
-
+    row = run.row
+    carried = TraceContextTextMapPropagator().extract({"traceparent": row.trace or ""})
+    enqueuer = trace.get_current_span(carried).get_span_context()
+    facts: dict[str, str | int | None] = {"key": row.key, "job": row.name, "attempt": row.attempt}
+    facts |= {"subject": row.subject, "period": row.period}
+    span: trace.Span = trace.INVALID_SPAN
+    with suppress(Exception):  # a user's sampler or span processor must not stop the job
+        span = trace.get_tracer("onceper").start_span(
+            row.name,
+            context.Context(),
+            trace.SpanKind.CONSUMER,
+            {f"onceper.{name}": value for name, value in facts.items() if value is not None},
+            [trace.Link(enqueuer)] if enqueuer.is_valid else [],
+        )
+    with trace.use_span(span):
+        yield
+    result = run.result
+    span.set_attribute("onceper.outcome", outcome_of(result))
+    if result.host:
+        span.set_attribute("onceper.host", result.host)
+    if result.error or result.verdict not in _FINE:
         # An exception's own text may hold a secret. The result's detail is the redacted form.
-        return trace.use_span(self._span, record_exception=False, set_status_on_exception=False)
-
-    def end(self, result: Result) -> None:
-        from opentelemetry import trace
-
-        self._span.set_attribute("onceper.outcome", outcome_of(result))
-        if result.host:
-            self._span.set_attribute("onceper.host", result.host)
-        if result.error or result.verdict not in _FINE:
-            self._span.set_attribute("error.type", result.error_class or outcome_of(result))
-            self._span.set_status(trace.StatusCode.ERROR, result.detail)
-        with suppress(Exception):
-            self._span.end()
+        span.set_attribute("error.type", result.error_class or outcome_of(result))
+        span.set_status(trace.StatusCode.ERROR, result.detail)
+    with suppress(Exception):
+        span.end()

@@ -7,23 +7,25 @@ from dataclasses import dataclass
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from onceper import services
 from onceper.crons import lock_type
 from onceper.definition import Definition, Setting, check_options
 from onceper.delivery.job import Delivery
 from onceper.engine import enrolment
 from onceper.engine.handler import Handler
 from onceper.engine.identity import Code, Origin
-from onceper.engine.observer import Observer
+from onceper.engine.middleware import Middleware
+from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Calendar
 from onceper.engine.ticks import Timer
 from onceper.errors import NotFound, Refused
 from onceper.fanouts import FanOut
-from onceper.functions import Function, Mistakes
+from onceper.functions import Mistakes
+from onceper.inject import providers as providing
+from onceper.inject.providers import Factory, Provider
+from onceper.inject.services import Services
 from onceper.jobs import Job
 from onceper.schedule import get_zone, parse
-from onceper.services import Injected, Services
 from onceper.suggest import nearest
 from onceper.threads import Loops
 
@@ -33,7 +35,7 @@ _DEFAULTABLE = Delivery.option_names - {"name", "version", "upgrade"}
 @dataclass(frozen=True)
 class Build:
     zone: ZoneInfo | None
-    providers: Mapping[Any, Injected]
+    providers: Mapping[Any, Provider]
     handlers: Mapping[str, Handler]
     timers: Mapping[str, Timer]
     lock: Any  # the type of the service that is the cron lock, if any
@@ -49,9 +51,9 @@ class Registry:
         self.defaults = defaults
         self.zone = zone
         self.definitions: list[Definition] = []
-        self.factories: list[Function] = []
+        self.factories: list[Factory] = []
         self.ready: dict[Any, Any] = {}  # services that need no factory
-        self.observers: list[Observer] = []
+        self.middleware: list[Middleware] = []
         self.sandboxed = False
         self.running = False
         self.loops = Loops()
@@ -126,7 +128,7 @@ class Registry:
             with mistakes.about(self.origin.where).caught():
                 zone = get_zone(self.zone)
         check_options(self.defaults, _DEFAULTABLE, mistakes.about(f"defaults of {self.origin.where}"))
-        providers = services.plan(self.factories, self.ready, mistakes)
+        providers = providing.plan(self.factories, self.ready, [Run], mistakes)
         with mistakes.about(self.origin.where).caught():
             lock = lock_type([*{**providers, **self.ready}])
         tell = tuple(d.name for d in self.definitions if d.noun == "on_trouble")

@@ -220,7 +220,7 @@ def test_records_are_bounded_and_jobs_do_not_push_out_crons(app):
 def test_an_app_outside_development_records_nothing_beside_one_inside():
     App(":memory:", dev=True)
     app = App(":memory:")
-    assert records(app) is None and app.registry.observers == []
+    assert records(app) is None and app.registry.middleware == []
 
 
 def test_outside_development_nothing_is_patched_or_imported(project):

@@ -2,13 +2,13 @@
 
 import asyncio
 from contextlib import suppress
-from types import SimpleNamespace
 
 from onceper.delivery.sender import Sender
 from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
+from onceper.threads import Loops
 
 
 class Wire:
@@ -64,10 +64,12 @@ class Replica:
         self.runtime = wired(database, app.clock)
         self.wire = self.runtime.store.database
         self.loop = asyncio.new_event_loop()
-        loops = SimpleNamespace(get=lambda: self.loop)
+        loops = Loops()
+        loops.lend(self.loop)
         engine = Engine(app.life.plan(), self.runtime, app.registry.services, loops, None)
         self.worker, self.lease = engine.worker, engine.lease
-        self.worker.place.shared["sender"] = Socketless(arrive)
+        self.worker.place.sending.lend(self.loop)
+        self.worker.place.senders[Sender] = Socketless(arrive)
         self.frozen = False
         self.waiting = False  # its worker's thread is inside a round trip
         self.gates = []  # a future for each piece of user's code or request that is under way

@@ -79,8 +79,34 @@ def test_a_repeatable_job_that_kills_its_worker_fails_and_its_neighbours_are_don
 
     poison = stage.jobs.get("repeatable:poison")
     assert (poison.state, poison.error_class) == ("failed", "worker_lost")
-    assert stage.requests() == Counter(2 * neighbours + 3 * ["repeatable:poison"])
+    requests = stage.requests()
+    assert requests.pop("repeatable:poison") == 3 and set(requests.values()) <= {2, 3}
     assert Counter(worker.poll() for worker in workers) == {-signal.SIGKILL: 3, None: 1}
+
+
+def test_after_a_kill_short_jobs_do_not_wait_behind_a_long_one(stage):
+    long, short = "repeatable:0", [f"repeatable:{number}" for number in range(1, 11)]
+    stage.hold(long, long, *short)
+    stage.enqueue(long, *short)
+    first = stage.worker()
+    stage.arrived(long, *short)
+    kill(first)
+    stage.worker()
+    stage.reach("done", *short)
+    assert stage.states(long) == ["running"]
+
+
+def test_a_long_job_that_has_lost_two_workers_holds_up_only_those_of_its_name_that_have_too(stage):
+    keys = ["repeatable:0", "repeatable:1", "exported:0"]
+    stage.hold(*keys * 2, *keys[:2])
+    stage.enqueue(*keys)
+    for losses in (1, 2):
+        worker = stage.worker()
+        stage.arrived(*keys * losses)
+        kill(worker)
+    stage.worker()
+    stage.reach("done", "exported:0")
+    until(lambda: sorted(stage.states(*keys[:2])) == ["queued", "running"])
 
 
 @pytest.mark.parametrize(("moment", "attempt"), [("before commit", 2), ("after commit", 1)])

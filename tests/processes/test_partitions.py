@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
@@ -12,7 +13,7 @@ from onceper.engine.drain import Drain
 from onceper.store.postgres import Postgres
 from onceper.testing import Receiver
 from tests.servers import PgBouncer
-from tests.support import until
+from tests.support import connect, until
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)
@@ -82,3 +83,20 @@ def test_a_worker_that_starts_after_a_step_of_the_clock_times_the_wait_for_a_no_
                 until(lambda: second.jobs.get("hook:1").state == "done")
     assert arrivals[1] - arrivals[0] >= 2  # its timeout and its settle, in which the receiver may have been at work
     assert len(asked) > 1
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_cron_that_holds_sqlites_write_lock_past_its_lease_is_not_cut_off(database):
+    app = App(database, lease="0.5s")
+
+    @app.cron("@yearly")
+    def rebuild(run: Run):
+        with closing(connect(database)) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            until(lambda: not app.life.engine.lease.good)
+            app.life.engine.worker.watch()
+        until(lambda: app.life.engine.lease.good)
+        assert not run.cancelled.is_set()
+
+    with app:
+        app.run_cron("rebuild")

@@ -1,7 +1,7 @@
 import signal
 from collections import Counter
 
-from tests.processes.stage import logged
+from tests.processes.stage import logged, stop
 
 
 def test_sigterm_waits_for_the_runs_takes_no_more_and_exits_0(stage):
@@ -11,7 +11,7 @@ def test_sigterm_waits_for_the_runs_takes_no_more_and_exits_0(stage):
     worker = stage.worker()
     stage.arrived(*keys)
     worker.terminate()
-    logged(worker, "waits up to 30s for 2 runs")
+    logged(worker, "waits up to 25s for 2 runs")
     stage.enqueue("plain:late")
     stage.outlast_lease()
     assert worker.poll() is None
@@ -34,6 +34,19 @@ def test_a_second_signal_ends_the_wait(stage):
     worker.send_signal(signal.SIGINT)
 
     assert worker.wait(20) == 0
-    assert stage.states(*keys) == ["running", "unknown"]  # a thread cannot be cancelled, so its lease must lapse
-    assert "still running after stop, and keeping its lease: plain:1" in worker.output()
+    assert stage.states(*keys) == ["unknown", "unknown"]
+    assert (stage.jobs.get("plain:1").error_class, stage.leases()) == ("stopped", {})
     assert "Traceback" not in worker.output()
+
+
+def test_a_thread_that_outlasts_stop_after_stop_is_handed_back_each_time_and_never_counts_as_lost(stage):
+    keys = [f"repeatable:{number}" for number in range(3)]
+    stage.enqueue(*keys)
+    for deploy in range(1, 5):
+        stage.hold(*keys)
+        worker = stage.worker("--timeout", "0s", LEASE="60")
+        stage.arrived(*keys * deploy)
+        stop(worker)
+        assert (stage.states(*keys), stage.leases()) == (["queued"] * 3, {})
+    stage.worker()
+    stage.reach("done", *keys)

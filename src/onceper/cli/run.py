@@ -14,6 +14,7 @@ from onceper.cli.processes import FINISHED, STARTED, Parent
 from onceper.cli.web import server, web_options
 from onceper.dev import enable
 from onceper.engine.drain import Drain
+from onceper.life import STOP_SECONDS
 
 MAX_PROCESSES = 256
 
@@ -37,7 +38,7 @@ def worker_options(command: F, stop_flag: str = "--timeout") -> F:
             stop_flag,
             "timeout",
             type=DURATION,
-            default="30s",
+            default=f"{STOP_SECONDS}s",
             show_default=True,
             help="How long a stop waits for runs.",
         ),
@@ -79,6 +80,7 @@ def work(
     with server(web, host, port, read_only)(app):
         started = partial(child.tell, STARTED) if child else None
         app.life.run(timeout, drain=draining, started=started, hurry=child.hurry if child else None)
+        app.life.abandon()
     if child:
         child.tell(FINISHED)
     if draining:

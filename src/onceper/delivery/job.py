@@ -3,14 +3,16 @@
 import dataclasses
 import hashlib
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 from onceper.definition import Setting
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
 from onceper.engine import outcome
 from onceper.engine.attempt import UNSTARTED, Attempt, cut_off
+from onceper.engine.effects import Conclude, Effect, Sendable
 from onceper.engine.policy import Policy
 from onceper.engine.result import Result, Verdict
 from onceper.functions import Mistakes
@@ -40,7 +42,7 @@ class Delivery(Job[T]):
             mistakes.add("a delivery needs a timeout, after which a silent receiver puts it in doubt")
         return dataclasses.replace(super().policy(setting, mistakes), delivers=True)
 
-    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Callable[[Attempt, Any], Any]:
+    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Conclude:
         allowed, retry_on = Allowed.parse(False), frozenset[int]()
         with mistakes.caught():
             allowed = Allowed.parse(self.options.get("allow_private", False))
@@ -51,18 +53,30 @@ class Delivery(Job[T]):
         if policy.dedupes_for:
             retry_on |= {409}  # the first request with this key is still being handled
 
-        def conclude(attempt: Attempt, request: object) -> Result | Awaitable[Result]:
+        must_send = self._rules_out_none()
+
+        def conclude(attempt: Attempt, request: object) -> Result | Effect:
+            if request is None and must_send:
+                raise TypeError("the handler returned None, which its annotation rules out: is a `return` missing?")
             if request is None:
                 return NOTHING_TO_SEND
             if not isinstance(request, Request):
                 raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
             if reason := attempt.cancelled.reason:
                 return UNSTARTED if reason == outcome.STOPPED else cut_off(reason)
-            return _send(attempt, request, allowed, retry_on)
+            return _Post(request, allowed, retry_on)
 
         import onceper.delivery.sender  # noqa: F401  now, since importing it would eat into the first deadline
 
         return conclude
+
+    def _rules_out_none(self) -> bool:
+        try:
+            returned = self.function.evaluate(self.function.signature.return_annotation)
+        except ValueError:
+            return False
+        kinds = get_args(returned) if get_origin(returned) in (Union, UnionType) else [returned]
+        return all(isinstance(kind, type) and issubclass(kind, Sendable) for kind in kinds)
 
 
 def _statuses(given: Any) -> frozenset[int]:
@@ -72,23 +86,29 @@ def _statuses(given: Any) -> frozenset[int]:
     return frozenset(statuses)
 
 
-async def _send(attempt: Attempt, request: Request, allowed: Allowed, retry_on: frozenset[int]) -> Result:
-    place, row = attempt.place, attempt.claimed
-    if "sender" not in place.shared:
+@dataclasses.dataclass(slots=True)
+class _Post(Effect):
+    request: Request
+    allowed: Allowed
+    retry_on: frozenset[int]
+
+    async def perform(self, attempt: Attempt) -> Result:
         from onceper.delivery.sender import Sender
 
-        place.shared["sender"] = Sender()
-    deadline = await attempt.marked(hashlib.sha256(request.url.encode()).hexdigest()[:24])
-    if isinstance(deadline, Result):
-        return deadline
-    if deadline - time.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
-        return WITHHELD  # with so little time, the request would only end in doubt
-    result: Result = await place.shared["sender"].send(
-        request,
-        key=wire_key(row.key, row.version),
-        deadline=deadline,
-        allowed=allowed,
-        retry_on=retry_on,
-        may_start=lambda: place.holds(row),
-    )
-    return WITHHELD if result.verdict is Verdict.UNSTARTED and not attempt.cancelled.reason else result
+        place, row = attempt.place, attempt.claimed
+        if Sender not in place.senders:
+            place.senders[Sender] = Sender()
+        deadline = await attempt.marked(hashlib.sha256(self.request.url.encode()).hexdigest()[:24])
+        if isinstance(deadline, Result):
+            return deadline
+        if deadline - time.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
+            return WITHHELD  # with so little time, the request would only end in doubt
+        result: Result = await place.senders[Sender].send(
+            self.request,
+            key=wire_key(row.key, row.version),
+            deadline=deadline,
+            allowed=self.allowed,
+            retry_on=self.retry_on,
+            may_start=lambda: place.holds(row),
+        )
+        return WITHHELD if result.verdict is Verdict.UNSTARTED and not attempt.cancelled.reason else result

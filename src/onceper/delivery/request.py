@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 from onceper.delivery.headers import SIGNATURE_HEADERS, Secret, signing_keys
+from onceper.engine.effects import Sendable
 from onceper.errors import BadAddress
 
 _UNSET: Any = object()
@@ -29,7 +30,7 @@ _HOST_NAME = re.compile(r"(?=.{1,254}\Z)(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?", re.AS
 _ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]+)\.?\Z")
 
 
-class Request:
+class Request(Sendable):
     """An HTTP request for the engine to send.
 
     `json` takes plain values, pydantic models, dataclasses and datetimes; `body` takes bytes or text.

@@ -64,7 +64,7 @@ class _Exchange:
         if verdict is Verdict.OK:
             return Result(verdict, host=host)
         note = "; redirects are not followed" if 300 <= status < 400 else ""
-        return Result(verdict, f"http_{status}", f"the receiver answered {status}{note}", self.after, host)
+        return Result(verdict, f"http_{status}", f"the receiver answered {status}{note}", self.after, host=host)
 
     def failure(self, error: BaseException) -> Result:
         """What an exchange that got no status came to."""

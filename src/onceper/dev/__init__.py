@@ -15,7 +15,7 @@ def records(app: "App") -> "Records | None":
         return None
     from onceper.dev.runs import Records
 
-    return next((observer for observer in app.registry.observers if isinstance(observer, Records)), None)
+    return next((one for one in app.registry.middleware if isinstance(one, Records)), None)
 
 
 def enable(app: "App") -> None:
@@ -25,4 +25,4 @@ def enable(app: "App") -> None:
     capture.install()
     app.dev = True
     if not records(app):
-        app.registry.observers.append(Records())
+        app.registry.middleware.append(Records())

@@ -12,6 +12,7 @@ from pathlib import Path
 from uuid import uuid4
 
 from onceper.engine.clock import to_datetime
+from onceper.engine.middleware import Observed
 from onceper.engine.outcome import outcome_of
 from onceper.engine.result import Result, Verdict
 from onceper.redact import redact, shortened
@@ -91,14 +92,6 @@ class RunRecord:
             else:
                 self.logs.append(entry)
 
-    @contextmanager
-    def stage(self) -> Iterator[None]:
-        token = _running.set(self)
-        try:
-            yield
-        finally:
-            _running.reset(token)
-
     def end(self, result: Result) -> None:
         self._ended = time.perf_counter()
         self.stack = _stack(result.error) if result.error else None
@@ -118,16 +111,20 @@ def _stack(error: BaseException) -> str:
 
 
 class Records:
-    """The observer. Crons' runs are kept apart, so that a burst of jobs does not push them out."""
+    """The middleware. Crons' runs are kept apart, so that a burst of jobs does not push them out."""
 
     def __init__(self) -> None:
         self._crons: deque[RunRecord] = deque(maxlen=MAX_RUNS)
         self._jobs: deque[RunRecord] = deque(maxlen=MAX_RUNS)
 
-    def __call__(self, row: Row) -> RunRecord:
-        record = RunRecord(row)
-        (self._crons if row.kind == Kind.CRON else self._jobs).append(record)
-        return record
+    @contextmanager
+    def __call__(self, run: Observed) -> Iterator[None]:
+        record = RunRecord(run.row)
+        (self._crons if run.row.kind == Kind.CRON else self._jobs).append(record)
+        token = _running.set(record)
+        yield
+        _running.reset(token)
+        record.end(run.result)
 
     def cron_runs(self) -> list[RunRecord]:
         """Newest first."""

@@ -1,48 +1,28 @@
 """Closes the connections that a run opened. Django does that only at the end of a request."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db import connections
 
-from onceper.engine.result import Result
-from onceper.store.rows import Row
+from onceper.engine.middleware import Observed
 from onceper.threads import running_loop
 
 
-class Cleanup:
-    def __init__(self, row: Row) -> None:
-        pass
-
-    def stage(self) -> AbstractContextManager[None]:
-        return _on_loop() if running_loop() else _in_thread()
-
-    def end(self, result: Result) -> None:
-        pass
-
-
 @contextmanager
-def _in_thread() -> Iterator[None]:
-    try:
-        yield
-    finally:
-        _close()
-
-
-@contextmanager
-def _on_loop() -> Iterator[None]:
+def cleanup(run: Observed) -> Iterator[None]:
     """As for an ASGI request, the ORM's async calls get a thread of the run's own, made at the first of them."""
     context = ThreadSensitiveContext()
     token = SyncToAsync.thread_sensitive_context.set(context)
-    try:
-        yield
-    finally:
-        SyncToAsync.thread_sensitive_context.reset(token)
-        if thread := SyncToAsync.context_to_thread_executor.pop(context, None):
-            with suppress(RuntimeError):  # the interpreter is exiting
-                thread.submit(_close)
-            thread.shutdown(wait=False)
+    yield
+    SyncToAsync.thread_sensitive_context.reset(token)
+    if thread := SyncToAsync.context_to_thread_executor.pop(context, None):
+        with suppress(RuntimeError):  # the interpreter is exiting
+            thread.submit(_close)
+        thread.shutdown(wait=False)
+    if not running_loop():
+        _close()
 
 
 def _close() -> None:

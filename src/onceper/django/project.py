@@ -8,7 +8,7 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from onceper.app import App
-from onceper.django.cleanup import Cleanup
+from onceper.django.cleanup import cleanup
 from onceper.django.runtime import DjangoRuntime, alias
 from onceper.suggest import nearest
 
@@ -22,7 +22,7 @@ def _made() -> App:
         raise ImproperlyConfigured(f"ONCEPER['DATABASE'] must be one of DATABASES: {', '.join(settings.DATABASES)}")
     app = App(**{"zone": settings.TIME_ZONE} | {name.lower(): value for name, value in options.items()})
     app.registry.runtime = DjangoRuntime(None, app.clock, migrate=app.registry.runtime.migrate)
-    app.registry.observers.append(Cleanup)
+    app.registry.middleware.append(cleanup)
     # Named after the project, or two projects on one database would take each other's crons for retired.
     project = (getattr(settings, "SETTINGS_MODULE", None) or "django").partition(".")[0]
     file = getattr(sys.modules.get(getattr(settings, "SETTINGS_MODULE", None) or ""), "__file__", None)

@@ -1,6 +1,7 @@
 """A backend for `django.tasks`. Each of its queues is a job, whose payload names the task to call."""
 
 import inspect
+import json
 import threading
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -45,7 +46,7 @@ class Backend(BaseTaskBackend):
 
     def enqueue(self, task: Task, args: Any, kwargs: Any) -> TaskResult:
         self.validate_task(task)
-        call = Call(task.module_path, self.alias, task.queue_name, normalize_json(args), normalize_json(kwargs))
+        call = Call(task.module_path, self.alias, task.queue_name, _as_json(args), _as_json(kwargs))
         at: datetime | None = task.run_after
         if at and timezone.is_naive(at):  # only without USE_TZ
             at = timezone.make_aware(at)
@@ -62,6 +63,11 @@ class Backend(BaseTaskBackend):
             if name not in _jobs:
                 _jobs[name] = app.job(run_task, **{"attempts": 1, **self.options, "name": name})
             return _jobs[name]
+
+
+def _as_json(value: Any) -> Any:
+    """Django's own check lets through subclasses of `str` and numbers as keys, which tasks get as plain JSON."""
+    return json.loads(json.dumps(normalize_json(value)))
 
 
 def register_queues() -> None:

@@ -4,16 +4,17 @@ import dataclasses
 import math
 import time
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onceper.engine import log
 from onceper.engine.engine import STALL_SECONDS, Engine, Plan
 from onceper.engine.loop import Loop
-from onceper.engine.result import Result, Verdict
+from onceper.engine.middleware import Observed
+from onceper.engine.result import Verdict
 from onceper.engine.rules import make_due
 from onceper.engine.upkeep import rescue
-from onceper.store.rows import EVERYTHING, Row, State
+from onceper.store.rows import Row, State
 from onceper.store.search import Filter
 
 LOOK_BACK = 3600  # how old the last tick of a new schedule may be, and still be what this drain was started for
@@ -21,29 +22,13 @@ LOOK_SECONDS = 0.05
 COUNTED = 1000  # failures of one name that the summary counts
 
 
-class _Errors(NamedTuple):
-    """Notes a job's key if its run goes wrong."""
-
-    drain: "Drain"
-    key: str
-
-    def stage(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def end(self, result: Result) -> None:
-        if result.verdict is Verdict.TOO_EARLY:  # a later drain would be just as young, so this one must wait
-            self.drain.stays_until = max(self.drain.stays_until, time.monotonic() + (result.after or 0) + 0.1)
-        elif result.verdict not in (Verdict.OK, Verdict.UNSTARTED) and result.error_class != "retry":
-            self.drain.erred.add(self.key)
-
-
 class Drain:
     def __init__(self) -> None:
         self.loop = Loop("drain", self._pass)
         self._troubles: Counter[str] | None = None  # once it has finished
         self._gave_up: str | None = None
-        self.erred: set[str] = set()
-        self.stays_until = 0.0
+        self._erred: set[str] = set()
+        self._stays_until = 0.0
         self._beats: dict[str, int] | None = None  # of the other workers that had runs going, when we first looked
 
     def plan(self, plan: Plan) -> Plan:
@@ -57,8 +42,10 @@ class Drain:
         timers = [late[timer.name] for timer in plan.timers]
         code = dataclasses.replace(plan.code, timers=list(late.values()))
         handlers = {name: dataclasses.replace(handler, is_stale=None) for name, handler in plan.handlers.items()}
-        observers = [*plan.observers, lambda row: _Errors(self, row.key)]
-        return dataclasses.replace(plan, code=code, timers=timers, handlers=handlers, observers=observers, drains=True)
+        middleware = [*plan.middleware, self._observe]
+        return dataclasses.replace(
+            plan, code=code, timers=timers, handlers=handlers, middleware=middleware, drains=True
+        )
 
     def start(self, engine: Engine) -> None:
         self._engine, self._began = engine, engine.lease.started_at
@@ -89,7 +76,6 @@ class Drain:
         if not self._idle():
             self._beats = None
         elif self._taken_back() and self._idle() and not self.loop.stopping.is_set():
-            engine.upkeep.close_made_good()
             self._troubles = self._count_troubles()
             self.loop.stop()
         return LOOK_SECONDS
@@ -106,31 +92,24 @@ class Drain:
 
     def _idle(self) -> bool:
         engine = self._engine
-        worker, scheduler, runtime, plan = engine.worker, engine.scheduler, engine.runtime, engine.plan
-        before, able = worker.activity, engine.lease.good
-        scheduler.loop.sync()
-        asked = scheduler.asking
-        while plan.schedules and runtime.store.rules.due(scheduler.horizon, 1):
-            if not make_due(runtime, plan.tell, runtime.now() - scheduler.horizon, grace=math.inf):
+        runtime, plan, horizon = engine.runtime, engine.plan, engine.scheduler.horizon
+        while plan.schedules and runtime.store.rules.due(horizon, 1):
+            if not make_due(runtime, plan.tell, runtime.now() - horizon, grace=math.inf):
                 return False
-        if worker.attempts or asked or time.monotonic() < self.stays_until:
+        # A fan-out that another worker is listing will make jobs that are ours too.
+        fan_outs = {timer.name for timer in plan.timers if timer.unit}
+        if any(run.name in fan_outs for run in runtime.store.jobs.running()):
             return False
-        scheduler.loop.sync()  # which may just have taken a lock's last answer
-        if not (able and scheduler.registered) or scheduler.loop.error or self._work_is_left():
-            return False
-        worker.loop.sync()  # a claim may have been under way
-        return not (worker.attempts or worker.loop.error) and worker.activity == before
+        return engine.idle(patient=True) and time.monotonic() >= self._stays_until
 
-    def _work_is_left(self) -> bool:
-        """Due jobs count even while a rate or a limit holds them back, and so does a fan-out on another worker."""
-        engine = self._engine
-        store, now, ours = engine.runtime.store, engine.runtime.now(), engine.worker.intake.lanes
-        fan_outs = {timer.name for timer in engine.plan.timers if timer.unit}
-        if any(run.name in fan_outs for run in store.jobs.running()):
-            return True
-        paused = {name for name, activity, *_ in store.names.pauses() if activity == "working"}
-        due = {ours[lane].name for lane, at in store.jobs.lanes().items() if lane in ours and at <= now}
-        return EVERYTHING not in paused and bool(due - paused)
+    @contextmanager
+    def _observe(self, run: Observed) -> Iterator[None]:
+        yield
+        result = run.result
+        if result.verdict is Verdict.TOO_EARLY:  # a later drain would be just as young, so this one must wait
+            self._stays_until = max(self._stays_until, time.monotonic() + (result.after or 0) + 0.5)
+        elif result.verdict not in (Verdict.OK, Verdict.UNSTARTED) and result.error_class != "retry":
+            self._erred.add(run.row.key)
 
     def _stuck(self) -> str | None:
         """A thread cannot be killed, so waiting for one that ignores its timeout might never end."""
@@ -147,7 +126,7 @@ class Drain:
         filters |= {Filter(name, (state,), error_class=why) for name, state, why in kinds if why == "lock_error"}
         rows: list[Row] = [row for where in filters for row in store.search.rows(where, COUNTED)]
         troubles = Counter(str(row.state) for row in rows if (row.finished_at or 0) >= self._began)
-        erred = list(self.erred)
+        erred = list(self._erred)
         for start in range(0, len(erred), COUNTED):
             rows = list(store.jobs.get(erred[start : start + COUNTED]).values())
             troubles["to be retried"] += sum(row.state == State.QUEUED for row in rows)

@@ -16,7 +16,7 @@ from onceper.engine.intake import Intake
 from onceper.engine.leader import Leader
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
-from onceper.engine.observer import Observer
+from onceper.engine.middleware import Middleware
 from onceper.engine.prune import record_keeps
 from onceper.engine.rules import RuleRunner
 from onceper.engine.runtime import Runtime
@@ -25,8 +25,8 @@ from onceper.engine.ticks import Timer
 from onceper.engine.upkeep import Upkeep
 from onceper.engine.worker import Worker
 from onceper.errors import DatabaseError
+from onceper.inject.services import Services
 from onceper.redact import describe
-from onceper.services import Services
 from onceper.threads import Loops, running_loop
 
 STALL_SECONDS = 10
@@ -46,7 +46,7 @@ class Plan:
     concurrency: int
     lease: float
     tell: Sequence[str] = ()  # the names of its trouble hooks
-    observers: Sequence[Observer] = ()
+    middleware: Sequence[Middleware] = ()
     drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
     app: str = ""  # its id in the database
     stored_names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # those that differ from the code's
@@ -79,7 +79,7 @@ class Engine:
         ]
         self.lease = Lease(runtime, plan.lease, plan.concurrency, names)
         intake = Intake(runtime, working, plan.concurrency)
-        self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake, plan.observers)
+        self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake, plan.middleware)
         self.scheduler = Scheduler(
             runtime, plan.app, plan.timers, plan.code.timers, plan.handlers, self.worker, self.lease, claim
         )
@@ -145,6 +145,14 @@ class Engine:
                     log.unrecorded(attempt.row, attempt.result)
                 else:
                     log.still_running(attempt.row)
+        log.thread.flush(UNWIND_SECONDS)
+
+    def abandon(self) -> None:
+        """After a stop, as the process ends: hand back the runs whose threads would otherwise just vanish."""
+        if self.in_user_code:
+            self.worker.abandon()
+            self.closed.wait(2 * UNWIND_SECONDS)
+            log.thread.flush(UNWIND_SECONDS / 2)
 
     def stalled(self) -> str | None:
         """Why this replica is making no progress, if it is not."""
@@ -179,9 +187,10 @@ class Engine:
             self.lease.release()
             self.worker.meter.flush(now=True)
         place = self.worker.place
-        for resource in place.shared.values():
-            with suppress(RuntimeError, TimeoutError):  # the caller's loop is gone
-                place.loops.run(resource.close(), UNWIND_SECONDS)
+        for sender in place.senders.values():
+            with suppress(TimeoutError):
+                place.sending.run(sender.close(), UNWIND_SECONDS)
+        place.sending.close()
         self.closed.set()
 
     def _listen(self) -> float:
@@ -222,24 +231,30 @@ class Engine:
         self.worker.intake.look_now()
         self.worker.loop.wake()
 
-    def at_rest(self) -> bool:
-        """Have each loop make a pass, and tell whether there was and is nothing to do."""
-        before = self.worker.activity
-        if self.worker.attempts or self.scheduler.asking:
+    def idle(self, *, patient: bool = False) -> bool:
+        """Have each loop make a pass, and tell whether there was and is nothing left to do. It raises a loop's error.
+
+        With `patient`, due jobs count even while a rate or a limit holds them back.
+        """
+        worker, before = self.worker, self.worker.activity
+        if worker.attempts or self.scheduler.asking:
             return False
         self.upkeep.hurry()
         for loop in self._makers:
             loop.sync()
         asked = self.scheduler.asking
         self.scheduler.loop.sync()  # which may just have taken the last answer
-        self.worker.audit_now()
-        self.worker.loop.sync()
-        if error := next((loop.error for loop in (*self._makers, self.worker.loop) if loop.error), None):
+        worker.audit_now()
+        worker.loop.sync()
+        if error := next((loop.error for loop in (*self._makers, worker.loop) if loop.error), None):
             raise error
         now = self.runtime.clock.time()
         lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
-        idle = not self.worker.attempts and self.worker.activity == before and self.worker.rested
-        return idle and self.rules.rested and not (lapsing or asked)
+        if asked or lapsing or not (self.rules.rested and self.scheduler.registered and worker.rested):
+            return False
+        if patient and (not self.lease.good or worker.intake.has_due_jobs(now)):
+            return False
+        return log.thread.flush(0.1) and not worker.attempts and worker.activity == before
 
     def next_event(self) -> float:
         """The next instant at which there is something to do."""

@@ -1,16 +1,14 @@
 """What the worker needs to know to run the jobs of one name."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from onceper.engine.effects import Conclude
 from onceper.engine.policy import Policy
-from onceper.engine.result import Result
-from onceper.services import Injected
+from onceper.inject.injected import Injected
+from onceper.schedule import Duration
 from onceper.store.rows import Row
-
-if TYPE_CHECKING:
-    from onceper.engine.attempt import Attempt
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Step:
     function: Injected
     payload: Callable[[Row], Any] | None = None
     # Turns the function's value into the result. Without it, returning is success.
-    conclude: Callable[["Attempt", Any], Result | Awaitable[Result]] | None = None
+    conclude: Conclude | None = None
     in_thread: bool = False  # even if the function is async, since the other two block
 
 
@@ -34,6 +32,7 @@ class Handler:
     concurrency: int | None = None  # across all replicas
     spacing: float | None = None  # seconds between two starts, across all replicas
     keep: float | None = None
+    backoff: Callable[[int], Duration] | None = None  # the user's, in place of the policy's
     is_cron: bool = False
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run

@@ -108,16 +108,21 @@ def _known_as(
 def _is_same(code: Code, ours: _Contents, app: AppRow, theirs: _Contents, is_live: bool) -> bool:
     origin = code.origin
     same_module, same_path = app.module == origin.module, app.path == origin.path
-    if same_path and app.host == code.host and not (origin.name or app.name):
-        return True
     # After a move, a name alone is too little to go by.
     mine, its = ours.traits(specs=not same_module), theirs.traits(specs=not same_module)
     common, fewer = len(mine & its), min(len(mine), len(its))
-    if not same_module:
-        return bool(ours.schedules) and 2 * common > fewer and (common > 1 or not is_live)
-    if app.contents is None:  # format 1 knew an app by its module alone
+    if app.contents is None and same_module:  # format 1 knew an app by its module alone
         return common > 0 or _lookalike(ours, theirs) is not None
-    return common > 0 and 2 * common + same_path > fewer
+    if origin.name or app.name:
+        # One of the two has been named, perhaps to tell it from the other.
+        unchanged = mine == its and (common > 1 or not is_live)
+        return unchanged or (same_path and 2 * common > fewer)
+    if same_path:
+        return app.host == code.host or (common > 0 and 2 * common >= fewer)
+    # Two apps may well have jobs in common, such as a library's.
+    if not any(isinstance(trait, _Schedule) for trait in mine & its):
+        return False
+    return 2 * common > fewer and (same_module or common > 1 or not is_live)
 
 
 def _lookalike(ours: _Contents, theirs: _Contents) -> str | None:
@@ -136,8 +141,11 @@ def _confusable(code: Code, ours: _Contents, other: AppRow, theirs: _Contents, k
         return None
     if other.module == code.origin.module:
         return _lookalike(ours, theirs)
-    theirs_by_spec = {(one.name, one.spec) for one in theirs.schedules.values()}
-    return next((one.name for one in ours.schedules.values() if (one.name, one.spec) in theirs_by_spec), None)
+    by_name = {one.name: one for one in theirs.schedules.values()}
+    for one in ours.schedules.values():
+        if (its := by_name.get(one.name)) and (one.spec == its.spec or one.lists_for == its.lists_for):
+            return one.name
+    return None
 
 
 def _cannot_tell(origin: Origin, other: AppRow, schedule: str) -> str:

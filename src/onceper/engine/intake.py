@@ -9,7 +9,7 @@ from onceper.engine.handler import Handler
 from onceper.engine.runtime import Runtime
 from onceper.engine.slots import Slots
 from onceper.store.database import NOTIFY_GAP
-from onceper.store.rows import Claim, Lane, Row
+from onceper.store.rows import EVERYTHING, Claim, Lane, Row
 
 BUSY_POLL = 0.04
 IDLE_POLL = 0.32
@@ -77,6 +77,13 @@ class Intake:
 
     def ready(self, now: float) -> list[Lane]:
         return [lane for lane, at in self._due.items() if at <= now and self._not_before.get(lane.name, 0) <= now]
+
+    def has_due_jobs(self, now: float) -> bool:
+        """From any thread: whether any of our lanes that is not paused has a job that is due."""
+        store = self._runtime.store
+        paused = {pause.name for pause in store.names.pauses() if pause.activity == "working"}
+        due = {self.lanes[lane].name for lane, at in store.jobs.lanes().items() if lane in self.lanes and at <= now}
+        return EVERYTHING not in paused and bool(due - paused)
 
     def is_limited(self, claim: Claim) -> bool:
         handler = self.handlers[claim.lane.name]

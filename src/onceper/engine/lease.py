@@ -1,5 +1,6 @@
 """A worker's lease, and its watch on the leases of the others."""
 
+import math
 import os
 import socket
 import time
@@ -7,10 +8,12 @@ from collections.abc import Callable, Sequence
 
 from onceper.engine import log
 from onceper.engine.runtime import Runtime
+from onceper.errors import DatabaseLocked
 from onceper.store.rows import Rank, WorkerRow
 
 MAX_INTERVAL = 1.0
 PATIENCE = 3 * MAX_INTERVAL
+SAFE_SHARE = 0.8  # of a lease; the rest is for the runs that are then cut off to end in
 
 
 class Lease:
@@ -29,7 +32,7 @@ class Lease:
         self._interval = min(seconds / 4, MAX_INTERVAL)
         self._concurrency = concurrency
         self._names = names
-        self._good_until = self._renewed_at = 0.0
+        self._good_until = self._safe_until = self._renewed_at = 0.0
         # For each other worker: its count of renewals, since when we have seen that count, and if we doubt our view.
         self._watched: dict[str, tuple[int, float, bool]] = {}
 
@@ -41,7 +44,7 @@ class Lease:
     @property
     def safe_for(self) -> float:
         """For how much longer a run may go on that must have ended before another worker can take it over."""
-        return self._good_until - self._seconds / 5 - time.monotonic()
+        return self._safe_until - time.monotonic()
 
     def take(self) -> None:
         began, now = time.monotonic(), self._runtime.now()
@@ -50,6 +53,7 @@ class Lease:
         self._runtime.store.workers.add(row, self._names)
         self.started_at = now
         self.id, self._good_until, self._renewed_at = row.id, began + self._seconds, time.monotonic()
+        self._safe_until = began + SAFE_SHARE * self._seconds
 
     def release(self) -> None:
         self._good_until = 0
@@ -59,7 +63,7 @@ class Lease:
         runtime = self._runtime
         runtime.clock.follow(runtime.store.database.server_time, max_age=self._interval / 2)
         began, now = time.monotonic(), runtime.clock.time()
-        workers = runtime.store.workers.renew(self.id, now, leader=self.rank, trouble=self.trouble())
+        workers = self._write(began, now)
         if all(worker.id != self.id for worker in workers):
             self._good_until, lost = 0, self.id
             self.take()
@@ -73,6 +77,21 @@ class Lease:
         self.heard = [w for w in others if self._renewed_at - self._watched[w.id][1] < PATIENCE and not w.expired(now)]
         lapses = [worker.seen_at + worker.lease - now for worker in others if not worker.expired(now)]
         return min([self._interval, *lapses])
+
+    def _write(self, began: float, now: float) -> list[WorkerRow]:
+        """While we wait for a database's only write lock, nobody can take anything over, so every run is safe."""
+        store, safe_until = self._runtime.store, self._safe_until
+        if not store.database.many_writers:
+            self._safe_until = math.inf
+        try:
+            workers = store.workers.renew(self.id, now, leader=self.rank, trouble=self.trouble())
+        except DatabaseLocked:
+            raise
+        except BaseException:
+            self._safe_until = min(safe_until, self._good_until)
+            raise
+        self._safe_until = (began if store.database.many_writers else time.monotonic()) + SAFE_SHARE * self._seconds
+        return workers
 
     def _watch(self, workers: Sequence[WorkerRow], now: float) -> None:
         """End the leases that have lapsed.

@@ -1,14 +1,19 @@
 """Everything that the library logs, on the logger `onceper`. It configures no handler."""
 
 import logging
+import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
 from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
+from onceper.engine import history
+from onceper.engine.log_thread import LogThread
 from onceper.engine.outcome import outcome_of
 from onceper.engine.result import Result, Verdict
-from onceper.errors import DatabaseError
+from onceper.errors import DatabaseError, Permanent, Retry, Unknown
 from onceper.keys import instant
 from onceper.redact import MAX_ERROR_CHARS, describe, redact, shortened
 from onceper.store.rows import Kind, Row, State, WorkerRow
@@ -25,29 +30,63 @@ _ENDINGS: dict[str, tuple[int, str]] = {
 }
 
 
-class Redacted(Exception):
-    """Stands in for an exception whose text holds a URL."""
+thread = LogThread()
 
 
-def _emit(level: int, message: str, error: BaseException | None = None, **fields: Any) -> None:
-    if not logger.isEnabledFor(level):
-        return
+def _emit(
+    level: int, message: str, error: BaseException | None = None, *, args: tuple[str, ...] = (), **fields: Any
+) -> None:
+    """With `args`, the message is a template. Error trackers group records by that, or else by their stack."""
+    if logger.isEnabledFor(level):
+        record = partial(_record, level, message, args, error, fields, time.time())
+        thread.hand_over(partial(_handle, record), important=level >= ERROR)
+
+
+def _handle(record: Callable[[], logging.LogRecord]) -> None:
     try:
-        logger.handle(_record(level, message, error, fields))
-    except Exception:  # a user's filter or record factory must not stop the worker
+        logger.handle(record())
+        if dropped := thread.dropped:
+            thread.dropped -= dropped
+            logger.error("%d log records were dropped, since the log's handlers are too slow", dropped)
+    except BaseException:  # a user's filter or record factory must not stop the worker
         traceback.print_exc()
 
 
-def _record(level: int, message: str, error: BaseException | None, fields: dict[str, Any]) -> logging.LogRecord:
-    record = logger.makeRecord(logger.name, level, __file__, 0, "%s", (message,), None)
+def _record(
+    level: int, message: str, args: tuple[str, ...], error: BaseException | None, fields: dict[str, Any], at: float
+) -> logging.LogRecord:
+    record = logger.makeRecord(logger.name, level, __file__, 0, message, args, None)
+    record.created, record.msecs = at, at % 1 * 1000 // 1
     vars(record).update(fields)  # as `extra` does, but a record factory may have set the same names
     if error:
         parts = [part.removesuffix("\n") for part in traceback.format_exception(error)]
         # Redacting holds the GIL, so a message of many megabytes would cost the worker its lease.
         record.exc_text = redact("\n".join(shortened(part, 5 * MAX_ERROR_CHARS) for part in parts))
-        shown = error if record.exc_text == "\n".join(parts) else Redacted(describe(error))
+        shown = error if record.exc_text == "\n".join(parts) else _redacted(error)
         record.exc_info = (type(shown), shown, error.__traceback__)
     return record
+
+
+def _redacted(error: BaseException) -> BaseException:
+    """An error of the same type, whose text is safe and which has no chain."""
+    kind, text = type(error), describe(error).partition(": ")[2]
+    with suppress(Exception):
+        copy = kind.__new__(kind)
+        copy.args = (text,)
+        if str(copy) in (text, repr(text)):
+            return copy.with_traceback(error.__traceback__)
+    # Its class makes its text from other fields, so one that goes by the same name stands in.
+    twin: type[Exception] = type(kind.__name__, (Exception,), {"__module__": kind.__module__})
+    return twin(text).with_traceback(error.__traceback__)
+
+
+def _literal(text: str) -> str:
+    return text.replace("%", "%%")
+
+
+def _is_first_of_its_kind(ran: Row, error: BaseException) -> bool:
+    earlier = (entry.get("error") or "" for entry in history.entries(ran))
+    return not any(text.partition(":")[0] == type(error).__name__ for text in earlier)
 
 
 def successes() -> bool:
@@ -68,11 +107,19 @@ def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> Non
     facts = [f"attempt {ran.attempt}", outcome, f"{elapsed:.3f}s", result.host]
     if stored and stored.state == State.QUEUED:
         facts.append(f"next at {instant(int(stored.run_at))}")
-    message = f"{noun} {ending}: {ran.key} ({', '.join(filter(None, facts))})"
+    unexpected = None if isinstance(result.error, Retry | Permanent | Unknown) else result.error
+    if unexpected and _is_first_of_its_kind(ran, unexpected):
+        level = ERROR
+    # The job's name and the error's type are part of the template, and all that varies is not.
+    name = ran.key.partition(":")[0]
+    kind = type(result.error).__name__ if result.error else ""
+    kind = kind if (result.detail or "").startswith(kind) else ""
+    template = f"{noun} {ending}: {_literal(name)}%s (%s){': ' * bool(result.detail)}{_literal(kind)}%s"
     _emit(
         level,
-        f"{message}: {result.detail}" if result.detail else message,
-        result.error,
+        template,
+        unexpected,
+        args=(ran.key.removeprefix(name), ", ".join(filter(None, facts)), (result.detail or "").removeprefix(kind)),
         key=ran.key,
         job=ran.name,
         subject=ran.subject,
@@ -132,6 +179,19 @@ def rule_broken(name: str, rule_id: str, why: str | None) -> None:
 
 def bad_backoff(name: str, error: BaseException) -> None:
     _emit(ERROR, f"the backoff function of {name} failed, so the default applies", error, job=name)
+
+
+def middleware_failed(row: Row, error: BaseException) -> None:
+    _emit(ERROR, f"what wraps the runs of {row.name} failed", error, key=row.key, job=row.name)
+
+
+def unknown_fields(row: Row, names: list[str]) -> None:
+    _emit(
+        WARNING,
+        f"running without fields that this code does not know: {row.key} ({', '.join(names)})",
+        key=row.key,
+        job=row.name,
+    )
 
 
 def close_failed(service: str, error: BaseException) -> None:

@@ -57,6 +57,7 @@ class Loop:
             self._thread.join(timeout)
 
     def _run(self) -> None:
+        log.thread.serve_this_thread()
         while True:
             with self._passes:
                 self._woken.clear()

@@ -5,6 +5,7 @@ from onceper.engine.policy import Policy
 from onceper.engine.result import Result, Verdict
 from onceper.store.rows import Kind, Lane, Mark, Row, State
 
+SUSPECT_FROM = 2  # a job that has lost this many workers may be what kills them, unless it was only sending
 MAX_LOST = 3  # workers that may die under one job
 MAX_ASKED = 15  # lookups in a row that cannot tell
 
@@ -32,7 +33,7 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
         missed = row._replace(state=State.SKIPPED, error_class=result.error_class, error=result.detail)
         return missed._replace(attempt=row.attempt - 1, started_at=None, finished_at=now)
     if result.verdict is Verdict.UNSTARTED:
-        return _handed_back(row, policy, now)
+        return _handed_back(row, result, policy, now)
     if is_lookup(row, policy):
         return _noted(row, _after_lookup(row, result, policy, now), result, "lookup", now)
     if result.verdict is Verdict.HOLD:
@@ -47,10 +48,11 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     return finished if result.exit_status is None else _noted(row, finished, result, "attempt", now)
 
 
-def _handed_back(row: Row, policy: Policy, now: float) -> Row:
+def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
     if not is_lookup(row, policy):
         row = _unsent(row)._replace(attempt=row.attempt - 1)
-    return ended(row, now) if row.cancelling else queued(row, row.run_at, suspect=Lane.parse(row.lane).suspect)
+    at = row.run_at if result.after is None else now + result.after
+    return ended(row, now) if row.cancelling else queued(row, at, suspect=Lane.parse(row.lane).suspect)
 
 
 def _unsent(row: Row) -> Row:
@@ -68,7 +70,8 @@ def _after_lookup(row: Row, result: Result, policy: Policy, now: float) -> Row:
         row = row._replace(doubt_since=None, doubted=0, asked=0)
         if row.cancelling or row.lost >= MAX_LOST or _is_out_of_attempts(row, policy):
             return ended(row, now)
-        return queued(row, now + policy.delay(row.key, row.spent) if row.spent else row.run_at)
+        at = now + _delay(row, result, policy, row.spent) if row.spent else row.run_at
+        return queued(row, at, suspect=row.lost >= SUSPECT_FROM and not policy.delivers)
     if row.cancelling:
         return ended(row, now)
     if result.verdict is Verdict.TOO_EARLY:
@@ -79,12 +82,15 @@ def _after_lookup(row: Row, result: Result, policy: Policy, now: float) -> Row:
     row = row._replace(lost=row.lost + lost, asked=row.asked + (not blameless))
     if row.asked >= MAX_ASKED or (lost and row.lost >= MAX_LOST):
         return ended(row, now)
-    return queued(row, now + (policy.delay(row.key, row.asked) if row.asked else 0), suspect=lost)
+    return queued(
+        row,
+        now + (_delay(row, result, policy, row.asked) if row.asked else 0),
+        suspect=lost and row.lost >= SUSPECT_FROM,
+    )
 
 
 def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
     cut = result.error_class if result.verdict is Verdict.CUT else None
-    suspect = cut == WORKER_LOST and not row.sending  # a delivery's own code had returned by the mark
     row = _counted(row, result, policy, now)
     in_doubt = row.doubt_since is not None
     if row.cancelling or result.verdict is Verdict.PERMANENT or (cut and row.kind == Kind.CRON):
@@ -102,9 +108,9 @@ def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
     if cut == STOPPED:
         return queued(row._replace(attempt=row.attempt - (not in_doubt)), row.run_at)
     if result.error_class == WITHHELD:
-        return queued(row, now + min(2 ** min(row.attempt - 1, 10), policy.delay(row.key, row.attempt)))
+        return queued(row, now + min(2 ** min(row.attempt - 1, 10), _delay(row, result, policy, row.attempt)))
     if cut == WORKER_LOST:
-        return queued(row, row.run_at, suspect=suspect)
+        return queued(row, row.run_at, suspect=row.lost >= SUSPECT_FROM and not row.sending)
     if _is_out_of_attempts(row, policy):
         return _given_up(row, policy, now)
     return queued(row, _next_try(row, result, policy, now))
@@ -143,6 +149,21 @@ def _may_have_happened(row: Row, result: Result, policy: Policy) -> bool:
     return result.verdict is Verdict.ERROR and policy.asks
 
 
+def failures_after(row: Row, result: Result, policy: Policy) -> int:
+    """The number of failures that the wait after this result goes by, or 0 if no backoff can follow it."""
+    if result.verdict in (Verdict.OK, Verdict.HAPPENED, Verdict.PERMANENT, Verdict.UNSTARTED, Verdict.TOO_EARLY):
+        return 0
+    if result.verdict is Verdict.NOT_HAPPENED:
+        return row.spent
+    if is_lookup(row, policy):
+        return row.asked + 1
+    return 0 if _is_out_of_attempts(row._replace(spent=row.spent + 1), policy) else row.spent + 1
+
+
+def _delay(row: Row, result: Result, policy: Policy, failures: int) -> float:
+    return policy.delay(row.key, failures) if result.delay is None else result.delay
+
+
 def _is_out_of_attempts(row: Row, policy: Policy) -> bool:
     usual = policy.attempts_under_a_rule if row.kind == Kind.RULE else policy.attempts
     return row.spent >= (row.max_attempts or usual)
@@ -156,7 +177,7 @@ def _given_up(row: Row, policy: Policy, now: float) -> Row:
 def _next_try(row: Row, result: Result, policy: Policy, now: float) -> float:
     if result.after is not None and result.error_class == "retry":
         return now + result.after
-    at = now + policy.delay(row.key, row.spent)
+    at = now + _delay(row, result, policy, row.spent)
     if row.doubt_since is not None and row.first_sent_at is not None and policy.dedupes_for:
         # A backoff that would outlast the receiver's window is cut short, with room for a worker to be late.
         last_call = row.first_sent_at + policy.window - min(policy.window / 4, 3600)

@@ -3,7 +3,6 @@
 import functools
 import json
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 
 FIRST_BACKOFF = 15.0
@@ -16,7 +15,7 @@ _TERMS = ("delivers", "repeatable", "dedupes_for", "settle", "tell")
 class Policy:
     attempts: int = 15
     attempts_under_a_rule: int = 1  # for a rule that gives none of its own
-    backoff: float | Callable[[int], float | None] = FIRST_BACKOFF
+    backoff: float = FIRST_BACKOFF
     timeout: float | None = None
     delivers: bool = False  # it can have no effect before its row is marked as sending
     repeatable: bool = False
@@ -58,8 +57,5 @@ class Policy:
 
     def delay(self, key: str, failures: int) -> float:
         """The wait after so many failures. The jitter comes from the key, so that jobs which failed together spread."""
-        if callable(self.backoff) and (chosen := self.backoff(failures)) is not None:
-            return chosen
-        first = FIRST_BACKOFF if callable(self.backoff) else self.backoff
         jitter = 0.9 + 0.2 * zlib.crc32(f"{failures}{key}".encode()) / 2**32
-        return float(min(first * 2 ** min(failures - 1, 40), max(first, MAX_BACKOFF)) * jitter)
+        return float(min(self.backoff * 2 ** min(failures - 1, 40), max(self.backoff, MAX_BACKOFF)) * jitter)

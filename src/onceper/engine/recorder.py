@@ -17,6 +17,8 @@ from onceper.threads import in_thread
 
 MANY = 40  # successes in one round; fewer are not worth a second transaction
 
+UNCOMMITTED = Result(Verdict.PERMANENT, "uncommitted", "it called complete_in, and never committed that transaction")
+
 Answer = tuple["asyncio.Future[float | Result]", float | Result]
 
 
@@ -66,7 +68,9 @@ class Recorder:
                 claimed(claim, got, now)
             for attempt, row in endings.values():
                 if self._applied(attempt, written):
-                    self.meter.ended(row.state if self.endings[attempt] is not UNSTARTED else "", now)
+                    self.meter.ended(row.state if self.endings[attempt].verdict is not Verdict.UNSTARTED else "", now)
+                    if attempt.relies_on_a_commit and self.endings[attempt].verdict is Verdict.OK:
+                        attempt.result = self.endings[attempt] = UNCOMMITTED
                     self._settle(attempt, row)
         finally:
             if aside:
@@ -117,6 +121,8 @@ class Recorder:
         for attempt, result in list(self.endings.items()):
             row = attempt.row
             if self._owns(attempt):
+                if result.verdict is Verdict.OK and attempt.relies_on_a_commit:
+                    result = UNCOMMITTED  # if the commit did happen, the fence stops this write
                 plain = result is OK or (
                     result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
                 )

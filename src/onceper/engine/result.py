@@ -25,6 +25,7 @@ class Result(NamedTuple):
     error_class: str | None = None
     detail: str | None = None  # safe to store and log
     after: float | None = None  # seconds that the handler or the receiver asked us to wait
+    delay: float | None = None  # what the job's own `backoff` function chose
     host: str | None = None
     error: BaseException | None = None  # for the stack in the log
     exit_status: int | None = None  # of a command; these two go into the history, on success too

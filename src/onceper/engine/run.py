@@ -71,12 +71,13 @@ class Cancellation:
 class Run:
     """Annotate a handler's parameter with it to be given one."""
 
-    __slots__ = ("_row", "_runtime", "cancelled")
+    __slots__ = ("_completing", "_row", "_runtime", "cancelled")
 
     def __init__(self, row: Row, runtime: Runtime, cancelled: Cancellation) -> None:
         self._row = row
         self._runtime = runtime
         self.cancelled = cancelled
+        self._completing = False  # a transaction of the handler's has marked the job done
 
     def __repr__(self) -> str:
         return f"<Run {self.key} attempt {self.attempt}>"
@@ -127,5 +128,6 @@ class Run:
         store = self._runtime.store
         if not store.jobs.complete(store.join(connection, atomic=True), self._row, self._runtime.clock.time()):
             raise JobLost(f"{self.key} is no longer held by this run: roll the transaction back")
+        self._completing = True
 
     acomplete_in = twin(complete_in)

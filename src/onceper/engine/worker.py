@@ -9,17 +9,17 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
-from onceper.engine import log, outcome
+from onceper.engine import executor, failures, log, outcome
 from onceper.engine.attempt import UNSTARTED, Attempt, Report, Workplace
 from onceper.engine.handler import Handler
 from onceper.engine.intake import Intake
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
-from onceper.engine.observer import Observer
+from onceper.engine.middleware import Middleware
 from onceper.engine.recorder import Recorder
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
-from onceper.services import Services
+from onceper.inject.services import Services
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Claim, Row, State
 from onceper.threads import Loops
@@ -37,10 +37,10 @@ class Worker:
         lease: Lease,
         handlers: Mapping[str, Handler],
         intake: Intake,
-        observers: Sequence[Observer],
+        middleware: Sequence[Middleware],
     ) -> None:
         self.loop = Loop("worker", self._round)
-        self.place = Workplace(runtime, services, loops, self._report, self._holds, observers)
+        self.place = Workplace(runtime, services, loops, Loops("sending"), self._report, self._holds, middleware)
         self.intake = intake
         self.claiming = True
         self.starting = True  # ticks; one that this replica has won runs even during a stop
@@ -79,6 +79,11 @@ class Worker:
         for attempt in list(self.attempts):
             attempt.cut(reason)
 
+    def abandon(self) -> None:
+        """The process is about to end, and its threads with it."""
+        for attempt in list(self.attempts):
+            attempt.end(failures.interrupted(attempt))
+
     def lease_lost(self) -> None:
         """End the runs that another worker may now begin again. The others may yet settle their own doubt."""
         for attempt in list(self.attempts):
@@ -91,6 +96,7 @@ class Worker:
     def watch(self) -> float:
         """Enforce timeouts and the lease. It has a thread of its own, since a round can be stuck on the database."""
         now, soonest = self._runtime.clock.elapsed(), 0.25
+        self.place.loops.silent_for()
         if (safe_for := self._lease.safe_for) > 0:
             soonest = min(soonest, safe_for)
         else:
@@ -113,7 +119,9 @@ class Worker:
                 log.cut_before_lapse(attempt.row)
 
     def stalled(self, seconds: float) -> str | None:
-        """Runs that ignore their timeout hold their slots for good, and so does a blocked event loop."""
+        """Runs that ignore their timeout hold their slots for good, and so do those on a blocked event loop."""
+        if (silence := self.place.loops.silent_for()) > seconds:
+            return f"the event loop of its async handlers has been blocked or stopped for {silence:.0f}s"
         late = self._runtime.clock.elapsed() - seconds
         stuck = sum(not a.result and a.expires is not None and a.expires < late for a in list(self.attempts))
         return f"{stuck} runs are long past their timeout" if stuck >= self.intake.slots.size else None
@@ -158,6 +166,8 @@ class Worker:
             if not isinstance(report, Result):
                 recorder.marks[attempt] = report
                 continue
+            if attempt not in self.attempts or attempt in recorder.endings:  # it was abandoned just as it ended
+                continue
             if recorder.marks:
                 recorder.marks.pop(attempt, None)
             recorder.endings[attempt] = report
@@ -197,7 +207,7 @@ class Worker:
     def _begin(self, attempts: Sequence[Attempt], allowed: bool) -> None:
         """The claim may have been slow, and a stop or the lease's end may have come first."""
         if attempts and allowed and self._holds(attempts[0].row):
-            Attempt.begin(attempts)
+            executor.begin(attempts)
         else:
             for attempt in attempts:
                 attempt.end(UNSTARTED)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from onceper.errors import DatabaseError, InvalidInput
+from onceper.errors import DatabaseError, DatabaseLocked, InvalidInput
 from onceper.store import schema
 from onceper.store.database import Database, Params, Rows, Session, Statement
 from onceper.store.locks import FileLock
@@ -264,8 +264,10 @@ class Sqlite(Database):
 
     def _failure(self, error: sqlite3.Error) -> DatabaseError:
         self.checked = False
-        hint = " (if the caller holds an open transaction on it, pass connection=)" if _busy(error) else ""
-        return DatabaseError(f"cannot use {self.label}: {error}{hint}")
+        if _busy(error):
+            hint = "if the caller holds an open transaction on it, pass connection="
+            return DatabaseLocked(f"cannot use {self.label}: {error} ({hint})")
+        return DatabaseError(f"cannot use {self.label}: {error}")
 
 
 def _busy(error: sqlite3.Error) -> bool:

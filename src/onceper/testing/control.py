@@ -104,7 +104,7 @@ def _started(app: App) -> Iterator[Engine]:
 
 def _rest(engine: Engine, timeout: float) -> None:
     give_up = time.monotonic() + timeout
-    while not engine.at_rest():
+    while not engine.idle(patient=not engine.runtime.clock.virtual):
         if time.monotonic() > give_up:
             going = ", ".join(attempt.row.key for attempt in list(engine.worker.attempts)[:5])
             raise TimeoutError(f"the app is still at work after {timeout:g}s: {going}")

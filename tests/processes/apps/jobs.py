@@ -28,6 +28,7 @@ def send(payload: str) -> Request:
 
 plain = app.job(work, name="plain")
 repeatable = app.job(work, name="repeatable", if_unknown="retry")
+exported = app.job(work, name="exported", if_unknown="retry")
 delivery = app.delivery(send, name="delivery", allow_private=True)
 looked_up = app.delivery(send, name="looked_up", allow_private=True)
 looked_up.lookup(ask_receiver)

@@ -1,0 +1,1 @@
+"""Calling users' functions with what their annotations ask for."""

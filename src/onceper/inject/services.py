@@ -1,0 +1,174 @@
+"""The instances of an app's services, and those of one run."""
+
+import inspect
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+from onceper.errors import NotFound, Refused
+from onceper.inject.injected import Injected, type_name
+from onceper.inject.providers import Provider
+from onceper.threads import Loops
+from onceper.threads.hosts import Exit, Host, OnThread, drive
+
+CloseFailed = Callable[[str, BaseException], None]  # is given the service's name
+
+
+async def opened(provider: Provider, made: Any, host: Host) -> tuple[Any, Exit | None]:
+    """The instance in what a factory returned, and what runs the rest of the factory if it is a generator."""
+    body = inspect.unwrap(provider.make.function.call)
+    if inspect.iscoroutine(made):
+        return await host.wait(made), None
+    if inspect.isasyncgenfunction(body):
+        return await host.enter(asynccontextmanager(lambda: made)() if isinstance(made, AsyncGenerator) else made)
+    if not inspect.isgeneratorfunction(body):
+        return made, None
+    manager = contextmanager(lambda: made)() if inspect.isgenerator(made) else made
+
+    async def leave(error: BaseException | None) -> None:
+        manager.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
+
+    return manager.__enter__(), leave
+
+
+class Services:
+    """Those that serve the whole app: one of each type, made at first need and closed in reverse order.
+
+    Making one may block, so the event loop asks for them from a thread.
+    """
+
+    def __init__(self, ready: Mapping[Any, Any], loops: Loops) -> None:
+        self.providers: Mapping[Any, Provider] = {}
+        self._instances = dict(ready)
+        self._loops = loops
+        self._locks: dict[Any, threading.RLock] = {}
+        self._exits: list[tuple[str, Exit]] = []
+
+    def ready_for(self, function: Injected) -> bool:
+        """Whether all that a function needs is there, so that it needs nothing of a run's own either."""
+        return all(kind in self._instances for kind in function.needs.values())
+
+    def lacking(self, function: Injected) -> tuple[list[Any], list[Any]]:
+        """The types that a call needs and that are not there: the app's, and the run's, each after what it needs."""
+        of_the_app: dict[Any, None] = {}
+        of_the_run: dict[Any, None] = {}
+
+        def visit(needy: Injected) -> None:
+            for kind in needy.needs.values():
+                if kind in self._instances or kind in of_the_run:
+                    continue
+                if self.providers[kind].per_run:
+                    visit(self.providers[kind].make)
+                    of_the_run[kind] = None
+                else:
+                    of_the_app[kind] = None
+
+        visit(function)
+        return list(of_the_app), list(of_the_run)
+
+    def prepare(self, function: Injected) -> None:
+        for kind in self.lacking(function)[0]:
+            self.get(kind)
+
+    def get(self, kind: Any) -> Any:
+        if kind not in self._instances:
+            if kind not in self.providers:
+                raise NotFound(f"nothing provides {type_name(kind)}: register a provider with app.service")
+            if self.providers[kind].per_run:
+                raise Refused(f"each run gets its own {type_name(kind)}: to share one, register it with scope='app'")
+            if self._loops.is_current() and self._is_async(kind):
+                raise Refused(f"{type_name(kind)} is made by an async factory: on the loop, use `await app.aresolve`")
+            with self._locks.setdefault(kind, threading.RLock()):
+                if kind not in self._instances:
+                    self._instances[kind] = self._make(kind)
+        return self._instances[kind]
+
+    def close(self, failed: CloseFailed) -> None:
+        while self._exits:
+            name, leave = self._exits.pop()
+            try:
+                drive(leave(None))
+            except Exception as error:
+                failed(name, error)
+
+    @contextmanager
+    def for_one_call(self, function: Injected, given: Mapping[Any, Any]) -> Iterator["RunServices"]:
+        """The services for calling a function outside a worker, on this thread."""
+        services, failures = RunServices(self, OnThread(self._loops)), list[BaseException]()
+        try:
+            drive(services.open(function, given))
+            yield services
+        except BaseException as error:
+            drive(services.close(error, lambda name, failure: None))
+            raise
+        drive(services.close(None, lambda name, failure: failures.append(failure)))
+        if failures:
+            raise failures[0]
+
+    def _is_async(self, kind: Any) -> bool:
+        if kind in self._instances:
+            return False
+        make = self.providers[kind].make
+        own = make.function.is_async or inspect.isasyncgenfunction(inspect.unwrap(make.function.call))
+        return own or any(map(self._is_async, make.needs.values()))
+
+    def _make(self, kind: Any) -> Any:
+        provider = self.providers[kind]
+        instance, leave = drive(opened(provider, provider.make(self, {}), OnThread(self._loops)))
+        if leave:
+            self._exits.append((type_name(kind), leave))
+        return instance
+
+
+class RunServices:
+    """The app's services, and those that one run gets for itself. These are made and closed where its handler runs."""
+
+    def __init__(self, shared: Services, host: Host) -> None:
+        self._shared = shared
+        self._host = host
+        self._instances: dict[Any, Any] = {}
+        self._exits: list[tuple[str, Exit]] = []
+
+    @property
+    def must_close(self) -> bool:
+        return bool(self._exits)
+
+    def get(self, kind: Any) -> Any:
+        return self._instances[kind] if kind in self._instances else self._shared.get(kind)
+
+    async def open(self, function: Injected, given: Mapping[Any, Any]) -> None:
+        """Make what a function needs."""
+        of_the_app, of_the_run = self._shared.lacking(function)
+        if of_the_app:
+            await self._host.blocking(lambda: self._shared.prepare(function))
+        for kind in of_the_run:
+            if kind not in self._instances:
+                provider = self._shared.providers[kind]
+                instance, leave = await opened(provider, provider.make(self, given), self._host)
+                self._instances[kind] = instance
+                if provider.closes:
+                    self._exits.append((type_name(kind), self._closing(instance)))
+                if leave:
+                    self._exits.append((type_name(kind), leave))
+
+    async def close(self, error: BaseException | None, failed: CloseFailed) -> None:
+        """Each is given the run's error, or that of one closed before it, so that it can roll back."""
+        while self._exits:
+            name, leave = self._exits.pop()
+            try:
+                await leave(error)
+            except BaseException as failure:
+                if failure is not error:
+                    failed(name, failure)
+                    error = error or failure
+
+    def _closing(self, instance: Any) -> Exit:
+        async def close(error: BaseException | None) -> None:
+            method: Callable[[], Awaitable[object] | None] | None
+            if method := getattr(instance, "aclose", None) or getattr(instance, "close", None):
+                closing = method()
+                if inspect.isawaitable(closing):
+                    await self._host.wait(closing)
+
+        return close
