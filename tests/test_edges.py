@@ -70,7 +70,7 @@ def test_a_claim_that_was_waiting_at_the_stop_starts_nothing(app, database, virt
     with closing(connect(database)) as connection:
         connection.execute("BEGIN IMMEDIATE" if database.endswith(".db") else "LOCK onceper_jobs IN SHARE MODE")
         virtual._time += 60  # with no wait for the engine's threads, which the lock holds up
-        until(lambda: engine.worker._unsure and engine.worker.intake.ready(virtual.time()))
+        until(lambda: engine.worker._round_is_unconfirmed and engine.worker.claims.ready(virtual.time()))
         app.stop(0)
     assert engine.closed.wait(30)
     assert (ran, app.jobs.counts()) == ([], {"queued": 1})

@@ -12,6 +12,7 @@ from onceper.definition import Built, Definition, Setting, check_catch_up, check
 from onceper.engine.clock import to_datetime
 from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
+from onceper.engine.limits import Limits
 from onceper.engine.policy import Policy
 from onceper.engine.run import Run
 from onceper.engine.ticks import CatchUp, Timer
@@ -57,7 +58,10 @@ class Cron(Definition):
         catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
         stale = (lambda row: (row.started_at or 0) > row.run_at + grace) if catch_up == "none" else None
-        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True, is_stale=stale), timer)
+        return Built(
+            Handler(self.name, policy, work, limits=Limits(concurrency=1), keep=keep, is_cron=True, is_stale=stale),
+            timer,
+        )
 
 
 @runtime_checkable

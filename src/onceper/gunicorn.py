@@ -63,8 +63,7 @@ class _Beside:
             elif not self._told_at:  # the last requests may still use the services, so the stop itself must wait
                 self._told_at = time.monotonic()
                 if engine := self._app.life.engine:
-                    engine.worker.claiming = False
-                    engine.scheduler.finish()
+                    engine.wind_down()
         return 0.1
 
     def _stop(self, timeout: float) -> None:

@@ -12,6 +12,7 @@ from onceper.engine.attempt import Attempt
 from onceper.engine.effects import Conclude
 from onceper.engine.failures import BadPayload, Postponed
 from onceper.engine.handler import Handler, Step
+from onceper.engine.limits import Limits
 from onceper.engine.policy import FIRST_BACKOFF, Policy
 from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
@@ -196,8 +197,8 @@ class Job(Definition, Generic[T]):
         work = Step(function, self.read if parameter else None, self.conclusion(setting, policy, mistakes))
         keep = duration(options.get("keep"), "keep", mistakes)
         backoff = options["backoff"] if callable(options.get("backoff")) else None
-        limits = options.get("concurrency"), spacing
-        return Built(Handler(self.name, policy, work, lookup, versions, *limits, keep, backoff))
+        limits = Limits(options.get("concurrency"), spacing)
+        return Built(Handler(self.name, policy, work, lookup, versions, limits, keep, backoff))
 
     def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
         timeout = duration(self.options.get("timeout"), "timeout", mistakes)

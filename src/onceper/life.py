@@ -14,8 +14,9 @@ from typing import Any
 from onceper import crons, keys, otel
 from onceper.engine import log
 from onceper.engine.drain import Drain
-from onceper.engine.engine import Engine, Plan
+from onceper.engine.engine import Engine
 from onceper.engine.identity import Code
+from onceper.engine.plan import Plan
 from onceper.engine.result import Verdict
 from onceper.errors import CronRunning, DatabaseError, NotFound, OnceperError, Refused
 from onceper.registry import Registry

@@ -9,6 +9,7 @@ from redis.asyncio import Redis as AsyncRedis
 
 from onceper import App, CronLock, MemoryCronLock, Run
 from onceper.engine import gate
+from onceper.engine.phase import Phase
 from onceper.redis import RedisCronLock
 from onceper.testing import run_until, wait
 from tests.servers import Redis, free_port
@@ -128,7 +129,7 @@ def test_a_lock_that_hangs_for_one_cron_holds_up_no_other_and_a_stop_runs_the_ti
     until(lambda: runs == ["quick", "quick"])
     stopping = threading.Thread(target=app.stop)
     stopping.start()
-    until(lambda: not engine.worker.claiming)
+    until(lambda: engine.stage.phase > Phase.RUNNING)
     lock.release.set()
     stopping.join()
     assert "slow" in runs

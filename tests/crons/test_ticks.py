@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from onceper import App, CronRunning, Run
+from onceper.engine.phase import Phase, Stage
 from onceper.testing import Clock, run_until, wait
 from tests.support import at, sql, until
 
@@ -288,7 +289,7 @@ def test_a_tick_that_a_stop_handed_back_is_missed_after_its_grace(app, virtual):
     runs = []
     app.cron("0 13 * * *", lambda: runs.append(1), name="purge")
     with app:
-        app.life.engine.worker.claiming = app.life.engine.worker.starting = False
+        app.life.engine.worker._stage = Stage(Phase.CUTTING_OFF)
         virtual.advance("1h")
     assert app.jobs.counts() == {"queued": 1}
     virtual.advance("10h")

@@ -48,8 +48,8 @@ def wired(database, clock):
 class Socketless(Sender):
     """The real sender's checks and verdicts, with a function in place of the network."""
 
-    def __init__(self, arrive):
-        super().__init__()
+    def __init__(self, arrive, clock):
+        super().__init__(clock.monotonic)
         self._arrive = arrive
 
     async def _run(self, exchange, request, key):
@@ -66,10 +66,10 @@ class Replica:
         self.loop = asyncio.new_event_loop()
         loops = Loops()
         loops.lend(self.loop)
-        engine = Engine(app.life.plan(), self.runtime, app.registry.services, loops, None)
+        self.engine = engine = Engine(app.life.plan(), self.runtime, app.registry.services, loops, None)
         self.worker, self.lease = engine.worker, engine.lease
         self.worker.place.sending.lend(self.loop)
-        self.worker.place.senders[Sender] = Socketless(arrive)
+        self.worker.place.senders[Sender] = Socketless(arrive, app.clock)
         self.frozen = False
         self.waiting = False  # its worker's thread is inside a round trip
         self.gates = []  # a future for each piece of user's code or request that is under way
@@ -78,13 +78,13 @@ class Replica:
     def renew(self):
         with suppress(DatabaseError):
             self.lease.renew()
-        self.worker.watch()
+        self.engine.watchdog.look()
         self.turn()
 
     def round(self):
         if not self.waiting:
             self.waiting = True
-            self.worker.intake.look_now()
+            self.worker.claims.survey_soon()
             with suppress(DatabaseError):
                 self.worker._round()
             self.waiting = False

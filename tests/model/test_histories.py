@@ -5,13 +5,13 @@ from contextlib import closing
 import pytest
 
 from onceper.store import Store
-from tests.model.world import World, only_clock
+from tests.model.world import OnlyClock, World
 
 
 @pytest.fixture
 def world(database, monkeypatch, kind):
     store = Store(database)
-    with closing(store.database), closing(World(store.database, only_clock(monkeypatch), kind)) as world:
+    with closing(store.database), closing(World(store.database, OnlyClock(), kind)) as world:
         yield world
 
 

@@ -13,7 +13,7 @@ from onceper.engine import outcome
 from onceper.store import Store, schema
 from tests.model.outside import MOODS
 from tests.model.replica import Wire
-from tests.model.world import KINDS, World, only_clock
+from tests.model.world import KINDS, OnlyClock, World
 
 RUNS, SEED = int(os.environ.get("MODEL_RUNS", 0)), int(os.environ.get("MODEL_SEED", 1))
 
@@ -133,7 +133,7 @@ class Machine(RuleBasedStateMachine):
 @pytest.fixture
 def search(monkeypatch, caplog):
     caplog.set_level(logging.CRITICAL, "onceper")
-    clock, opened = only_clock(monkeypatch), []
+    clock, opened = OnlyClock(), []
 
     def search(address, runs, kinds=KINDS, shrink=False):
         opened.append(database := Store(address).database)

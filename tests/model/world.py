@@ -2,13 +2,11 @@
 
 import asyncio
 import itertools
-import sys
 from collections import Counter
 from contextlib import contextmanager, suppress
-from types import SimpleNamespace
 
 from onceper import App, NotFound, Permanent, Refused, Request, Retry, Unknown
-from onceper.engine import attempt, outcome, upkeep
+from onceper.engine import attempt, upkeep
 from onceper.engine.prune import prune, record_keeps
 from onceper.errors import DatabaseError
 from onceper.store.clearing import clear
@@ -24,18 +22,15 @@ KINDS = [*DELIVERIES, *PLAIN]
 
 
 class OnlyClock(Clock):
-    def elapsed(self):
+    """A virtual clock that leases and deadlines follow too, where they would follow the monotonic one."""
+
+    def __init__(self):
+        super().__init__(START)
+
+    def monotonic(self):
         return self.time()
 
-
-def only_clock(monkeypatch):
-    """A virtual clock that leases and deadlines follow too, where they would follow the monotonic one."""
-    clock = OnlyClock(START)
-    time = SimpleNamespace(monotonic=clock.time, time=clock.time, sleep=clock.advance)
-    for name, module in list(sys.modules.items()):
-        if name.startswith(("onceper.engine.", "onceper.delivery.")) and "time" in vars(module):
-            monkeypatch.setattr(module, "time", time)
-    return clock
+    elapsed = monotonic
 
 
 class World:
@@ -135,7 +130,7 @@ class World:
         self.replicas[index] = self._replica()
 
     def stop_runs(self, replica):
-        replica.worker.cut_all(outcome.STOPPED)
+        replica.engine.watchdog.cut_all()
         replica.turn()
 
     @contextmanager
@@ -231,7 +226,7 @@ class World:
             for replica in self.replicas:
                 self.work(replica, 3)
             states = Counter(state for _, state, _ in self.rows.values())
-            if not (states["queued"] or states["running"] or any(r.worker.attempts for r in self.replicas)):
+            if not (states["queued"] or states["running"] or any(r.worker.busy for r in self.replicas)):
                 break
             self.wait(8 if turn < 6 else 6 * 3600)
         else:

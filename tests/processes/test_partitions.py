@@ -94,7 +94,7 @@ def test_a_cron_that_holds_sqlites_write_lock_past_its_lease_is_not_cut_off(data
         with closing(connect(database)) as connection:
             connection.execute("BEGIN IMMEDIATE")
             until(lambda: not app.life.engine.lease.good)
-            app.life.engine.worker.watch()
+            app.life.engine.watchdog.look()
         until(lambda: app.life.engine.lease.good)
         assert not run.cancelled.is_set()
 

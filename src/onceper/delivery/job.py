@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import time
 from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
 from typing import Any, TypeVar, Union, get_args, get_origin
@@ -97,11 +96,11 @@ class _Post(Effect):
 
         place, row = attempt.place, attempt.claimed
         if Sender not in place.senders:
-            place.senders[Sender] = Sender()
+            place.senders[Sender] = Sender(place.runtime.clock.monotonic)
         deadline = await attempt.marked(hashlib.sha256(self.request.url.encode()).hexdigest()[:24])
         if isinstance(deadline, Result):
             return deadline
-        if deadline - time.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
+        if deadline - place.runtime.clock.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
             return WITHHELD  # with so little time, the request would only end in doubt
         result: Result = await place.senders[Sender].send(
             self.request,

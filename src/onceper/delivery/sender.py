@@ -41,6 +41,7 @@ class _Exchange:
     deadline: float
     allowed: Allowed
     may_start: Callable[[], bool]
+    monotonic: Callable[[], float]
     refused: str | None = None  # an address that we would not connect to
     dialled: bool = False
     withheld: bool = False
@@ -51,7 +52,7 @@ class _Exchange:
     def check(self) -> None:
         """Stop unless the request may still leave. Called only while no byte has."""
         self.left = False
-        if not self.may_start() or time.monotonic() >= self.deadline:
+        if not self.may_start() or self.monotonic() >= self.deadline:
             self.withheld = True
             raise _Stop
 
@@ -162,7 +163,8 @@ def _new_session() -> aiohttp.ClientSession:
 class Sender:
     """Sends requests from one event loop, over a pool of connections for each `Allowed`."""
 
-    def __init__(self) -> None:
+    def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
+        self._monotonic = monotonic
         self._sessions: dict[Allowed, aiohttp.ClientSession] = {}
 
     async def send(
@@ -175,8 +177,8 @@ class Sender:
         retry_on: frozenset[int],
         may_start: Callable[[], bool],
     ) -> Result:
-        """Send at most once, by `deadline` on `time.monotonic()`. Never raises, even when cancelled."""
-        exchange = _Exchange(deadline, allowed, may_start)
+        """Send at most once, by `deadline` on the monotonic clock. Never raises, even when cancelled."""
+        exchange = _Exchange(deadline, allowed, may_start, self._monotonic)
         token = _current.set(exchange)
         try:
             await self._run(exchange, request, key)
@@ -195,7 +197,7 @@ class Sender:
             await self._sessions.popitem()[1].close()
 
     async def _run(self, exchange: _Exchange, request: Request, key: str) -> None:
-        seconds = exchange.deadline - time.monotonic()
+        seconds = exchange.deadline - self._monotonic()
         exchange.check()
         session = self._sessions.get(exchange.allowed)
         if session is None:
@@ -203,7 +205,7 @@ class Sender:
         headers = {**request.headers, "Idempotency-Key": key}
         if request.signing_keys:
             headers |= signature_headers(request.signing_keys, key, request.body)
-        async with asyncio.timeout(exchange.deadline - time.monotonic()):
+        async with asyncio.timeout(exchange.deadline - self._monotonic()):
             response = await session.request(
                 request.method,
                 URL(request.url, encoded=True),

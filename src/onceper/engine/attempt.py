@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, TypeAlias
@@ -59,6 +60,12 @@ class Workplace:
     middleware: Sequence[Middleware]
     senders: dict[type, Any] = field(default_factory=dict)  # made on the sending loop, and closed there
 
+    def close(self, timeout: float) -> None:
+        for sender in self.senders.values():
+            with suppress(TimeoutError):
+                self.sending.run(sender.close(), timeout)
+        self.sending.close()
+
 
 class Attempt:
     __slots__ = (
@@ -78,7 +85,7 @@ class Attempt:
         "task",
     )
 
-    def __init__(self, row: Row, handler: Handler, place: Workplace) -> None:
+    def __init__(self, row: Row, handler: Handler, place: Workplace, recorded: Future[Result] | None = None) -> None:
         self.claimed = self.row = row  # `row` follows the stored one
         self.handler = handler
         self.place = place
@@ -92,7 +99,7 @@ class Attempt:
         self.destination = ""
         self.result: Result | None = None
         self.ended_at = 0.0
-        self.recorded: Future[Result] | None = None
+        self.recorded = recorded  # for someone who waits until its outcome is written
 
     @property
     def elapsed(self) -> float:

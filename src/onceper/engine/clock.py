@@ -54,9 +54,13 @@ class Clock:
         self.time()
         return time.monotonic() - max(self._leapt_at, self._watched_since)
 
-    def elapsed(self) -> float:
-        """Seconds on a scale that never steps, for timeouts."""
+    def monotonic(self) -> float:
+        """Real seconds on a scale that never steps, for leases, deadlines and polling."""
         return time.monotonic()
+
+    def elapsed(self) -> float:
+        """The same for handlers' timeouts, where a test's clock adds the time that it has skipped."""
+        return self.monotonic()
 
     def follow(self, server_time: Callable[[], float | None], max_age: float = RESYNC_SECONDS) -> None:
         asked = time.monotonic()

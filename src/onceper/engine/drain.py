@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onceper.engine import log
-from onceper.engine.engine import STALL_SECONDS, Engine, Plan
+from onceper.engine.engine import STALL_SECONDS, Engine
 from onceper.engine.loop import Loop
 from onceper.engine.middleware import Observed
+from onceper.engine.plan import Plan
 from onceper.engine.result import Verdict
 from onceper.engine.rules import make_due
 from onceper.engine.upkeep import rescue
@@ -72,7 +73,9 @@ class Drain:
                 return LOOK_SECONDS
             if engine.plan.schedules:
                 engine.scheduler.tidy()
-            engine.scheduler.horizon = engine.runtime.now()  # later ticks are the next drain's, or this might never end
+            engine.scheduler.fire_until(
+                engine.runtime.now()
+            )  # later ticks are the next drain's, or this might never end
         if not self._idle():
             self._beats = None
         elif self._taken_back() and self._idle() and not self.loop.stopping.is_set():
@@ -113,9 +116,9 @@ class Drain:
 
     def _stuck(self) -> str | None:
         """A thread cannot be killed, so waiting for one that ignores its timeout might never end."""
-        late, attempts = self._engine.runtime.clock.elapsed() - STALL_SECONDS, list(self._engine.worker.attempts)
-        if attempts and all(not a.result and a.expires is not None and a.expires < late for a in attempts):
-            return f"{attempts[0].row.key} is long past its timeout"
+        stuck = self._engine.watchdog.stuck(STALL_SECONDS)
+        if stuck and len(stuck) == len(self._engine.worker.runs):
+            return f"{stuck[0].row.key} is long past its timeout"
         return None
 
     def _count_troubles(self) -> Counter[str]:

@@ -1,28 +1,23 @@
-"""One replica's life: starts its threads, and stops them in order."""
+"""One replica's life: builds its parts, starts their threads, and stops them in order."""
 
-import dataclasses
-import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
-from onceper.engine import enrolment, log, outcome
+from onceper.engine import enrolment, log
+from onceper.engine.claims import Claims
 from onceper.engine.gate import Claim
-from onceper.engine.handler import Handler
-from onceper.engine.identity import Code
-from onceper.engine.intake import Intake
 from onceper.engine.leader import Leader
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
-from onceper.engine.middleware import Middleware
+from onceper.engine.phase import Phase, Stage
+from onceper.engine.plan import Plan
 from onceper.engine.prune import record_keeps
 from onceper.engine.rules import RuleRunner
 from onceper.engine.runtime import Runtime
 from onceper.engine.scheduler import Scheduler
-from onceper.engine.ticks import Timer
 from onceper.engine.upkeep import Upkeep
+from onceper.engine.watchdog import Watchdog
 from onceper.engine.worker import Worker
 from onceper.errors import DatabaseError
 from onceper.inject.services import Services
@@ -34,76 +29,34 @@ FAILED_PASSES = 3  # in a row, before `status` is told of a loop's trouble
 UNWIND_SECONDS = 1.0  # after a stop's timeout: for cancelled runs to end and be recorded
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What one replica does."""
-
-    code: Code
-    handlers: Mapping[str, Handler]  # all that its code has
-    works: Sequence[str]  # the names that it claims
-    timers: Sequence[Timer]
-    schedules: bool
-    concurrency: int
-    lease: float
-    tell: Sequence[str] = ()  # the names of its trouble hooks
-    middleware: Sequence[Middleware] = ()
-    drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
-    app: str = ""  # its id in the database
-    stored_names: Mapping[str, str] = dataclasses.field(default_factory=dict)  # those that differ from the code's
-
-    def identified(self, runtime: Runtime, *, record: bool = False) -> "Plan":
-        """The plan as the database knows it, where another app may have taken the name of one of our schedules."""
-        found = enrolment.recognise(runtime, self.code, record=record)
-        names = {name: found.names.get(name, name) for name in self.handlers}
-        return dataclasses.replace(
-            self,
-            app=found.app.id,
-            stored_names=found.names,
-            code=dataclasses.replace(self.code, timers=enrolment.under_own_names(self.code.timers, found)),
-            handlers={names[h.name]: dataclasses.replace(h, name=names[h.name]) for h in self.handlers.values()},
-            works=[names[name] for name in self.works],
-            timers=enrolment.under_own_names(self.timers, found),
-        )
-
-
 class Engine:
     def __init__(self, plan: Plan, runtime: Runtime, services: Services, loops: Loops, claim: Claim | None) -> None:
         self.plan = plan
         self.runtime = runtime
+        self.stage = Stage()
+        self.closed = threading.Event()
         working = {name: plan.handlers[name] for name in plan.works}
-        signatures = {timer.name: timer.signature for timer in plan.timers}
-        names = [
-            (name, version, signatures.get(name))
-            for name, handler in plan.handlers.items()
-            for version in (handler.versions if name in working else [0])
-        ]
-        self.lease = Lease(runtime, plan.lease, plan.concurrency, names)
-        intake = Intake(runtime, working, plan.concurrency)
-        self.worker = Worker(runtime, services, loops, self.lease, plan.handlers, intake, plan.middleware)
-        self.scheduler = Scheduler(
-            runtime, plan.app, plan.timers, plan.code.timers, plan.handlers, self.worker, self.lease, claim
-        )
-        self.scheduler.horizon = -math.inf if plan.drains else math.inf
-        self.leader = Leader(runtime, self.lease, stands=plan.schedules and not plan.drains)
-        self.rules = RuleRunner(runtime, self.leader, plan.tell)
+        claims = Claims(runtime, working, plan.concurrency)
         asking = [handler.name for handler in working.values() if handler.lookup]
+
+        self.lease = Lease(runtime, plan, self._on_lease_lost, self._on_lapse, self._trouble)
+        self.leader = Leader(runtime, self.lease, self._on_new_rank, stands=plan.schedules and not plan.drains)
+        self.worker = Worker(runtime, services, loops, self.lease, self.stage, plan.handlers, claims, plan.middleware)
+        self.watchdog = Watchdog(runtime, self.worker, self.lease)
+        self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
+        self.rules = RuleRunner(runtime, self.leader, plan.tell)
         self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
-        self.lease.trouble = self._trouble
-        self.leader.on_change = self._rank_changed
-        self.lease.on_lapse, self.lease.on_lost = self.upkeep.hurry, self._lease_lost
-        self._renewal = Loop("lease", self.lease.renew)
-        self._watch = Loop("timeouts", self.worker.watch)
         self._listener = Loop("listener", self._listen)
-        self._makers = [self.scheduler.loop, self.rules.loop, self.upkeep.loop]  # of jobs that are due
-        self._seekers = [*self._makers, self.leader.loop, self._listener]  # these bring new work
-        self._keepers = [self.worker.loop, self._renewal, self._watch]
+
+        self._making_jobs = [self.scheduler.loop, self.rules.loop, self.upkeep.loop]
+        self._ending_first = [self.rules.loop, self.upkeep.loop, self.leader.loop, self._listener]
+        self._ending_last = [self.worker.loop, self.lease.loop, self.watchdog.loop]  # runs need these until they end
         self._closer = threading.Thread(target=self._close, name="onceper-closer", daemon=True)
         self._closing = threading.Event()
-        self.closed = threading.Event()
 
     @property
     def loops(self) -> list[Loop]:
-        return self._keepers + self._seekers
+        return [*self._ending_last, self.scheduler.loop, *self._ending_first]
 
     def start(self) -> None:
         self.scheduler.check_zones()
@@ -112,12 +65,18 @@ class Engine:
         self.lease.take()
         self.scheduler.register()
         self.leader.elect()
-        self.runtime.listeners.append(self.worker.hint)
+        self.stage.advance(Phase.RUNNING)
+        self.runtime.listeners.append(self.worker.announce)
         self.runtime.clock.sleepers.append(self)
         for loop in self.loops:
             loop.start()
         self._closer.start()  # now, since no thread can be started while the interpreter exits
         log.started(self.lease.id, self.runtime.store.database.label)
+
+    def wind_down(self) -> None:
+        """Take no more work, and let the runs go on."""
+        self.stage.advance(Phase.WINDING_DOWN)
+        self.scheduler.loop.wake()
 
     def stop(self, timeout: float, hurry: threading.Event) -> None:
         """Take no more work, wait for the runs until `timeout` or `hurry`, then cut them off.
@@ -125,22 +84,22 @@ class Engine:
         What is left then, such as a thread or an outcome not yet written, goes on under the lease until `closed`.
         """
         deadline = time.monotonic() + timeout
-        self.worker.claiming = False
-        self.runtime.listeners.remove(self.worker.hint)
+        self.wind_down()
+        self.runtime.listeners.remove(self.worker.announce)
         self.runtime.clock.sleepers.remove(self)
-        self.scheduler.finish()
-        for loop in set(self._seekers) - {self.scheduler.loop}:
+        for loop in self._ending_first:
             loop.stop()
-        log.stopping(self.lease.id, len(self.worker.attempts), timeout)
+        log.stopping(self.lease.id, len(self.worker.runs), timeout)
         self._closing.set()
-        while (self.scheduler.loop.alive or self.worker.attempts) and time.monotonic() < deadline:
+        while (self.scheduler.loop.alive or self.worker.busy) and time.monotonic() < deadline:
             if hurry.wait(0.002):
                 break
-        self.worker.starting = False
+
+        self.stage.advance(Phase.CUTTING_OFF)
         self.scheduler.loop.stop()
-        self.worker.cut_all(outcome.STOPPED)
+        self.watchdog.cut_all()
         if not self.closed.wait(UNWIND_SECONDS):
-            for attempt in list(self.worker.attempts):
+            for attempt in self.worker.runs:
                 if attempt.result:
                     log.unrecorded(attempt.row, attempt.result)
                 else:
@@ -150,66 +109,95 @@ class Engine:
     def abandon(self) -> None:
         """After a stop, as the process ends: hand back the runs whose threads would otherwise just vanish."""
         if self.in_user_code:
-            self.worker.abandon()
+            self.watchdog.abandon_all()
             self.closed.wait(2 * UNWIND_SECONDS)
             log.thread.flush(UNWIND_SECONDS / 2)
+
+    @property
+    def in_user_code(self) -> bool:
+        return any(not attempt.result for attempt in self.worker.runs)
 
     def stalled(self) -> str | None:
         """Why this replica is making no progress, if it is not."""
         if not self.lease.good:
             return "its lease has not been renewed"
-        for loop in (self.worker.loop, self._watch, self.scheduler.loop, *[self.rules.loop] * self.leader.stands):
-            if time.monotonic() > loop.passed_at + max(self.plan.lease, STALL_SECONDS):
-                return f"its {loop.name} thread has not finished a pass for {time.monotonic() - loop.passed_at:.0f}s"
-        return self.worker.stalled(max(self.plan.lease, STALL_SECONDS))
+        patience = max(self.plan.lease, STALL_SECONDS)
+        watched = [self.worker.loop, self.watchdog.loop, self.scheduler.loop]
+        if self.leader.stands:
+            watched.append(self.rules.loop)
+        for loop in watched:
+            if (silence := time.monotonic() - loop.passed_at) > patience:
+                return f"its {loop.name} thread has not finished a pass for {silence:.0f}s"
+        return self.watchdog.stalled(patience)
 
-    @property
-    def in_user_code(self) -> bool:
-        return any(not attempt.result for attempt in list(self.worker.attempts))
+    def idle(self, *, patient: bool = False) -> bool:
+        """Have each loop make a pass, and tell whether there was and is nothing left to do. It raises a loop's error.
+
+        With `patient`, due jobs count even while a rate or a limit holds them back.
+        """
+        worker, before = self.worker, self.worker.activity
+        if worker.runs or self.scheduler.asking:
+            return False
+        self.upkeep.hurry()
+        for loop in self._making_jobs:
+            loop.sync()
+        asked = self.scheduler.asking
+        self.scheduler.loop.sync()  # which may just have taken the last answer
+        worker.look_again()
+        worker.loop.sync()
+        if error := next((loop.error for loop in (*self._making_jobs, worker.loop) if loop.error), None):
+            raise error
+        now = self.runtime.clock.time()
+        lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
+        if asked or lapsing or not (self.rules.rested and self.scheduler.registered and worker.rested):
+            return False
+        if patient and (not self.lease.good or worker.claims.has_due_jobs(now)):
+            return False
+        return log.thread.flush(0.1) and not worker.busy and worker.activity == before
 
     def _close(self) -> None:
         self._closing.wait()
         self.leader.loop.join()
         self.leader.resign()
         self.scheduler.loop.join()
-        self.worker.loop.sync()  # a claim may be under way
-        while self.worker.attempts:
-            time.sleep(0.005)
-        self.worker.audit_now()
-        self.worker.loop.sync()
-        while self.worker.attempts:
-            time.sleep(0.005)
-        for loop in self._keepers:
+        # The first round ends a claim that may be under way. The second finds what a lost answer has left with us.
+        for _ in range(2):
+            self.worker.look_again()
+            self.worker.loop.sync()
+            while self.worker.busy:
+                time.sleep(0.005)
+        for loop in self._ending_last:
             loop.stop()
-        for loop in [*self._keepers, *self._makers]:
+        for loop in [*self._ending_last, *self._making_jobs]:
             loop.join()
         with suppress(DatabaseError):
             self.lease.release()
             self.worker.meter.flush(now=True)
-        place = self.worker.place
-        for sender in place.senders.values():
-            with suppress(TimeoutError):
-                place.sending.run(sender.close(), UNWIND_SECONDS)
-        place.sending.close()
+        self.worker.place.close(UNWIND_SECONDS)
+        self.stage.advance(Phase.CLOSED)
         self.closed.set()
 
     def _listen(self) -> float:
-        self.runtime.store.database.listen(self.worker.hint, self._listener.stopping)
+        self.runtime.store.database.listen(self.worker.announce, self._listener.stopping)
         return 0
 
     def _trouble(self) -> str | None:
-        for loop in self._makers:
+        for loop in self._making_jobs:
             if (error := loop.error) and loop.failures >= FAILED_PASSES:
                 return f"{loop.name}: {describe(error)}"
         return None
 
-    def _rank_changed(self) -> None:
-        self._renewal.wake()
+    def _on_new_rank(self) -> None:
+        self.lease.loop.wake()
         self.rules.loop.wake()
 
-    def _lease_lost(self) -> None:
-        self.worker.lease_lost()
-        self.scheduler.registered = False
+    def _on_lapse(self) -> None:
+        self.upkeep.hurry()
+
+    def _on_lease_lost(self) -> None:
+        self.watchdog.cut_those_taken_over()
+        self.worker.loop.wake()
+        self.scheduler.register_again()
         self.upkeep.hurry()
 
     # What a virtual clock needs:
@@ -218,7 +206,7 @@ class Engine:
         return self.scheduler.ticks()
 
     def clock_moved(self) -> None:
-        self._watch.sync()
+        self.watchdog.loop.sync()
         if running_loop():  # which the scheduler may need, to ask an async lock
             self.scheduler.loop.wake()
         else:
@@ -226,39 +214,15 @@ class Engine:
             while self.scheduler.asking and self.scheduler.loop.alive:
                 time.sleep(0.001)
             self.scheduler.loop.sync()
+            self.worker.loop.sync()  # which starts the ticks that the scheduler has won
         self.rules.loop.sync()
         self.upkeep.loop.wake()
-        self.worker.intake.look_now()
+        self.worker.claims.survey_soon()
         self.worker.loop.wake()
-
-    def idle(self, *, patient: bool = False) -> bool:
-        """Have each loop make a pass, and tell whether there was and is nothing left to do. It raises a loop's error.
-
-        With `patient`, due jobs count even while a rate or a limit holds them back.
-        """
-        worker, before = self.worker, self.worker.activity
-        if worker.attempts or self.scheduler.asking:
-            return False
-        self.upkeep.hurry()
-        for loop in self._makers:
-            loop.sync()
-        asked = self.scheduler.asking
-        self.scheduler.loop.sync()  # which may just have taken the last answer
-        worker.audit_now()
-        worker.loop.sync()
-        if error := next((loop.error for loop in (*self._makers, worker.loop) if loop.error), None):
-            raise error
-        now = self.runtime.clock.time()
-        lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
-        if asked or lapsing or not (self.rules.rested and self.scheduler.registered and worker.rested):
-            return False
-        if patient and (not self.lease.good or worker.intake.has_due_jobs(now)):
-            return False
-        return log.thread.flush(0.1) and not worker.attempts and worker.activity == before
 
     def next_event(self) -> float:
         """The next instant at which there is something to do."""
         now = self.runtime.clock.time()
         lapses = [w.seen_at + w.lease for w in self.runtime.store.workers.busy() if w.id != self.lease.id]
-        due = [self.worker.intake.next_due(now), self.rules.next_event()]
+        due = [self.worker.claims.next_due(now), self.rules.next_event()]
         return min(*self.ticks(), *due, *(at for at in lapses if at > now))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceper.engine.effects import Conclude
+from onceper.engine.limits import NO_LIMITS, Limits
 from onceper.engine.policy import Policy
 from onceper.inject.injected import Injected
 from onceper.schedule import Duration
@@ -29,8 +30,7 @@ class Handler:
     work: Step
     lookup: Step | None = None
     versions: tuple[int, ...] = (1,)
-    concurrency: int | None = None  # across all replicas
-    spacing: float | None = None  # seconds between two starts, across all replicas
+    limits: Limits = NO_LIMITS
     keep: float | None = None
     backoff: Callable[[int], Duration] | None = None  # the user's, in place of the policy's
     is_cron: bool = False

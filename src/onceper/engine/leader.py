@@ -18,10 +18,10 @@ class Leader:
     That covers a frozen holder, and a pooler, behind which nobody can hold the lock.
     """
 
-    def __init__(self, runtime: Runtime, lease: Lease, *, stands: bool) -> None:
+    def __init__(self, runtime: Runtime, lease: Lease, on_change: Callable[[], None], *, stands: bool) -> None:
         self.loop = Loop("leader", self.elect)
         self.stands = stands
-        self.on_change: Callable[[], None] = lambda: None
+        self._on_change = on_change
         self._lock = runtime.store.database.leader_lock()
         self._lease = lease
 
@@ -36,22 +36,24 @@ class Leader:
     def elect(self) -> float:
         if not self.stands:
             return 3600
-        lease, rank = self._lease, Rank.FOLLOWER
-        rivals = [worker for worker in lease.heard or () if worker.leader]
-        if self._lock.hold():
-            rank = Rank.HOLDER
-        elif lease.heard is not None and not any(
-            not self.leads or w.leader == Rank.HOLDER or (w.started_at, w.id) < (lease.started_at, lease.id)
-            for w in rivals
-        ):
-            rank = Rank.STAND_IN
+        lease = self._lease
+        rank = Rank.HOLDER if self._lock.hold() else Rank.STAND_IN if self._should_stand_in() else Rank.FOLLOWER
         if rank != lease.rank:
             log.leadership(lease.id, leads=rank != Rank.FOLLOWER)
             lease.rank = rank
-            self.on_change()
+            self._on_change()
         return LOOK_SECONDS
 
     def resign(self) -> None:
         self._lease.rank = Rank.FOLLOWER
         self._lock.release()
-        self.on_change()
+        self._on_change()
+
+    def _should_stand_in(self) -> bool:
+        lease = self._lease
+        if lease.heard is None:
+            return False
+        rivals = [worker for worker in lease.heard if worker.leader]
+        if not self.leads:
+            return not rivals
+        return all(w.leader != Rank.HOLDER and (w.started_at, w.id) > (lease.started_at, lease.id) for w in rivals)

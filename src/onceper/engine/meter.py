@@ -1,6 +1,5 @@
 """Counts a worker's runs by the minute, for charts. A worker that dies loses its last few seconds of counts."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -22,7 +21,7 @@ class Meter:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._minutes: defaultdict[int, Counter[str]] = defaultdict(Counter)
-        self._flushed_at = time.monotonic()
+        self._flushed_at = runtime.clock.monotonic()
 
     def started(self, rows: Sequence[Row], now: float) -> None:
         if rows:
@@ -36,7 +35,11 @@ class Meter:
             self._minutes[int(now // 60)][_COLUMNS[state]] += count
 
     def flush(self, *, now: bool = False) -> None:
-        if self._minutes and (now or time.monotonic() > self._flushed_at + FLUSH_SECONDS):
-            minutes, self._minutes, self._flushed_at = self._minutes, defaultdict(Counter), time.monotonic()
+        if self._minutes and (now or self._runtime.clock.monotonic() > self._flushed_at + FLUSH_SECONDS):
+            minutes, self._minutes, self._flushed_at = (
+                self._minutes,
+                defaultdict(Counter),
+                self._runtime.clock.monotonic(),
+            )
             rows = [Minute(minute, **counts) for minute, counts in sorted(minutes.items())]
             self._runtime.store.minutes.add(rows, rows[-1].minute - KEPT_MINUTES)

@@ -48,6 +48,11 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     return finished if result.exit_status is None else _noted(row, finished, result, "attempt", now)
 
 
+def is_plain_success(result: Result) -> bool:
+    """Whether `done` is all that there is to record."""
+    return result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
+
+
 def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
     if not is_lookup(row, policy):
         row = _unsent(row)._replace(attempt=row.attempt - 1)

@@ -1,143 +1,163 @@
 """Keeps what runs have reported until it is written: their outcomes, and the marks of requests about to leave."""
 
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from __future__ import annotations
 
-from onceper.engine import log, outcome, telling
-from onceper.engine.attempt import UNSTARTED, Attempt
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from onceper.engine import log, outcome
+from onceper.engine.attempt import UNSTARTED, Attempt, Report
 from onceper.engine.lease import Lease
 from onceper.engine.meter import Meter
 from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.runtime import Runtime
 from onceper.lazy import asyncio
-from onceper.store.rows import Claim, Mark, Row, State
-from onceper.threads import in_thread
-
-MANY = 40  # successes in one round; fewer are not worth a second transaction
+from onceper.store.rows import Mark, Row, State
 
 UNCOMMITTED = Result(Verdict.PERMANENT, "uncommitted", "it called complete_in, and never committed that transaction")
 
-Answer = tuple["asyncio.Future[float | Result]", float | Result]
+
+class Ending(NamedTuple):
+    attempt: Attempt
+    result: Result
+    row: Row  # as it is to be stored
+
+
+class Writes(NamedTuple):
+    """What one round has to store."""
+
+    decided_at: float  # on the monotonic clock
+    successes: list[Attempt]  # plain ones, which the store finishes without being told each column
+    endings: list[Ending]
+    marks: list[tuple[Attempt, Mark]]
+
+    def __bool__(self) -> bool:
+        return bool(self.successes or self.endings or self.marks)
+
+
+class Settled(NamedTuple):
+    """Attempts that need nothing more written."""
+
+    attempts: list[Attempt]
+    stored: Row | None  # the row of one that did not plainly succeed, unless its result came too late
 
 
 class Recorder:
-    """Used by the worker's thread alone. `settled` is told of the attempts that need nothing more written."""
+    """Used by the worker's thread alone."""
 
-    def __init__(self, runtime: Runtime, lease: Lease, settled: Callable[[list[Attempt], Row | None], None]) -> None:
+    def __init__(self, runtime: Runtime, lease: Lease, meter: Meter) -> None:
         self.held: dict[str, Attempt] = {}  # the newest attempt at each key
-        self.endings: dict[Attempt, Result] = {}
-        self.marks: dict[Attempt, asyncio.Future[float | Result]] = {}
-        self.missed: list[Attempt] = []  # their last write did not apply
-        self.meter = Meter(runtime)
+        self._endings: dict[Attempt, Result] = {}
+        self._marks: dict[Attempt, asyncio.Future[float | Result]] = {}
+        self._missed: list[Attempt] = []  # their last write did not apply
+        self._settled: list[Settled] = []
         self._runtime = runtime
         self._lease = lease
-        self._settled = settled
+        self._meter = meter
 
     @property
     def pending(self) -> bool:
-        return bool(self.endings or self.marks)
+        return bool(self._endings or self._marks)
 
-    def exchange(
-        self, worker: str, now: float, claims: Sequence[Claim], claimed: Callable[[Claim, list[Row], float], None]
-    ) -> None:
-        """Write all that is pending and make these claims, in one round trip."""
-        began, store = time.monotonic(), self._runtime.store
-        # Read after `began`, so that no request can outlast the deadline stored for it, however old `now` is.
-        marks = self._decide_marks(self._runtime.clock.time())
-        successes, endings = self._decide_endings(worker, now)
-        if not (marks or successes or endings or claims):
-            return
-        finished, aside = [(attempt.row, attempt.ended_at) for attempt in successes], None
-        if claims and len(finished) >= MANY and store.database.many_writers:
-            # The server writes these on a second connection, while it claims the next jobs and we start them.
-            with suppress(RuntimeError):  # the process may start no more threads
-                aside, finished = in_thread(partial(store.jobs.exchange, worker=worker, finished=finished)), []
-        try:
-            written, rows = store.jobs.exchange(
-                worker=worker,
-                now=now,
-                finished=finished,
-                marks=[mark for _, mark in marks],
-                changes=[telling.change(row, now) for _, row in endings.values()],
-                claims=claims,
-            )
-            self._marked(marks, written, began)
-            for claim, got in zip(claims, rows, strict=True):
-                claimed(claim, got, now)
-            for attempt, row in endings.values():
-                if self._applied(attempt, written):
-                    self.meter.ended(row.state if self.endings[attempt].verdict is not Verdict.UNSTARTED else "", now)
-                    if attempt.relies_on_a_commit and self.endings[attempt].verdict is Verdict.OK:
-                        attempt.result = self.endings[attempt] = UNCOMMITTED
-                    self._settle(attempt, row)
-        finally:
-            if aside:
-                written = aside.result().written
-        self._succeeded([a for a in successes if a.row.key in written or self._applied(a, written)], now)
+    def add(self, attempt: Attempt, report: Report) -> bool:
+        """Returns whether this ends the attempt's run."""
+        if attempt in self._endings:  # it was abandoned just as it ended
+            return False
+        if not isinstance(report, Result):
+            self._marks[attempt] = report
+            return False
+        if self._marks:
+            self._marks.pop(attempt, None)
+        self._endings[attempt] = report
+        return True
 
-    def _succeeded(self, attempts: list[Attempt], now: float) -> None:
-        self.meter.ended(State.DONE, now, len(attempts))
-        if log.successes():
-            for attempt in attempts:
-                log.attempt(attempt.claimed, outcome.done(attempt.row, now), self.endings[attempt], attempt.elapsed)
-        self._forget(attempts, None)
+    def decide(self, worker: str, now: float) -> Writes:
+        clock = self._runtime.clock
+        decided_at = clock.monotonic()
+        # The time is read after that, so that no request can outlast the deadline that is stored for it.
+        marks = self._decide_marks(clock.time())
+        return Writes(decided_at, *self._decide_endings(worker, now), marks)
 
-    def _marked(self, marks: list[tuple[Attempt, Mark]], written: set[str], began: float) -> None:
-        answers: list[Answer] = []
-        for attempt, mark in marks:
+    def release_requests(self, writes: Writes, written: set[str]) -> None:
+        """Let the requests leave whose marks have been committed."""
+        answers: list[tuple[asyncio.Future[float | Result], float | Result]] = []
+        for attempt, mark in writes.marks:
             if self._applied(attempt, written):
                 attempt.row = mark.on(attempt.row)
-                answers.append((self.marks.pop(attempt), began + (attempt.handler.policy.timeout or 0)))
+                answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
         _answer(answers)
+
+    def confirm(self, writes: Writes, written: set[str], now: float) -> None:
+        for attempt, result, row in writes.endings:
+            if self._applied(attempt, written):
+                if result.verdict is not Verdict.UNSTARTED:
+                    self._meter.ended(row.state, now)
+                attempt.result = result
+                self._settle(attempt, row)
+        successes = [one for one in writes.successes if one.row.key in written or self._applied(one, written)]
+        self._meter.ended(State.DONE, now, len(successes))
+        if log.successes():
+            for attempt in successes:
+                log.attempt(attempt.claimed, outcome.done(attempt.row, now), self._endings[attempt], attempt.elapsed)
+        self._forget(successes, None)
 
     def reread(self) -> bool:
         """Learn what became of the rows that a write missed, to decide again. Returns whether any has changed."""
-        attempts, self.missed = self.missed, []
+        attempts, self._missed = self._missed, []
         rows = self._runtime.store.jobs.get([attempt.row.key for attempt in attempts]) if attempts else {}
         before = [attempt.row for attempt in attempts]
         for attempt in attempts:
             row = rows.get(attempt.row.key)
-            pruned = row is None or row.id != attempt.row.id  # its key may be a new job's by now
-            attempt.row = attempt.row._replace(state=State.CANCELLED) if pruned else rows[attempt.row.key]
+            # After pruning, its key may be a new job's.
+            attempt.row = row if row and row.id == attempt.row.id else attempt.row._replace(state=State.CANCELLED)
         return before != [attempt.row for attempt in attempts]
 
+    def take_settled(self) -> list[Settled]:
+        settled, self._settled = self._settled, []
+        return settled
+
     def _decide_marks(self, now: float) -> list[tuple[Attempt, Mark]]:
-        marks, refusals = [], list[Answer]()
-        for attempt in list(self.marks):
+        marks, refusals = [], []
+        for attempt in list(self._marks):
             row, policy = attempt.row, attempt.handler.policy
             if not self._owns(attempt) or row.worker != self._lease.id or row.cancelling:
-                refusals.append((self.marks.pop(attempt), UNSTARTED))
+                refusals.append((self._marks.pop(attempt), UNSTARTED))
             elif reason := outcome.hold_reason(row, policy, now, attempt.destination):
-                refusals.append((self.marks.pop(attempt), Result(Verdict.HOLD, detail=reason)))
+                refusals.append((self._marks.pop(attempt), Result(Verdict.HOLD, detail=reason)))
             elif self._lease.good:
                 marks.append((attempt, outcome.marked(row, policy, now, attempt.destination)))
         _answer(refusals)
         return marks
 
-    def _decide_endings(self, worker: str, now: float) -> tuple[list[Attempt], dict[str, tuple[Attempt, Row]]]:
-        successes, endings = [], {}
-        for attempt, result in list(self.endings.items()):
+    def _decide_endings(self, worker: str, now: float) -> tuple[list[Attempt], list[Ending]]:
+        successes, endings = [], dict[str, Ending]()
+        for attempt, result in list(self._endings.items()):
             row = attempt.row
-            if self._owns(attempt):
-                if result.verdict is Verdict.OK and attempt.relies_on_a_commit:
-                    result = UNCOMMITTED  # if the commit did happen, the fence stops this write
-                plain = result is OK or (
-                    result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
-                )
-                if plain and row.worker == worker:
-                    successes.append(attempt)
-                else:
-                    endings[row.key] = attempt, outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)
-            elif not (new := outcome.late(row, result, now)):
-                self.meter.ended(State.DONE, now, row.state == State.DONE and row.worker == worker)  # by complete_in
-                self._settle(attempt, row if row.state == State.DONE else None)
-            elif (newer := self.held.get(row.key, attempt)) is attempt or not (
-                newer in self.endings or newer in self.marks
-            ):
-                endings[row.key] = attempt, new  # one write to a key at a time, so that we know whose applied
-        return successes, endings
+            if not self._owns(attempt):
+                if ending := self._decide_late(attempt, result, worker, now):
+                    endings[row.key] = ending
+                continue
+            if attempt.run and result.verdict is Verdict.OK and attempt.relies_on_a_commit:
+                result = UNCOMMITTED  # if the commit did happen, the fence stops this write
+            if (result is OK or outcome.is_plain_success(result)) and row.worker == worker:
+                successes.append(attempt)
+            else:
+                new = outcome.decide(row, result, attempt.handler.policy, attempt.ended_at)
+                endings[row.key] = Ending(attempt, result, new)
+        return successes, list(endings.values())
+
+    def _decide_late(self, attempt: Attempt, result: Result, worker: str, now: float) -> Ending | None:
+        """The job is no longer this attempt's: it was taken back, or the handler's own transaction has finished it."""
+        row = attempt.row
+        if not (new := outcome.late(row, result, now)):
+            if row.state == State.DONE and row.worker == worker:
+                self._meter.ended(State.DONE, now)
+            self._settle(attempt, row if row.state == State.DONE else None)
+            return None
+        newer = self.held.get(row.key, attempt)
+        # One write goes to a key at a time, so that we know whose it was that applied.
+        newer_writes = newer is not attempt and (newer in self._endings or newer in self._marks)
+        return None if newer_writes else Ending(attempt, result, new)
 
     def _owns(self, attempt: Attempt) -> bool:
         row = attempt.row
@@ -145,24 +165,24 @@ class Recorder:
 
     def _applied(self, attempt: Attempt, written: set[str]) -> bool:
         if attempt.row.key not in written:
-            self.missed.append(attempt)
+            self._missed.append(attempt)
             return False
         return True
 
     def _settle(self, attempt: Attempt, stored: Row | None) -> None:
-        log.attempt(attempt.claimed, stored, self.endings[attempt], attempt.elapsed)
+        log.attempt(attempt.claimed, stored, attempt.result or self._endings[attempt], attempt.elapsed)
         self._forget([attempt], stored)
 
     def _forget(self, attempts: list[Attempt], stored: Row | None) -> None:
-        held, endings = self.held, self.endings
+        held, endings = self.held, self._endings
         for attempt in attempts:
             del endings[attempt]
             if held.get(key := attempt.row.key) is attempt:
                 del held[key]
-        self._settled(attempts, stored)
+        self._settled.append(Settled(attempts, stored))
 
 
-def _answer(answers: Sequence[Answer]) -> None:
+def _answer(answers: Sequence[tuple[asyncio.Future[float | Result], float | Result]]) -> None:
     def give() -> None:
         for future, answer in answers:
             if not future.done():

@@ -2,16 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from onceper import keys
 from onceper.engine import enrolment, history, log
 from onceper.engine.gate import Claim, Firing, Gate
-from onceper.engine.handler import Handler
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
+from onceper.engine.phase import Phase, Stage
+from onceper.engine.plan import Plan
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
 from onceper.engine.ticks import Tick, Timer, after
@@ -32,28 +33,18 @@ class Skip(NamedTuple):
 
 
 class Scheduler:
-    """`timers` are those that this replica runs, and `all_timers` those in its code."""
-
     def __init__(
-        self,
-        runtime: Runtime,
-        app: str,
-        timers: Sequence[Timer],
-        all_timers: Sequence[Timer],
-        handlers: Mapping[str, Handler],
-        worker: Worker,
-        lease: Lease,
-        claim: Claim | None,
+        self, runtime: Runtime, plan: Plan, stage: Stage, worker: Worker, lease: Lease, claim: Claim | None
     ) -> None:
         self.loop = Loop("scheduler", self._pass)
         self.registered = False
-        self.horizon = math.inf  # no timer wakes after this instant
-        self._finishing = False
+        self.horizon = -math.inf if plan.drains else math.inf  # no timer wakes after this instant
         self._runtime = runtime
-        self._app = app
-        self._timers = sorted(timers, key=lambda timer: timer.name)  # one order, so that inserts cannot deadlock
-        self._all_timers = all_timers
-        self._handlers = handlers
+        self._stage = stage
+        self._app = plan.app
+        self._timers = sorted(plan.timers, key=lambda timer: timer.name)  # one order, so that inserts cannot deadlock
+        self._all_timers = plan.code.timers
+        self._handlers = plan.handlers
         self._worker = worker
         self._lease = lease
         self._gate = claim and Gate(claim, self.loop.wake)
@@ -64,10 +55,12 @@ class Scheduler:
     def asking(self) -> bool:
         return bool(self._gate and self._gate.pending)
 
-    def finish(self) -> None:
-        """Fire no more ticks. The loop ends once those that the lock is being asked about have been dealt with."""
-        self._finishing = True
+    def register_again(self) -> None:
+        self.registered = False
         self.loop.wake()
+
+    def fire_until(self, horizon: float) -> None:
+        self.horizon = horizon
 
     def ticks(self) -> list[float]:
         """When each timer next fires."""
@@ -117,7 +110,9 @@ class Scheduler:
 
     def _pass(self) -> float:
         clock = self._runtime.clock
-        if self._finishing:
+        if (
+            self._stage.phase > Phase.RUNNING
+        ):  # the loop ends once the ticks that the lock is being asked about are dealt with
             try:
                 self._admit(clock.time())
             finally:

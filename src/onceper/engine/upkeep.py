@@ -1,7 +1,6 @@
 """The chores that keep a database in order. Each is safe to do twice at once, and none waits for a lock."""
 
 import math
-import time
 from collections.abc import Callable, Mapping
 
 from onceper.engine import enrolment, log, outcome, second_sends, telling
@@ -79,7 +78,7 @@ class Upkeep:
         self.loop.wake()
 
     def _pass(self) -> float:
-        leader, began = self._leader, time.monotonic()
+        leader, began = self._leader, self._runtime.clock.monotonic()
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
         self._done_at = began

@@ -1,31 +1,50 @@
 """The worker's round: record what has ended, mark what is about to be sent, claim more, start it.
 
-One thread makes these rounds, so it alone touches the state here. Runs reach it through `_reports`.
+Only the worker's thread changes what is here. Other threads send to its inbox, or look at a copy of its runs.
 """
 
-import threading
-import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
-from onceper.engine import executor, failures, log, outcome
+from onceper.engine import executor, outcome, telling
 from onceper.engine.attempt import UNSTARTED, Attempt, Report, Workplace
+from onceper.engine.claims import Claims
 from onceper.engine.handler import Handler
-from onceper.engine.intake import Intake
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
+from onceper.engine.meter import Meter
 from onceper.engine.middleware import Middleware
+from onceper.engine.phase import Phase, Stage
 from onceper.engine.recorder import Recorder
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
 from onceper.inject.services import Services
 from onceper.store.jobs import NewJobs
 from onceper.store.rows import Claim, Row, State
-from onceper.threads import Loops
+from onceper.threads import Loops, in_thread
 
 AUDIT_SECONDS = 0.5
 RETRY_SECONDS = 0.05
+MANY_SUCCESSES = 40  # in one round; fewer are not worth a second transaction
+
+
+class _Inserting(NamedTuple):
+    """Another thread is about to insert jobs that are born running here."""
+
+
+class _Inserted(NamedTuple):
+    attempts: list[Attempt]
+
+
+class _Announced(NamedTuple):
+    lane: str
+
+
+_Message = _Inserting | _Inserted | _Announced
 
 
 class Worker:
@@ -35,178 +54,187 @@ class Worker:
         services: Services,
         loops: Loops,
         lease: Lease,
+        stage: Stage,
         handlers: Mapping[str, Handler],
-        intake: Intake,
+        claims: Claims,
         middleware: Sequence[Middleware],
     ) -> None:
         self.loop = Loop("worker", self._round)
         self.place = Workplace(runtime, services, loops, Loops("sending"), self._report, self._holds, middleware)
-        self.intake = intake
-        self.claiming = True
-        self.starting = True  # ticks; one that this replica has won runs even during a stop
-        self.attempts: dict[Attempt, bool] = {}  # until recorded; true if it took a slot
+        self.claims = claims
+        self.meter = Meter(runtime)
         self.rested = True  # the last round left no lane untried
         self.activity = 0  # grows with each run begun or recorded
         self._runtime = runtime
         self._lease = lease
+        self._stage = stage
         self._handlers = handlers
-        self._recorder = Recorder(runtime, lease, self._settled)
-        self.meter = self._recorder.meter
-        self._reports: deque[tuple[Attempt, Report]] = deque()
-        self._listening = True  # false once a report has asked for a round that has not yet collected
-        self._starting = threading.Lock()
-        self._audited_at = 0.0
-        self._unsure = False  # the last round failed, perhaps after its commit
+        self._recorder = Recorder(runtime, lease, self.meter)
+        self._runs: dict[Attempt, bool] = {}  # until each is recorded; true if it takes a slot
+        self._inbox: deque[tuple[Attempt, Report] | tuple[None, _Message]] = deque()
+        self._is_woken = False  # a message has asked for a round that has not yet read the inbox
+        self._announced: set[str] = set()  # the lanes that have a message in the inbox
+        self._inserting = 0
+        self._audit_at = 0.0
+        self._round_is_unconfirmed = False  # it is under way, or has failed, perhaps after its commit
 
-    def hint(self, lane: str) -> None:
-        if self.intake.hint(lane):
-            self.loop.wake()
+    # From any thread:
+
+    @property
+    def runs(self) -> list[Attempt]:
+        return list(self._runs)
+
+    @property
+    def busy(self) -> bool:
+        # In this order, since a message leaves the inbox only once its runs are counted.
+        return bool(self._inbox or self._inserting or self._runs)
+
+    def announce(self, lane: str) -> None:
+        """This lane may have new work, or any lane if it is empty."""
+        if (not lane or lane in self.claims.lanes) and lane not in self._announced:
+            self._announced.add(lane)
+            self._post(_Announced(lane))
 
     def start(self, jobs: NewJobs, now: float) -> list["Future[Result]"]:
-        """From any thread: insert jobs as running here, and run those whose insert won."""
+        """Insert jobs as running here, and run those whose insert won."""
         ours = {"state": State.RUNNING, "worker": self._lease.id, "attempt": 1, "started_at": now, "run_at": now}
-        with self._starting:
+        attempts: list[Attempt] = []
+        self._post(_Inserting())
+        try:
             rows = self._runtime.store.jobs.start(jobs._replace(shared={**jobs.shared, **ours}))
-            attempts = self._adopt(rows, fills_slot=False)
-        futures: list[Future[Result]] = []
-        for attempt in attempts:
-            attempt.recorded = Future()
-            futures.append(attempt.recorded)
-        self._begin(attempts, self.starting)
-        return futures
+            attempts = [Attempt(row, self._handlers[row.name], self.place, Future()) for row in rows]
+        finally:
+            self._post(_Inserted(attempts))
+        return [attempt.recorded for attempt in attempts if attempt.recorded]
 
-    def cut_all(self, reason: str) -> None:
-        for attempt in list(self.attempts):
-            attempt.cut(reason)
+    def look_again(self) -> None:
+        """Have the next round ask the database about everything."""
+        self._audit_at = 0
+        self.claims.survey_soon()
 
-    def abandon(self) -> None:
-        """The process is about to end, and its threads with it."""
-        for attempt in list(self.attempts):
-            attempt.end(failures.interrupted(attempt))
-
-    def lease_lost(self) -> None:
-        """End the runs that another worker may now begin again. The others may yet settle their own doubt."""
-        for attempt in list(self.attempts):
-            handler = attempt.handler
-            again = handler.policy.repeatable or handler.policy.dedupes_for or handler.policy.asks or handler.is_cron
-            if again and not attempt.destination and attempt.claimed.worker != self._lease.id:
-                attempt.cut(outcome.WORKER_LOST)
+    def _post(self, message: _Message) -> None:
+        self._inbox.append((None, message))
         self.loop.wake()
 
-    def watch(self) -> float:
-        """Enforce timeouts and the lease. It has a thread of its own, since a round can be stuck on the database."""
-        now, soonest = self._runtime.clock.elapsed(), 0.25
-        self.place.loops.silent_for()
-        if (safe_for := self._lease.safe_for) > 0:
-            soonest = min(soonest, safe_for)
-        else:
-            self._cut_before_lapse()
-        for attempt in list(self.attempts):
-            if (expires := attempt.expires) is None:
-                continue
-            if expires > now:
-                soonest = min(soonest, expires - now)
-            elif attempt.cut(outcome.TIMEOUT) and not attempt.task and not attempt.result:
-                log.overdue(attempt.row)
-        return soonest
-
-    def _cut_before_lapse(self) -> None:
-        """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no."""
-        for attempt in list(self.attempts):
-            handler = attempt.handler
-            asks = handler.policy.asks and not handler.policy.delivers  # a delivery sends nothing past its deadline
-            if (asks or (handler.is_cron and not handler.outlasts_outages)) and attempt.cut(outcome.WORKER_LOST):
-                log.cut_before_lapse(attempt.row)
-
-    def stalled(self, seconds: float) -> str | None:
-        """Runs that ignore their timeout hold their slots for good, and so do those on a blocked event loop."""
-        if (silence := self.place.loops.silent_for()) > seconds:
-            return f"the event loop of its async handlers has been blocked or stopped for {silence:.0f}s"
-        late = self._runtime.clock.elapsed() - seconds
-        stuck = sum(not a.result and a.expires is not None and a.expires < late for a in list(self.attempts))
-        return f"{stuck} runs are long past their timeout" if stuck >= self.intake.slots.size else None
-
-    def audit_now(self) -> None:
-        self._audited_at = 0
-        self.intake.look_now()
-
     def _report(self, attempt: Attempt, report: Report) -> None:
-        self._reports.append((attempt, report))
-        if self._listening:
-            self._listening = False
+        self._inbox.append((attempt, report))
+        if not self._is_woken:
+            self._is_woken = True
             self.loop.wake()
 
     def _holds(self, row: Row) -> bool:
         return row.worker == self._lease.id and self._lease.good
 
+    # On the worker's thread:
+
     def _round(self) -> float:
-        self._collect()
-        if time.monotonic() > self._audited_at + AUDIT_SECONDS:
+        clock, claims = self._runtime.clock, self.claims
+        self._read_inbox()
+        if clock.monotonic() > self._audit_at:
             self._audit()
-        intake, recorder = self.intake, self._recorder
-        now, worker, able = self._runtime.clock.time(), self._lease.id, self.claiming and self._lease.good
-        claims = intake.plan(now) if able and not self._unsure else []
-        now = self._runtime.clock.time()  # planning may have waited on the database
-        limited = [claim for claim in claims if intake.is_limited(claim)]
-        free = [claim for claim in claims if claim not in limited]
-        self._unsure = True
-        recorder.exchange(worker, now, free, self._claimed)
-        changed, self._unsure = recorder.reread(), False
-        for claim in limited:
-            self._claimed(claim, intake.claim_limited(claim, worker, now), now)
-        self.rested = not claims or not intake.ready(now)
-        if claims or changed:
+        worker, may_claim = self._lease.id, self._stage.phase <= Phase.RUNNING and self._lease.good
+        planned = claims.plan(clock.time()) if may_claim and not self._round_is_unconfirmed else []
+        now = clock.time()  # planning may have waited on the database
+        self._round_is_unconfirmed = True
+        try:
+            self._exchange([claim for claim in planned if not claims.is_limited(claim)], worker, now)
+        finally:
+            self._release_settled()
+        changed, self._round_is_unconfirmed = self._recorder.reread(), False
+        for claim in filter(claims.is_limited, planned):
+            self._begin_claimed(claim, claims.claim_within_limits(claim, worker, now), now)
+
+        self.rested = not planned or not claims.ready(now)
+        if planned or changed:
             return 0
-        return min(intake.pause(now) if able else AUDIT_SECONDS, RETRY_SECONDS if recorder.pending else AUDIT_SECONDS)
+        longest = RETRY_SECONDS if self._recorder.pending else AUDIT_SECONDS
+        return min(claims.seconds_to_rest(now), longest) if may_claim else longest
 
-    def _collect(self) -> None:
-        recorder, freed, self._listening = self._recorder, [], True
-        while self._reports:
-            attempt, report = self._reports.popleft()
-            if not isinstance(report, Result):
-                recorder.marks[attempt] = report
-                continue
-            if attempt not in self.attempts or attempt in recorder.endings:  # it was abandoned just as it ended
-                continue
-            if recorder.marks:
-                recorder.marks.pop(attempt, None)
-            recorder.endings[attempt] = report
-            if self.attempts[attempt]:
-                freed.append(attempt.claimed.lane)
-            if attempt.handler.concurrency:
-                self.intake.expect(attempt.claimed.lane, 0)
+    def _read_inbox(self) -> None:
+        inbox, freed, self._is_woken = self._inbox, [], False
+        while inbox:
+            entry = inbox[0]
+            if entry[0] is None:
+                self._obey(entry[1])
+            elif (attempt := entry[0]) in self._runs and self._recorder.add(attempt, entry[1]):
+                if self._runs[attempt]:
+                    freed.append(attempt.claimed.lane)
+                if attempt.handler.limits.concurrency:
+                    self.claims.expect(attempt.claimed.lane, 0)
+            inbox.popleft()
         for lane, count in Counter(freed).items():
-            self.intake.slots.take(self.intake.lanes[lane], -count)
+            self.claims.slots.take(self.claims.lanes[lane], -count)
 
-    def _settled(self, attempts: list[Attempt], stored: Row | None) -> None:
-        if stored and stored.state == State.QUEUED:
-            self.intake.expect(stored.lane, stored.run_at)
-        elif stored and stored.state != State.DONE:
-            self.intake.look_now()  # for the jobs that tell of it
-        self.activity += len(attempts)
-        for attempt in attempts:
-            del self.attempts[attempt]
-            if attempt.recorded and attempt.result:
-                attempt.recorded.set_result(attempt.result)
+    def _obey(self, message: _Message) -> None:
+        match message:
+            case _Announced(lane):
+                self._announced.discard(lane)
+                self.claims.announced(lane, self._runtime.clock.time())
+            case _Inserting():
+                self._inserting += 1
+            case _Inserted(attempts):
+                self._adopt(attempts, takes_slot=False)
+                self._inserting -= 1
+                self._begin(attempts, Phase.WINDING_DOWN)
 
-    def _claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
-        self.intake.got(claim, len(rows), now)
+    def _exchange(self, claims: Sequence[Claim], worker: str, now: float) -> None:
+        """Write all that is pending and make these claims, in one round trip."""
+        store, writes = self._runtime.store, self._recorder.decide(worker, now)
+        if not (writes or claims):
+            return
+        finished, aside = [(attempt.row, attempt.ended_at) for attempt in writes.successes], None
+        if claims and len(finished) >= MANY_SUCCESSES and store.database.many_writers:
+            # The server writes these on a second connection, while it claims the next jobs and we start them.
+            with suppress(RuntimeError):  # the process may start no more threads
+                aside, finished = in_thread(partial(store.jobs.exchange, worker=worker, finished=finished)), []
+        written: set[str] = set()
+        try:
+            written, claimed = store.jobs.exchange(
+                worker=worker,
+                now=now,
+                finished=finished,
+                marks=[mark for _, mark in writes.marks],
+                changes=[telling.change(ending.row, now) for ending in writes.endings],
+                claims=claims,
+            )
+            self._recorder.release_requests(writes, written)
+            for claim, rows in zip(claims, claimed, strict=True):
+                self._begin_claimed(claim, rows, now)
+        finally:
+            if aside:
+                written |= aside.result().written
+        self._recorder.confirm(writes, written, now)
+
+    def _release_settled(self) -> None:
+        for attempts, stored in self._recorder.take_settled():
+            if stored and stored.state == State.QUEUED:
+                self.claims.expect(stored.lane, stored.run_at)
+            elif stored and stored.state != State.DONE:
+                self.claims.survey_soon()  # for the jobs that tell of it
+            self.activity += len(attempts)
+            for attempt in attempts:
+                del self._runs[attempt]
+                if attempt.recorded and attempt.result:
+                    attempt.recorded.set_result(attempt.result)
+
+    def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
+        handler, place = self._handlers[claim.lane.name], self.place
+        self.claims.got(claim, len(rows), now)
         self.meter.started(rows, now)
-        fills_slot = not self._handlers[claim.lane.name].is_cron
-        self.intake.slots.take(claim.lane, len(rows) * fills_slot)
-        self._begin(self._adopt(rows, fills_slot=fills_slot), self.claiming)
+        if not handler.is_cron:
+            self.claims.slots.take(claim.lane, len(rows))
+        attempts = [Attempt(row, handler, place) for row in rows]
+        self._adopt(attempts, takes_slot=not handler.is_cron)
+        self._begin(attempts, Phase.RUNNING)
 
-    def _adopt(self, rows: Sequence[Row], *, fills_slot: bool) -> list[Attempt]:
-        handlers, place = self._handlers, self.place
-        attempts = [Attempt(row, handlers[row.name], place) for row in rows]
+    def _adopt(self, attempts: Sequence[Attempt], *, takes_slot: bool) -> None:
         self._recorder.held.update({attempt.row.key: attempt for attempt in attempts})
-        self.attempts.update(dict.fromkeys(attempts, fills_slot))
+        self._runs.update(dict.fromkeys(attempts, takes_slot))
         self.activity += len(attempts)
-        return attempts
 
-    def _begin(self, attempts: Sequence[Attempt], allowed: bool) -> None:
+    def _begin(self, attempts: Sequence[Attempt], last_phase: Phase) -> None:
         """The claim may have been slow, and a stop or the lease's end may have come first."""
-        if attempts and allowed and self._holds(attempts[0].row):
+        if attempts and self._stage.phase <= last_phase and self._holds(attempts[0].row):
             executor.begin(attempts)
         else:
             for attempt in attempts:
@@ -214,19 +242,20 @@ class Worker:
 
     def _audit(self) -> None:
         """Pass on operators' cancellations, and hand back the jobs of a claim whose answer never reached us."""
-        if not self._starting.acquire(blocking=False):
+        jobs, ours = self._runtime.store.jobs, self._recorder.held
+        stored = jobs.held_by(self._lease.id)
+        self._read_inbox()  # a job that was inserted before that read has been announced by now
+        for key in stored.keys() & ours.keys():
+            if stored[key]:
+                ours[key].cut(outcome.CANCELLED)
+        if self._inserting:
             return
-        try:
-            jobs, ours = self._runtime.store.jobs, self._recorder.held
-            stored = jobs.held_by(self._lease.id)
-            for key in stored.keys() & ours.keys():
-                if stored[key]:
-                    ours[key].cut(outcome.CANCELLED)
-            if strays := stored.keys() - ours.keys():
-                rows = [row for row in jobs.get(list(strays)).values() if row.state == "running" and self._holds(row)]
-                for attempt in self._adopt(rows, fills_slot=False):
-                    attempt.end(UNSTARTED)
-        finally:
-            self._starting.release()
-        self._audited_at = time.monotonic()
+        if strays := stored.keys() - ours.keys():
+            rows = [row for row in jobs.get(list(strays)).values() if row.state == State.RUNNING and self._holds(row)]
+            self._adopt(
+                attempts := [Attempt(row, self._handlers[row.name], self.place) for row in rows], takes_slot=False
+            )
+            for attempt in attempts:
+                attempt.end(UNSTARTED)
+        self._audit_at = self._runtime.clock.monotonic() + AUDIT_SECONDS
         self.meter.flush()

@@ -106,6 +106,6 @@ def _rest(engine: Engine, timeout: float) -> None:
     give_up = time.monotonic() + timeout
     while not engine.idle(patient=not engine.runtime.clock.virtual):
         if time.monotonic() > give_up:
-            going = ", ".join(attempt.row.key for attempt in list(engine.worker.attempts)[:5])
+            going = ", ".join(attempt.row.key for attempt in engine.worker.runs[:5])
             raise TimeoutError(f"the app is still at work after {timeout:g}s: {going}")
         time.sleep(0.0005)

@@ -1,0 +1,50 @@
+"""What one replica does."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from onceper.engine import enrolment
+from onceper.engine.handler import Handler
+from onceper.engine.identity import Code
+from onceper.engine.middleware import Middleware
+from onceper.engine.runtime import Runtime
+from onceper.engine.ticks import Timer
+
+
+@dataclass(frozen=True)
+class Plan:
+    code: Code
+    handlers: Mapping[str, Handler]  # all that its code has
+    works: Sequence[str]  # the names that it claims
+    timers: Sequence[Timer]
+    schedules: bool
+    concurrency: int
+    lease: float
+    tell: Sequence[str] = ()  # the names of its trouble hooks
+    middleware: Sequence[Middleware] = ()
+    drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
+    app: str = ""  # its id in the database
+    stored_names: Mapping[str, str] = field(default_factory=dict)  # those that differ from the code's
+
+    def identified(self, runtime: Runtime, *, record: bool = False) -> "Plan":
+        """The plan as the database knows it, where another app may have taken the name of one of our schedules."""
+        found = enrolment.recognise(runtime, self.code, record=record)
+        names = {name: found.names.get(name, name) for name in self.handlers}
+        return replace(
+            self,
+            app=found.app.id,
+            stored_names=found.names,
+            code=replace(self.code, timers=enrolment.under_own_names(self.code.timers, found)),
+            handlers={names[h.name]: replace(h, name=names[h.name]) for h in self.handlers.values()},
+            works=[names[name] for name in self.works],
+            timers=enrolment.under_own_names(self.timers, found),
+        )
+
+    def names_to_publish(self) -> list[tuple[str, int, str | None]]:
+        """Each name in the code: with the versions that we work on or else 0, and with its signature as a schedule."""
+        signatures, works = {timer.name: timer.signature for timer in self.timers}, set(self.works)
+        return [
+            (name, version, signatures.get(name))
+            for name, handler in self.handlers.items()
+            for version in (handler.versions if name in works else [0])
+        ]
