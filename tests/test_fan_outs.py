@@ -173,3 +173,56 @@ def test_a_fan_out_that_could_not_be_once_a_period_is_a_build_error(zone, spec, 
     Digest(app, spec, **options)
     with pytest.raises(BuildError, match=cause):
         app.build()
+
+
+def rrule(first_day, rule):
+    return f"DTSTART:2027{first_day}T060000\nRRULE:{rule}"
+
+
+@pytest.mark.parametrize(
+    ("spec", "period", "cause"),
+    [
+        ("0 6 31 * *", "month", "February has no 31st day"),
+        ("0 6 29 * *", "month", "February has no 29th day in most years"),
+        ("0 6 29 2 *", "year", "February has no 29th"),
+        ("0 6 31 */3 *", "quarter", "April has no 31st"),
+        ("0 6 15,30 * *", "day", "February has no 30th"),
+        ("0 6 30-31 * *", "day", "February has no 30th"),
+        ("crontab 0 6 30 * */1", "month", "February has no 30th"),
+        (rrule("0131", "FREQ=MONTHLY"), "month", "February has no 31st"),
+        (rrule("0131", "FREQ=MONTHLY;INTERVAL=2"), "month", "September has no 31st"),
+        (rrule("0101", "FREQ=YEARLY;BYMONTH=3,6,9,12;BYMONTHDAY=31"), "quarter", "June has no 31st"),
+        (rrule("0101", "FREQ=DAILY;BYMONTHDAY=30"), "month", "February has no 30th"),
+        (rrule("0101", "FREQ=MONTHLY;BYMONTHDAY=-31"), "month", "February has no 31st day from its end"),
+    ],
+)
+def test_a_day_that_a_listed_month_lacks_is_a_build_error_that_offers_the_last_day(spec, period, cause):
+    app = App(zone="UTC")
+    Digest(app, spec, period=period)
+    with pytest.raises(BuildError, match=f"{cause}.* write L, .*BYMONTHDAY=-1"):
+        app.build()
+
+
+@pytest.mark.parametrize(
+    ("spec", "period"),
+    [
+        ("0 6 L * *", "month"),
+        ("0 6 28 * *", "month"),
+        ("0 6 31,L * *", "month"),
+        ("0 6 30 3,6,9,12 *", "quarter"),
+        ("0 6 31 12 *", "year"),
+        ("0 6 * * MON-FRI", "day"),
+        ("0 6 */2 * *", "day"),
+        ("0 6 25-31 * *", "day"),
+        ("0 6 * * MON#5", "month"),
+        ("monthly on 31 at 06:00", "month"),
+        (rrule("0131", "FREQ=MONTHLY;INTERVAL=6"), "month"),
+        (rrule("0131", "FREQ=MONTHLY;BYMONTHDAY=-1"), "month"),
+        (rrule("0130", "FREQ=MONTHLY;BYMONTHDAY=28,29,30;BYSETPOS=-1"), "month"),
+        (rrule("0131", "FREQ=WEEKLY"), "week"),
+    ],
+)
+def test_other_gaps_in_a_fan_outs_spec_are_allowed(spec, period):
+    app = App(zone="UTC")
+    Digest(app, spec, period=period)
+    app.build()

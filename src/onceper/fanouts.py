@@ -86,6 +86,11 @@ class FanOut(Definition):
         schedule = parse(self.spec, setting.zone)
         if schedule.local or (setting.zone is None and str(schedule).startswith("@every")):
             raise ValueError("its periods need a business zone: pass zone= to App, or put CRON_TZ= before the spec")
+        if missing := schedule.missing_day:
+            raise ValueError(
+                f"{missing}, so that month's run would never happen: "
+                "for the last day of each month write L, or in an RRULE BYMONTHDAY=-1"
+            )
         tick, last = schedule.next(datetime(2024, 1, 1, tzinfo=UTC)), None
         for _ in range(TICKS_CHECKED):
             if not tick:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
+from .short_months import MissingDay
 from .zones import get_zone, process_zone
 
 Direction = Literal[1, -1]
@@ -48,6 +49,11 @@ class Schedule(ABC):
     def ending_at(self, counted_end: datetime) -> Self:
         """The same schedule, spared the counting."""
         return self
+
+    @property
+    def missing_day(self) -> MissingDay | None:
+        """A day of the month that it names, and a month in which it would run if that month had the day."""
+        return None
 
     @abstractmethod
     def describe(self) -> str:

@@ -1,5 +1,6 @@
 """Five-field cron specs: which wall times they select."""
 
+import re
 from bisect import bisect_right
 from calendar import monthrange
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from zoneinfo import ZoneInfo
 from .base import Direction
 from .clock import WallSchedule
 from .fields import DAY, FIELDS, FieldError, Value, is_star, read
+from .short_months import MissingDay, first_missing
 from .words import MONTHS, WEEKDAYS, days_of_week, listed, month_days, spans, times_of_day, weekdays_of_month
 
 # The weekday of a month's first day (0 is Monday) and its length: all that decides which of its days match.
@@ -38,6 +40,7 @@ class Pattern:
         self.as_in_code = self.follows_clock == stars[1] and (wild[2] or wild[4]) == starred_day
         """Whether the fields would mean the same without `crontab`."""
         self._days, self._weekdays = days, weekdays
+        self._day_text = texts[2]
         # A day runs if either day field selects it, so a star beside a restriction must select nothing.
         if starred_day and (wild[2] or wild[4]):
             self._days, self._weekdays = (days, frozenset()) if stars[4] else (frozenset(), weekdays)
@@ -68,6 +71,14 @@ class Pattern:
             (year, month, day), index = found, 0
         minute = times[index] * direction
         return datetime(year, month, day, minute // 60, minute % 60)  # noqa: DTZ001
+
+    def missing_day(self) -> MissingDay | None:
+        if not self._days:
+            return None
+        # A range or a step names only its first day: it goes on for as long as the month does.
+        named = map(int, re.findall(r"(?:^|,)([0-9]+)", self._day_text))
+        last = [-1] if self._days & {"L", "LW"} else []
+        return first_missing(named, [*_numbers(self._days), *last], self._months[1])
 
     def describe(self) -> str:
         times = times_of_day(self._hours, self._minutes)
@@ -150,6 +161,10 @@ class Cron(WallSchedule):
 
     def _find(self, wall: datetime, direction: Direction) -> datetime | None:
         return self._pattern.find(wall, direction)
+
+    @property
+    def missing_day(self) -> MissingDay | None:
+        return self._pattern.missing_day()
 
     def describe(self) -> str:
         return self._pattern.describe()

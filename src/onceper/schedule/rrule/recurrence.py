@@ -10,7 +10,9 @@ from zoneinfo import ZoneInfo
 from ..base import ORIGIN, Direction
 from ..clock import WallSchedule, first_passing
 from ..errors import SpecError
+from ..short_months import MissingDay, first_missing
 from ..zones import get_zone, process_zone
+from .days import Selection
 from .english import describe
 from .search import Times
 from .text import Moment, Rule, read, write
@@ -53,6 +55,14 @@ class Recurrence(WallSchedule):
         known = copy(self)
         known._end = counted_end
         return known
+
+    @property
+    def missing_day(self) -> MissingDay | None:
+        rule, selection = self._rule, Selection.of(self._rule)
+        step = rule.interval if rule.freq == "MONTHLY" else 1
+        reached = {(rule.start.month - 1 + count * step) % 12 + 1 for count in range(12)}
+        months = reached & selection.months if selection.months else reached
+        return first_missing(selection.month_days, selection.month_days, months)
 
     def _counted(self, count: int, enough: datetime = _NEVER) -> datetime:
         last, whole = self._start - _TICK, copy(self)
