@@ -1,5 +1,6 @@
 import threading
 from collections import Counter
+from http import HTTPMethod, HTTPStatus
 from uuid import UUID
 
 import pytest
@@ -38,6 +39,23 @@ def test_each_subject_gets_one_job_for_each_period(app):
     assert (record.subject, record.period, record.tick) == ("ada", "2026-W44", at("2026-10-26T08:00+01:00"))
     assert [r.key for r in app.jobs.list(subject="bob")] == ["digest:bob:2026-W44", "digest:bob:2026-W43"]
     assert len(app.jobs.list(name="digest", period="2026-w43")) == 2
+
+
+def test_a_handler_that_declares_no_type_gets_each_subject_as_text_or_a_number(app):
+    seen = []
+    subjects = [UUID(int=1), HTTPMethod.GET, HTTPStatus.OK, "ada", 7]
+    app.fan_out(app.job(lambda subject: seen.append(subject), name="greet"), "@daily", period="day", name="everyone")(
+        lambda period: subjects
+    )
+    run_until(app, "2026-10-19T12:00Z")
+    assert {(type(one), one) for one in seen} == {
+        (str, "00000000-0000-0000-0000-000000000001"),
+        (str, "GET"),
+        (int, 200),
+        (str, "ada"),
+        (int, 7),
+    }
+    assert app.status().healthy
 
 
 @pytest.mark.parametrize("subjects", [[1, 2], [UUID(int=1)], ["a:b", "a%3Ab", "é 🎉"]], ids=["int", "uuid", "str"])

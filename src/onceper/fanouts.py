@@ -141,6 +141,8 @@ class FanOut(Definition):
         if isinstance(listed, str | bytes) or not isinstance(listed, Iterable | AsyncIterable):
             raise TypeError(f"a fan-out must yield or return its subjects, and this returned a {type(listed).__name__}")
         source = aiter(listed) if isinstance(listed, AsyncIterable) else iter(listed)
+        codec = self.job.codec
+        is_untyped = codec.takes_anything
         size, position = FIRST_CHUNK, 0
         while True:
             taken: list[Any] = []
@@ -155,7 +157,8 @@ class FanOut(Definition):
             chunk: Subjects = {}
             for subject in list(taken):
                 try:
-                    chunk[keys.subject_text(subject)] = self.job.codec.encode(subject)
+                    text = keys.subject_text(subject)
+                    chunk[text] = codec.encode(_plain(subject, text) if is_untyped else subject)
                 except InvalidInput as error:
                     rejects.add(position, error)
                 position += 1
@@ -170,6 +173,11 @@ class FanOut(Definition):
 
 def period_of(row: Row) -> Period:
     return Period.parse(row.period or "", row.zone or "UTC")
+
+
+def _plain(subject: object, text: str) -> int | str:
+    """What a handler that declares no type gets for a subject, which may be a UUID or a member of an enum."""
+    return int(subject) if isinstance(subject, int) else text
 
 
 async def _take(source: AsyncIterator[Any], count: int, taken: list[Any]) -> None:

@@ -51,6 +51,11 @@ class Codec:
         self._serializer, self._validator = adapter.serializer, adapter.validator
         self._declaration = Declaration(adapter.core_schema)
 
+    @property
+    def takes_anything(self) -> bool:
+        """Whether the type is left open, so that only JSON's own values can arrive as they were given."""
+        return ANYTHING in self._declaration.shapes_at(())
+
     def encode(self, payload: object) -> str:
         """The text to store. `Json`, or a dict for a model or a dataclass, stands for what it validates as."""
         try:
