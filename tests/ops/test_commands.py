@@ -7,9 +7,10 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from onceper import Permanent, Run
+from onceper import Permanent, Request, Run
 from onceper.cli import main
 from onceper.testing import run_until, wait
+from tests.ops.test_masking import digest_of
 from tests.support import connect, sql, until
 
 READERS = ["status", "jobs", "show a:b", "crons", "rules list", "rules get x"]
@@ -132,6 +133,13 @@ def test_dry_run_reads_the_expected_subjects_as_people_type_them(cli, shop, tmp_
     assert "extra: bob" in cli("dry-run", "digest", "2026-W50", "--expect", str(file), code=True, exits=1)
     file.write_text("ann", "utf-16")
     assert "not UTF-8" in cli("dry-run", "digest", "2026-W50", "--expect", str(file), code=True, exits=2)
+
+
+def test_dry_run_shows_values_only_when_asked_to_reveal_them(cli, app):
+    digest_of(app, Request("https://example.com/", json={"pwd": "SECRET"}))
+    words = ["dry-run", "digest", "2026-W50", "--show", "1"]
+    assert '{"pwd": "***"}' in cli(*words, code=True)
+    assert "SECRET" in cli(*words, "--reveal", code=True)
 
 
 def test_an_error_in_the_users_code_is_one_line_with_its_place(cli, app, shop):

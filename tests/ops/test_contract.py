@@ -124,7 +124,7 @@ def test_a_dry_run_compares_and_renders_but_opens_nothing(make_app, tmp_path):
 
     @app.delivery
     def digest(to: str, run: Run) -> Request | None:
-        body = {"week": str(run.period), "api_key": "S", "nested": [{"Password": "S"}], "link": "https://a.test/S"}
+        body = {"week": str(run.period), "api_key": "S", "nested": [{"Password": "S"}], "link": "https://a.test/?S"}
         url = f"https://u:S@example.com/S/{to}?sig=S"
         return None if to == "bob" else Request(url, json=body, headers={"X-Key": "S"}, secret="whsec_" + "S" * 32)
 

@@ -4,9 +4,10 @@ from urllib.parse import quote
 
 import pytest
 
-from onceper import App, testing
+from onceper import App, Request, testing
 from onceper.cli import main
 from onceper.ops.plain import plain
+from tests.ops.test_masking import digest_of
 from tests.web.conftest import client_of, refusal
 
 MONDAY = "2026-10-19T08:00:01+02:00"
@@ -132,6 +133,13 @@ def test_a_period_is_rehearsed_replayed_and_pruned(app, client, shop, virtual):
     shop.customers = list(map(str, range(1500)))
     dry = post(client, "dry-run", **period)
     assert (dry["count"], len(dry["subjects"])) == (1500, 1000)
+
+
+def test_a_dry_run_shows_values_only_when_asked_to_reveal_them(app):
+    client = client_of(digest_of(app, Request("https://example.com/", json={"pwd": "SECRET"})))
+    asked = {"job": "digest", "period": "2026-W43", "show": 1}
+    assert "SECRET" not in str(post(client, "dry-run", **asked))
+    assert "SECRET" in str(post(client, "dry-run", **asked, reveal=True))
 
 
 def test_a_rule_is_created_edited_run_and_deleted(app, client, got):

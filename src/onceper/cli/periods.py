@@ -9,6 +9,7 @@ from onceper.cli.context import Failure, open_app
 from onceper.cli.output import confirm, progress, report, say
 from onceper.ops import dry_run as dry
 from onceper.ops import replay as ops
+from onceper.ops.masking import MASK
 from onceper.ops.status import plural
 from onceper.redact import printable
 
@@ -62,7 +63,8 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
 @click.argument("period")
 @click.option("--expect", type=click.File(encoding="utf-8-sig"), help="Who should be listed: one subject a line.")
 @click.option("--show", type=click.IntRange(0, 1000), default=0, metavar="N", help="Build and show N requests.")
-def dry_run(job: str, period: str, expect: TextIO | None, show: int) -> None:
+@click.option("--reveal", is_flag=True, help="Show their values too, secrets included.")
+def dry_run(job: str, period: str, expect: TextIO | None, show: int, reveal: bool) -> None:
     """List a period's subjects without queuing or sending anything.
 
     It exits 1 if anyone is missing or extra, or a request cannot be built.
@@ -76,7 +78,7 @@ def dry_run(job: str, period: str, expect: TextIO | None, show: int) -> None:
         raise Failure("the file of --expect is not UTF-8 text") from None
     registry = open_app(needs_code=True).registry
     with progress("listing") as advance:
-        found = dry.dry_run(registry, job, period, expect=wanted, show=show, progress=advance)
+        found = dry.dry_run(registry, job, period, expect=wanted, show=show, reveal=reveal, progress=advance)
     report(found, lambda: _show(found, compared=wanted is not None), ok=found.ok)
 
 
@@ -97,7 +99,7 @@ def _show(found: dry.DryRun, *, compared: bool) -> None:
             say(f"{request.subject}: {request.error or 'nothing to send'}", "red" if request.error else "")
             continue
         say(f"{request.method} {request.url}", "bold")
-        signature = {"webhook-signature": dry.MASK} if request.signed else {}
+        signature = {"webhook-signature": MASK} if request.signed else {}
         for name, value in {"Idempotency-Key": request.idempotency_key, **request.headers, **signature}.items():
             say(f"{name}: {value}")
         for line in (request.body or "").splitlines():

@@ -1,7 +1,5 @@
 """A period without its effects: who would get a job, and what would be sent. It opens no database."""
 
-import json
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,20 +10,21 @@ from onceper.delivery.request import Request
 from onceper.errors import InvalidInput
 from onceper.fanouts import Rejects
 from onceper.jobs import Job
+from onceper.ops.masking import Mask
 from onceper.ops.replay import Listing, listings
-from onceper.redact import describe, redact, shortened
+from onceper.redact import describe, storable
 from onceper.registry import Registry
 from onceper.schedule import Period
 
 MAX_BODY_CHARS = 4000
-MASK = "***"
-_PLAIN_HEADERS = ("accept", "content-type", "user-agent")
-_SECRET_NAME = r"[\w-]{0,40}(?:secret|token|passw|api.?key|auth(?!or\b)|credential|signature|private)[\w-]{0,40}"
 
 
 @dataclass(frozen=True)
 class Rendered:
-    """One subject's request, with its secrets masked. Without a method, nothing would be sent."""
+    """One subject's request, with its values masked unless they were to be revealed.
+
+    Without a method, nothing would be sent.
+    """
 
     subject: str
     idempotency_key: str
@@ -63,6 +62,7 @@ def dry_run(
     *,
     expect: Iterable[object] | None = None,
     show: int = 0,
+    reveal: bool = False,
     progress: Callable[[int], None] = lambda count: None,
 ) -> DryRun:
     found, rejects = listings(registry, job, period), Rejects()
@@ -75,7 +75,7 @@ def dry_run(
         for chunk in listing.chunks(rejects):
             for subject, payload in chunk.items():
                 if len(listed) < show and subject not in listed:
-                    requests.append(_render(listing, subject, payload))
+                    requests.append(_render(listing, subject, payload, reveal))
                 listed[subject] = None
             progress(len(chunk))
     wanted = listed if expect is None else dict.fromkeys(map(keys.subject_text, expect))
@@ -84,7 +84,7 @@ def dry_run(
     return DryRun(target.name, str(found[0].period), list(listed), missing, extra, rejected, requests)
 
 
-def _render(listing: Listing, subject: str, payload: str) -> Rendered:
+def _render(listing: Listing, subject: str, payload: str, reveal: bool) -> Rendered:
     job = listing.fan_out.job
     run = listing.run(keys.of_subject(job.name, subject, str(listing.period)), subject)
     try:
@@ -95,20 +95,11 @@ def _render(listing: Listing, subject: str, payload: str) -> Rendered:
             raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
     except Exception as error:
         return Rendered(subject, run.idempotency_key, error=describe(error))
-    # Any part of a path may be a token, as in chat services' webhooks.
-    origin, _, target = request.url.partition(request.host)
-    target = re.sub(r"[^/?&=]+(?![^/?&=]*=)", lambda part: part[0] if part[0] == subject else MASK, target)
-    headers = {name: value if name.lower() in _PLAIN_HEADERS else MASK for name, value in request.headers.items()}
-    url, body = origin + request.host + target, _masked(request.body.decode(errors="replace"))
-    return Rendered(subject, run.idempotency_key, request.method, url, headers, body, bool(request.signing_keys))
-
-
-def _masked(body: str) -> str:
-    def hide(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: MASK if re.search(_SECRET_NAME, name, re.I) else value for name, value in fields.items()}
-
-    try:
-        body = json.dumps(json.loads(body, object_hook=hide), ensure_ascii=False)
-    except (ValueError, RecursionError):
-        body = re.sub(rf"({_SECRET_NAME}\s*[=:]\s*)[^&\s]+", rf"\1{MASK}", body[: 2 * MAX_BODY_CHARS], flags=re.I)
-    return redact(shortened(body, 2 * MAX_BODY_CHARS))[:MAX_BODY_CHARS] + "..." * (len(body) > MAX_BODY_CHARS)
+    if reveal:
+        url, headers, body = request.url, dict(request.headers), request.body.decode(errors="replace")
+    else:
+        mask = Mask([subject, str(listing.period), str(listing.period.previous)])
+        url, headers, body = mask.url(request), mask.headers(request), mask.body(request)
+    body = body if len(body) <= MAX_BODY_CHARS else f"{body[:MAX_BODY_CHARS]}..."
+    signed = bool(request.signing_keys)
+    return Rendered(subject, run.idempotency_key, request.method, url, headers, storable(body), signed)

@@ -143,6 +143,7 @@ class Replay(OnePeriod):
 class Rehearsal(OnePeriod):
     expect: list[str | StrictInt] | None = None
     show: int = Field(0, ge=0, le=MAX_PAGE, description="How many requests to build.")
+    reveal: StrictBool = Field(False, description="Show their values too, secrets included.")
 
 
 class Pausing(Given):
