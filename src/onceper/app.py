@@ -235,12 +235,18 @@ class App:
         return report.queued
 
     def dry_run(
-        self, job: str | Job[Any], period: str | Period, *, expect: Iterable[object] | None = None, show: int = 0
+        self,
+        job: str | Job[Any],
+        period: str | Period,
+        *,
+        expect: Iterable[object] | None = None,
+        show: int = 0,
+        reveal: bool = False,
     ) -> DryRun:
         """List a period's subjects, compare them with `expect` and build `show` requests. Nothing is queued or sent."""
         from onceper.ops.dry_run import dry_run
 
-        return dry_run(self.registry, job, period, expect=expect, show=show)
+        return dry_run(self.registry, job, period, expect=expect, show=show, reveal=reveal)
 
     def pause(
         self,
