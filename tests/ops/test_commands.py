@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import types
 from contextlib import closing
@@ -59,6 +60,30 @@ def test_a_mistyped_database_is_an_error_and_is_not_created(cli, command, databa
     assert list(tmp_path.iterdir()) == []
     assert "CREATE TABLE onceper_jobs" in cli("migrate", "--sql")
     assert cli("status", "--json", exits=2)["healthy"] is False
+
+
+@pytest.mark.parametrize("command", ["replay digest 2026-W42 ann", "replay digest 2026-W42 -y", "run-now purge"])
+def test_a_repair_that_runs_the_apps_code_creates_no_database_either(cli, app, shop, command, tmp_path):
+    app.cron("@daily", lambda: shop.sent.append("purged"), name="purge")
+    assert "onceper migrate" in cli(*command.split(), "--json", code=True, exits=2)["error"]
+    assert (list(tmp_path.iterdir()), shop.sent) == ([], [])
+    assert "CREATE TABLE onceper_jobs" in cli("migrate", "--sql")
+
+
+@pytest.mark.parametrize("command", ["enqueue work", "rules create work @daily"])
+@pytest.mark.parametrize("name", ["shop/jobs.py", "jobs:app"])
+def test_new_work_creates_a_file_with_a_relative_path_only_beside_the_app(project, command, name):
+    home = project.folder / "shop"
+    home.mkdir()
+    source = "from onceper import App\napp = App('jobs.db', zone='UTC')\napp.job(lambda _: None, name='work')"
+    project.write(source, "shop/jobs.py")
+    path = os.pathsep.join([str(home), *sys.path])
+    astray = project.command("--app", name, *command.split(), PYTHONPATH=path)
+    assert astray.returncode == 2 and "jobs.db does not exist" in astray.stderr
+    assert list(project.folder.rglob("jobs.db")) == []
+    project.folder = home
+    assert project.command("--app", "jobs:app", *command.split()).returncode == 0
+    assert (home / "jobs.db").exists()
 
 
 def test_the_printed_migration_makes_a_database_that_works(cli, database):
@@ -145,6 +170,7 @@ def test_dry_run_shows_values_only_when_asked_to_reveal_them(cli, app):
 def test_an_error_in_the_users_code_is_one_line_with_its_place(cli, app, shop):
     app.cron("@daily", lambda: 1 / 0, name="purge")
     shop.customers = None
+    cli("migrate")
     for words, exits in [("run-now purge", 1), ("dry-run digest 2026-W43", 2)]:
         [line] = cli(*words.split(), code=True, exits=exits).splitlines()
         assert "tests/ops/" in line

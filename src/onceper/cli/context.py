@@ -16,6 +16,7 @@ import click
 from onceper.app import App
 from onceper.errors import CronRunning, NotFound, OnceperError, Refused
 from onceper.redact import describe, printable
+from onceper.store.sqlite import Sqlite
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -81,7 +82,7 @@ def given(name: str) -> str | None:
 
 def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
     """The named app, or else an empty one on the database. Only with `migrate`, and an app, may it create anything."""
-    name = given("app") or os.environ.get("ONCEPER_APP")
+    name = _app_name()
     if needs_code and not name:
         raise Failure("this command runs your code, so name the app: --app module:attr, or $ONCEPER_APP")
     app = _imported(name) if name else App()
@@ -93,10 +94,35 @@ def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
     return app
 
 
+def open_app_to_add_work() -> App:
+    """This may be the database's first use. But a relative path names another file in each directory."""
+    app, name = open_app(migrate=True), _app_name()
+    database = app.registry.runtime.store.database
+    if name and isinstance(database, Sqlite) and database.is_relative and not _lives_here(name):
+        database.may_migrate = False
+    return app
+
+
+def _app_name() -> str | None:
+    return given("app") or os.environ.get("ONCEPER_APP")
+
+
+def _folder_and_module(name: str) -> tuple[Path, str]:
+    where = name.partition(":")[0]
+    return (Path(where).parent, Path(where).stem) if where.endswith(".py") else (Path(), where)
+
+
+def _lives_here(name: str) -> bool:
+    """Whether the app's module, or its package, lies in the working directory."""
+    _, module = _folder_and_module(name)
+    if not (file := getattr(sys.modules[module], "__file__", None)):
+        return False
+    top = module.partition(".")[0]
+    return any(Path(file).resolve().is_relative_to(Path(one).resolve()) for one in (top, f"{top}.py"))
+
+
 def _imported(name: str) -> App:
-    where, _, attribute = name.partition(":")
-    folder = Path(where).parent if where.endswith(".py") else Path()
-    where = Path(where).stem if where.endswith(".py") else where
+    (folder, where), attribute = _folder_and_module(name), name.partition(":")[2]
     sys.path.insert(0, str(folder.resolve()))
     try:
         module = importlib.import_module(where)

@@ -68,7 +68,7 @@ def run_now(name: str, key: str | None) -> None:
     \b
     Example: onceper --app jobs:app run-now purge
     """
-    app = open_app(migrate=True)
+    app = open_app()
     if not app.registry.definitions:
         run = ops.queue_run(app.registry, name, key=key)
         return report({"name": name, "key": run.key, "state": "queued"}, lambda: say_queued(run))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from onceper.cli import options
-from onceper.cli.context import open_app
+from onceper.cli.context import open_app, open_app_to_add_work
 from onceper.cli.output import confirm, facts, progress, report, say, say_queued, table
 from onceper.engine import repairs
 from onceper.errors import NotFound
@@ -226,7 +226,7 @@ def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay
     \b
     Example: onceper enqueue receipt '{"id": 12}' --key order-12
     """
-    registry = open_app(migrate=True).registry
+    registry = open_app_to_add_work().registry
     queued = enqueue_by_name(registry, job, payload, key, at, delay, repairs.operator())
     report(queued, lambda: say_queued(queued))
     if not registry.definitions and job not in registry.runtime.store.names.all():

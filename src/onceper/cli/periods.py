@@ -31,7 +31,7 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
     \b
     Example: onceper --app jobs:app replay digest 2026-W43 customer-482
     """
-    registry = open_app(needs_code=True, migrate=True).registry
+    registry = open_app(needs_code=True).registry
 
     def run(what: str, *, preview: bool) -> ops.Replayed:
         with progress(what) as advance:

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import click
 
 from onceper.cli import options
-from onceper.cli.context import F, open_app
+from onceper.cli.context import F, open_app, open_app_to_add_work
 from onceper.cli.output import facts, report, say, say_queued, table
 from onceper.engine.ticks import CatchUp
 from onceper.ops.rule_records import Rule
@@ -103,7 +103,7 @@ def create(job: str, schedule: str, payload: Json | None, **settings: Any) -> No
     \b
     Example: onceper rules create create_task "0 9 * * MON" --zone Asia/Tehran --payload '{"title": "Report"}'
     """
-    _report(open_app(migrate=True).rules.create(job, payload, schedule, **_given(settings)))
+    _report(open_app_to_add_work().rules.create(job, payload, schedule, **_given(settings)))
 
 
 @rules.command()

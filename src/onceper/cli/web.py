@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 import click
 
 from onceper.app import App
-from onceper.cli.context import F, Failure, given, open_app, target_options
+from onceper.cli.context import F, Failure, given, open_app, open_app_to_add_work, target_options
 from onceper.extras import needs
 
 HOST, PORT = "127.0.0.1", 8470
@@ -90,7 +90,8 @@ def web(host: str | None, port: int | None, read_only: bool) -> None:
     Example: onceper --database jobs.db web
     """
     # It may be the first use of the database that the app itself names, but never of one that was typed here.
-    app, received = open_app(migrate=not (read_only or given("database"))), []
+    app = open_app() if read_only or given("database") else open_app_to_add_work()
+    received = []
     app.build()
     app.jobs.counts()  # a mistyped database fails here, and not on the first page
     for number in (signal.SIGINT, signal.SIGTERM):

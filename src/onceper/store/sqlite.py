@@ -64,6 +64,7 @@ class Sqlite(Database):
         if sqlite3.sqlite_version_info < (3, 35):
             raise DatabaseError(f"onceper needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
         self.path = None if path == MEMORY else Path(path).expanduser().resolve()
+        self.is_relative = path != MEMORY and not Path(path).expanduser().is_absolute()
         self.label = f"SQLite database {self.path or MEMORY}"
         self._writer = _Line()
         self._reader, self._urgent_reader = (_Line(), _Line()) if self.path else (self._writer, self._writer)
