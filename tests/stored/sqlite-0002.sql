@@ -8,7 +8,7 @@ CREATE TABLE onceper_apps (
     contents TEXT,
     revision INTEGER NOT NULL DEFAULT 1
 );
-INSERT INTO "onceper_apps" VALUES('stored/shop',NULL,'stored/shop','/work/main/tests/stored/shop.py','host','{"jobs":["charge","digest","hook","index","mail","report"],"schedules":{"readers":["readers","fan_out","CRON_TZ=Europe/Paris 0 8 * * *","digest"],"purge":["purge","cron","CRON_TZ=Europe/Paris 0 3 * * *",""]}}',1);
+INSERT INTO "onceper_apps" VALUES('stored/shop',NULL,'stored/shop','/tmp/wt/status/tests/stored/shop.py','host','{"jobs":["charge","digest","hook","index","mail","report"],"schedules":{"readers":["readers","fan_out","CRON_TZ=Europe/Paris 0 8 * * *","digest"],"purge":["purge","cron","CRON_TZ=Europe/Paris 0 3 * * *",""]}}',1);
 CREATE TABLE onceper_events (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,
@@ -57,34 +57,36 @@ CREATE TABLE onceper_jobs (
     kept_from REAL,
     repeats INTEGER NOT NULL DEFAULT 0,
     doubted INTEGER NOT NULL DEFAULT 0,
-    only_asking INTEGER NOT NULL DEFAULT 0
+    only_asking INTEGER NOT NULL DEFAULT 0,
+    depth INTEGER NOT NULL DEFAULT 0,
+    next_tick REAL
 );
-INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-28341-e880016d',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-28341-e880016d',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-28341-e880016d',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-28341-e880016d',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-28341-e880016d',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-28341-e880016d',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1',1792216800.0,1,0,0,0,'host-28341-e880016d',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1',1792216800.0,1,0,0,0,'host-28341-e880016d',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge',NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-28341-e880016d',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1',1792324800.0,1,0,0,0,'host-28341-e880016d',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1',1792324800.0,1,0,0,0,'host-28341-e880016d',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-28341-e880016d',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-28341-e880016d','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28341-e880016d","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-28341-e880016d','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28341-e880016d","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-28341-e880016d','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28341-e880016d","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,0,1,0);
-INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-28341-e880016d','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'62de8ca8e9ef9290b5035388',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28341-e880016d","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:34667"}]',NULL,NULL,NULL,0,1,0);
-INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-28341-e880016d','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'62de8ca8e9ef9290b5035388',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28341-e880016d","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:34667"}]',NULL,NULL,NULL,0,1,0);
-INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-28341-e880016d','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-28341-e880016d','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-28341-e880016d','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-28341-e880016d','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'d201f69485d24c978502b26e',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
-INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-28341-e880016d','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'d201f69485d24c978502b26e',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0);
+INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-28746-c1e813de',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-28746-c1e813de',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-28746-c1e813de',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-28746-c1e813de',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1',1792216800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1',1792216800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge',NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-28746-c1e813de',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1',1792324800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1',1792324800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-28746-c1e813de',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-28746-c1e813de','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28746-c1e813de","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-28746-c1e813de','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28746-c1e813de","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-28746-c1e813de','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28746-c1e813de","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,0,1,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-28746-c1e813de','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'8ad3a48a0f2d4ede7a153fcc',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28746-c1e813de","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:44711"}]',NULL,NULL,NULL,0,1,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-28746-c1e813de','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'8ad3a48a0f2d4ede7a153fcc',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-28746-c1e813de","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:44711"}]',NULL,NULL,NULL,0,1,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-28746-c1e813de','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-28746-c1e813de','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-28746-c1e813de','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-28746-c1e813de','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'b494cc2b51d8c600c64ec5c2',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-28746-c1e813de','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'b494cc2b51d8c600c64ec5c2',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
 CREATE TABLE onceper_limits (
     name TEXT NOT NULL PRIMARY KEY,
     next_at REAL NOT NULL
@@ -104,15 +106,15 @@ CREATE TABLE onceper_names (
     keep REAL,
     pruned_key TEXT,
     pruned_state TEXT
-, earlier_keeps TEXT);
-INSERT INTO "onceper_names" VALUES('charge',1,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('digest',1,86400.0,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('hook',1,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('index',1,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('mail',1,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('purge',1,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('readers',1,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_names" VALUES('report',1,NULL,NULL,NULL,NULL);
+, earlier_keeps TEXT, unscheduled_since REAL);
+INSERT INTO "onceper_names" VALUES('charge',1,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('digest',1,86400.0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('hook',1,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('index',1,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('mail',1,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('purge',1,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('readers',1,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('report',1,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE onceper_pauses (
     name TEXT NOT NULL,
     activity TEXT NOT NULL,
@@ -164,9 +166,9 @@ CREATE TABLE onceper_rules (
     error TEXT,
     pruned_success TEXT,
     writer TEXT
-);
-INSERT INTO "onceper_rules" VALUES('063d8f1707a2f0e86513b050ce4821e2','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',1,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL);
-INSERT INTO "onceper_rules" VALUES('063d8f1707a75e0b9d7f40867dd30766','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',1,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL);
+, overlap INTEGER NOT NULL DEFAULT 1, missed TEXT);
+INSERT INTO "onceper_rules" VALUES('063d8f79d4db627da01f3d1e8de21649','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',1,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL);
+INSERT INTO "onceper_rules" VALUES('063d8f79d4df3eaef1d4a2cbadb75336','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',1,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL);
 CREATE TABLE onceper_schedules (
     name TEXT NOT NULL PRIMARY KEY,
     kind TEXT NOT NULL,
@@ -178,9 +180,9 @@ CREATE TABLE onceper_schedules (
     cursor REAL NOT NULL,
     next_at REAL,
     retired_at REAL
-, id TEXT NOT NULL DEFAULT '', position INTEGER NOT NULL DEFAULT 0, unit TEXT, carried TEXT, ran_for TEXT, not_before REAL);
-INSERT INTO "onceper_schedules" VALUES('purge','cron','CRON_TZ=Europe/Paris 0 3 * * *','Europe/Paris','tests.stored.shop.purge','purge','stored/shop',1792324800.0,1792371600.0,NULL,'purge',1,NULL,NULL,'2026-10-17',NULL);
-INSERT INTO "onceper_schedules" VALUES('readers','fan_out','CRON_TZ=Europe/Paris 0 8 * * *','Europe/Paris','tests.stored.shop.<lambda>','digest','stored/shop',1792324800.0,1792389600.0,NULL,'readers',0,'day',NULL,'2026-10-18',NULL);
+, id TEXT NOT NULL DEFAULT '', position INTEGER NOT NULL DEFAULT 0, unit TEXT, carried TEXT, ran_for TEXT, not_before REAL, drained INTEGER NOT NULL DEFAULT 0);
+INSERT INTO "onceper_schedules" VALUES('purge','cron','CRON_TZ=Europe/Paris 0 3 * * *','Europe/Paris','tests.stored.shop.purge','purge','stored/shop',1792324800.0,1792371600.0,NULL,'purge',1,NULL,NULL,'2026-10-17',NULL,0);
+INSERT INTO "onceper_schedules" VALUES('readers','fan_out','CRON_TZ=Europe/Paris 0 8 * * *','Europe/Paris','tests.stored.shop.<lambda>','digest','stored/shop',1792324800.0,1792389600.0,NULL,'readers',0,'day',NULL,'2026-10-18',NULL,0);
 CREATE TABLE onceper_schema (
     version INTEGER NOT NULL,
     oldest_code INTEGER NOT NULL  -- code written for an earlier version than this is refused
@@ -225,14 +227,14 @@ CREATE TABLE onceper_worker_names (
     worker TEXT NOT NULL, spec TEXT,
     PRIMARY KEY (name, version, worker)
 );
-INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-28341-e880016d',NULL);
-INSERT INTO "onceper_worker_names" VALUES('index',1,'host-28341-e880016d',NULL);
-INSERT INTO "onceper_worker_names" VALUES('report',1,'host-28341-e880016d',NULL);
-INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-28341-e880016d',NULL);
-INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-28341-e880016d',NULL);
-INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-28341-e880016d',NULL);
-INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-28341-e880016d','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
-INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-28341-e880016d','CRON_TZ=Europe/Paris 0 3 * * *||purge');
+INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-28746-c1e813de',NULL);
+INSERT INTO "onceper_worker_names" VALUES('index',1,'host-28746-c1e813de',NULL);
+INSERT INTO "onceper_worker_names" VALUES('report',1,'host-28746-c1e813de',NULL);
+INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-28746-c1e813de',NULL);
+INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-28746-c1e813de',NULL);
+INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-28746-c1e813de',NULL);
+INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-28746-c1e813de','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
+INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-28746-c1e813de','CRON_TZ=Europe/Paris 0 3 * * *||purge');
 CREATE TABLE onceper_workers (
     id TEXT NOT NULL PRIMARY KEY,
     host TEXT NOT NULL,
@@ -244,7 +246,7 @@ CREATE TABLE onceper_workers (
     beats BIGINT NOT NULL,
     leader INTEGER NOT NULL
 , trouble TEXT);
-INSERT INTO "onceper_workers" VALUES('host-28341-e880016d','host',28341,20,1.0,1792022400.0,1792022400.0,1,2,NULL);
+INSERT INTO "onceper_workers" VALUES('host-28746-c1e813de','host',28746,20,1.0,1792022400.0,1792022400.0,1,2,NULL);
 CREATE UNIQUE INDEX onceper_rules_by_key ON onceper_rules (key, name) WHERE key IS NOT NULL;
 CREATE INDEX onceper_rules_by_name ON onceper_rules (name, id);
 CREATE INDEX onceper_rules_due ON onceper_rules (next_at) WHERE state = 'active';
@@ -270,6 +272,7 @@ CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, fi
     WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
 CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, name, period) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
     INSERT INTO onceper_totals
     VALUES (new.name, new.kind, coalesce(new.period, ''), new.again,
@@ -293,6 +296,7 @@ CREATE TRIGGER onceper_count_delete AFTER DELETE ON onceper_jobs BEGIN
         = (old.name, old.kind, coalesce(old.period, ''), old.again,
             iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
 END;
+CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
 CREATE INDEX onceper_replies_by_age ON onceper_replies (created_at);
 DELETE FROM "sqlite_sequence";
 INSERT INTO "sqlite_sequence" VALUES('onceper_jobs',30);

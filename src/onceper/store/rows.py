@@ -24,7 +24,7 @@ class Kind(StrEnum):
     FAN_OUT = "fan_out"  # the job that enumerates
     REPLAY = "replay"  # stands behind an operator's replay, so that a worker finishes one that is cut off
     SUBJECT = "subject"  # one of the jobs that it makes
-    TROUBLE = "trouble"
+    TROUBLE = "trouble"  # a call of a trouble hook
 
 
 class Row(NamedTuple):
@@ -42,8 +42,10 @@ class Row(NamedTuple):
     again: str  # the label of a deliberate second send
     repeats: int  # that second send was asked for although its subject had already been served
     rule_id: str | None
-    max_attempts: int | None  # overrides the handler's
+    max_attempts: int | None  # overrides the handler's, unless it is 0
     trace: str | None  # the W3C traceparent of the span that enqueued it
+    depth: int  # how many trouble hooks lie in the chain of jobs that led to it, itself included
+    next_tick: float | None  # of a cron or a fan-out: when its schedule was to fire again
 
     revision: int  # the fence: each write adds one, and must name the revision that it read
     run_at: float
@@ -95,10 +97,9 @@ class Mark(NamedTuple):
 
 _MARKED = slice(Row._fields.index("deadline"), Row._fields.index("destination") + 1)
 _REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since failing_since finished_at
-    at cursor next_at retired_at keep microsecond kept_from not_before until"""
-_WHOLE = (
-    "version max_attempts revision attempt spent lost asked sending cancelling doubted only_asking position repeats"
-)
+    at cursor next_at retired_at keep microsecond kept_from not_before until next_tick"""
+_WHOLE = """version max_attempts revision attempt spent lost asked sending cancelling doubted only_asking position
+    repeats drained"""
 COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
 
 

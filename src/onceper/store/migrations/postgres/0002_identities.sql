@@ -11,7 +11,9 @@ ALTER TABLE onceper_jobs
     ADD COLUMN kept_from DOUBLE PRECISION,
     ADD COLUMN repeats INTEGER NOT NULL DEFAULT 0,
     ADD COLUMN doubted INTEGER NOT NULL DEFAULT 0,
-    ADD COLUMN only_asking INTEGER NOT NULL DEFAULT 0;
+    ADD COLUMN only_asking INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN depth INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN next_tick DOUBLE PRECISION;
 UPDATE onceper_jobs SET repeats = 1 WHERE again <> '';
 UPDATE onceper_jobs SET doubted = 1 WHERE doubt_since IS NOT NULL;
 UPDATE onceper_jobs SET schedule_id = name, occasion = period WHERE kind = 'fan_out';
@@ -27,10 +29,12 @@ CREATE UNIQUE INDEX onceper_jobs_no_overlap ON onceper_jobs (coalesce(schedule_i
     WHERE state = 'running' AND kind = 'cron';
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
 CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, name, period) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;
 ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
 ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
+ALTER TABLE onceper_names ADD COLUMN unscheduled_since DOUBLE PRECISION;
 ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE onceper_schedules
@@ -39,8 +43,13 @@ ALTER TABLE onceper_schedules
     ADD COLUMN unit TEXT,
     ADD COLUMN carried TEXT,
     ADD COLUMN ran_for TEXT,
-    ADD COLUMN not_before DOUBLE PRECISION;
+    ADD COLUMN not_before DOUBLE PRECISION,
+    ADD COLUMN drained INTEGER NOT NULL DEFAULT 0;
 UPDATE onceper_schedules SET id = name;
+
+ALTER TABLE onceper_rules ADD COLUMN overlap INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE onceper_rules ADD COLUMN missed TEXT COLLATE "C";
+CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
 
 CREATE TABLE onceper_apps (
     id TEXT COLLATE "C" NOT NULL PRIMARY KEY,

@@ -47,7 +47,9 @@ CREATE TABLE onceper_jobs (
     kept_from REAL,
     repeats INTEGER NOT NULL DEFAULT 0,
     doubted INTEGER NOT NULL DEFAULT 0,
-    only_asking INTEGER NOT NULL DEFAULT 0
+    only_asking INTEGER NOT NULL DEFAULT 0,
+    depth INTEGER NOT NULL DEFAULT 0,
+    next_tick REAL
 );
 INSERT INTO onceper_jobs (
     key, name, version, kind, payload, created_at, tick, period, zone, subject, again, rule_id, max_attempts, trace,
@@ -79,6 +81,7 @@ CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, fi
     WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
 CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, name, period) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
     INSERT INTO onceper_totals
@@ -109,6 +112,7 @@ END;
 ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;
 ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
 ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
+ALTER TABLE onceper_names ADD COLUMN unscheduled_since REAL;
 ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE onceper_schedules ADD COLUMN id TEXT NOT NULL DEFAULT '';
@@ -117,7 +121,12 @@ ALTER TABLE onceper_schedules ADD COLUMN unit TEXT;
 ALTER TABLE onceper_schedules ADD COLUMN carried TEXT;
 ALTER TABLE onceper_schedules ADD COLUMN ran_for TEXT;
 ALTER TABLE onceper_schedules ADD COLUMN not_before REAL;
+ALTER TABLE onceper_schedules ADD COLUMN drained INTEGER NOT NULL DEFAULT 0;
 UPDATE onceper_schedules SET id = name;
+
+ALTER TABLE onceper_rules ADD COLUMN overlap INTEGER NOT NULL DEFAULT 1;
+ALTER TABLE onceper_rules ADD COLUMN missed TEXT;
+CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
 
 CREATE TABLE onceper_apps (
     id TEXT NOT NULL PRIMARY KEY,
