@@ -1,18 +1,18 @@
 import asyncio
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import timedelta
 
 import pytest
 from pydantic import BaseModel
 
-from onceper import App, InvalidInput, NotFound, Run, SpecError
+from onceper import App, InvalidInput, NotFound, Refused, Request, Run, SpecError
 from onceper.engine.rules import make_due, schedule_of
 from onceper.schedule import monthly, parse
 from onceper.schedule.rrule import recurrence
-from onceper.testing import run_until, wait
-from tests.support import at, connect, sql
+from onceper.testing import Receiver, run_until, wait
+from tests.support import at, connect, sql, until
 
 MONDAY = "2026-10-19T09:00+02:00"
 
@@ -258,6 +258,7 @@ def test_list_filters_and_pages(app, task):
         ({"key": ""}, "key is empty"),
         ({"attempts": 0}, "attempts"),
         ({"catch_up": "some"}, "catch_up"),
+        ({"overlap": "no"}, "overlap must be True or False"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(app, task, options, cause):
@@ -342,3 +343,159 @@ def test_the_leader_never_counts_a_rules_runs_again(app, task, made, monkeypatch
     monkeypatch.delattr(recurrence.Recurrence, "_end")
     run_until(app, "2026-11-01T00:00Z")
     assert len(made) == 3
+
+
+@pytest.mark.parametrize(
+    ("of_job", "of_rule", "tries"), [({}, {}, 1), ({"attempts": 4}, {}, 4), ({"attempts": 4}, {"attempts": 1}, 1)]
+)
+def test_an_occurrence_gets_the_attempts_that_its_job_states_unless_its_rule_has_its_own(app, of_job, of_rule, tries):
+    with Receiver(script=lambda request: 429) as receiver:
+        hook = app.delivery(lambda _: Request(receiver.url), name="hook", allow_private=["127.0.0.1/32"], **of_job)
+        rule = app.rules.create(hook, None, "0 9 * * MON", **of_rule)
+        run_until(app, "2026-10-20T00:00Z")
+        assert (len(receiver.requests), rule.attempts) == (tries, of_rule.get("attempts"))
+
+
+@pytest.mark.parametrize(("catch_up", "runs"), [("none", 0), ("latest", 1), ("all", 24)])
+@pytest.mark.parametrize("activity", ["working", "scheduling"])
+def test_a_pause_counts_as_downtime(app, task, made, activity, catch_up, runs):
+    app.rules.create(task, Template(title="x"), "@hourly", catch_up=catch_up)
+    app.pause(task, **{activity: True})
+    run_until(app, "2026-10-19T12:30+02:00")
+    app.resume(task)
+    wait(app)
+    assert len(made) == runs
+
+
+def test_a_new_schedule_during_a_pause_leaves_a_record_of_what_the_old_one_owed(app, task, made, virtual):
+    rule = weekly_report(app, task)
+    app.pause(scheduling=True)
+    virtual.set("2026-10-20T00:00Z")
+    app.rules.update(rule, schedule="0 9 1 * *")
+    app.resume()
+    wait(app)
+    assert (made, [(job.error_class, job.tick) for job in app.jobs.list()]) == ([], [("paused", at(MONDAY))])
+
+
+class Slow:
+    """A job whose runs last until they are released, and that notes how many were under way at once."""
+
+    def __init__(self, *apps):
+        self.release, self.going, self.ticks, self.most = threading.Event(), set(), [], 0
+
+        def slow(payload: None, run: Run):
+            self.going.add(run.key)
+            self.ticks.append(run.tick)
+            self.most = max(self.most, len(self.going))
+            self.release.wait()
+            self.going.remove(run.key)
+
+        for app in apps:
+            app.job(slow)
+
+
+@pytest.mark.parametrize("catch_up", ["none", "latest", "all"])
+def test_a_rule_that_may_not_overlap_skips_as_a_cron_does(app, virtual, catch_up):
+    slow = Slow(app)
+    rule = app.rules.create("slow", None, "* * * * *", overlap=False, catch_up=catch_up)
+    with app:
+        for _ in range(6):
+            virtual.advance("1m")
+        until(lambda: slow.going)
+        with pytest.raises(Refused, match="may not overlap"):
+            app.rules.run_now(rule)
+        slow.release.set()
+        wait(app)
+        run_until(app, "2026-10-18T12:07+02:00")
+    assert ([tick.minute for tick in slow.ticks], slow.most) == ([1, 7], 1)
+    assert [job.error_class for job in app.jobs.list(state="skipped")] == ["overlap"] * 5
+
+
+def test_overlap_is_allowed_until_it_is_switched_off(app, virtual):
+    slow = Slow(app)
+    rule = app.rules.create("slow", None, "* * * * *")
+    with app:
+        for _ in range(2):
+            virtual.advance("1m")
+        until(lambda: len(slow.going) == 2)
+        assert (rule.overlap, app.rules.update(rule, overlap=False).overlap) == (True, False)
+        virtual.advance("1m")
+        slow.release.set()
+        wait(app)
+    assert len(slow.ticks) == 2
+
+
+def test_a_rule_that_may_not_overlap_catches_up_one_occurrence_at_a_time(app, virtual):
+    unfinished = []
+
+    @app.job
+    def task(payload: None, run: Run):
+        counts = app.jobs.counts("task")
+        unfinished.append((run.tick.day, counts["queued"] + counts["running"]))
+
+    rule = app.rules.create(task, None, "0 9 * * *", overlap=False, catch_up="all")
+    virtual.set("2026-10-23T12:00Z")
+    app.rules.update(rule, attempts=2)
+    app.rules.update(rule, attempts=3)
+    wait(app)
+    assert unfinished == [(day, 1) for day in range(19, 24)]
+
+
+def test_leaders_and_people_who_race_make_one_job_for_a_rule_that_may_not_overlap(app, task, virtual):
+    rules = [app.rules.create(task, Template(title="x"), "* * * * *", overlap=False) for _ in range(20)]
+
+    def run_each():
+        for rule in rules:
+            with suppress(Refused):
+                app.rules.run_now(rule)
+
+    for _ in range(5):
+        virtual.advance("1m")
+        threads = [threading.Thread(target=run_each) for _ in range(2)]
+        threads += [threading.Thread(target=make_due, args=[app.registry.runtime, ()]) for _ in range(2)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        assert sorted(job.rule_id for job in app.jobs.list(state="queued")) == [rule.id for rule in rules]
+        app.jobs.cancel(name="task")
+
+
+def test_a_run_that_is_asked_for_after_the_leader_has_looked_takes_the_occurrences_place(
+    app, task, virtual, monkeypatch
+):
+    rule = weekly_report(app, task, overlap=False)
+    virtual.set(MONDAY)
+    rules = app.registry.runtime.store.rules
+    advance = rules.advance
+    with monkeypatch.context() as patch:
+        patch.setattr(rules, "advance", lambda *given: (app.rules.run_now(rule, key="once"), advance(*given))[1])
+        make_due(app.registry.runtime, ())
+    make_due(app.registry.runtime, ())
+    assert app.jobs.counts() == {"queued": 1, "skipped": 1}
+    assert not app.rules.run_now(rule, key="once").created
+
+
+def test_a_retry_does_not_make_a_rule_overlap(app, task):
+    weekly_report(app, task, "bad", overlap=False)
+    run_until(app, "2026-11-03T00:00Z")
+    assert (app.jobs.retry(name="task"), app.jobs.counts()) == (1, {"failed": 2, "queued": 1})
+
+
+@pytest.mark.parametrize("large_by", ["payload", "occurrences"])
+def test_the_rows_that_are_read_follow_the_number_of_due_rules(app, virtual, monkeypatch, large_by):
+    monkeypatch.setattr("onceper.engine.rules.BATCH_BYTES", 4000)
+    monkeypatch.setattr("onceper.engine.rules.BATCH", 96)
+    job, runtime, read = app.job(lambda payload: None, name="task"), app.registry.runtime, []
+    for _ in range(100):
+        if large_by == "payload":
+            app.rules.create(job, "x" * 1000, "@daily")
+        else:
+            app.rules.create(job, None, "@hourly", catch_up="all")
+    virtual.advance("1d")
+    due = runtime.store.rules.due
+    monkeypatch.setattr(runtime.store.rules, "due", lambda *given: read.append(due(*given)) or read[-1])
+    while make_due(runtime, ()):
+        pass
+    assert app.jobs.counts().total() == (100 if large_by == "payload" else 2400)
+    assert sum(map(len, read)) <= 200

@@ -1,5 +1,6 @@
 """Crons in code, and the lock for replicas that share no database."""
 
+import functools
 import hashlib
 import inspect
 import threading
@@ -8,7 +9,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
+from onceper import keys
 from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration
+from onceper.engine import history
 from onceper.engine.clock import to_datetime
 from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
@@ -18,6 +21,7 @@ from onceper.engine.ticks import CatchUp, Timer
 from onceper.functions import Mistakes
 from onceper.schedule import Duration, Schedule, parse
 from onceper.services import Injected, Services
+from onceper.store.rows import Row
 from onceper.threads import Loops
 
 
@@ -48,15 +52,22 @@ class Cron(Definition):
         work = Step(Injected(self.function, setting.provided, mistakes, [Run]))
         policy = Policy(attempts=1, timeout=duration(options.get("timeout"), "timeout", mistakes), tell=setting.tell)
         keep = duration(options.get("keep"), "keep", mistakes)
-        grace = duration(options.get("grace", "1m"), "grace", mistakes) or 0
+        grace = duration(options.get("grace"), "grace", mistakes)
         jitter = duration(options.get("jitter"), "jitter", mistakes, zero=True) or 0
         share = int.from_bytes(hashlib.sha256(self.name.encode(errors="replace")).digest()[:4]) / 2**32
         if not schedule:
             return None
         catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
-        stale = (lambda row: (row.started_at or 0) > row.run_at + grace) if catch_up == "none" else None
+        stale = functools.partial(_is_stale, timer) if catch_up == "none" else None
         return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True, is_stale=stale), timer)
+
+
+def _is_stale(timer: Timer, row: Row) -> bool:
+    """Whether a tick has waited in the queue past its grace. A run that a person asked for is never too late."""
+    if keys.is_by_hand(row.key) or any("by" in entry for entry in history.entries(row)):
+        return False
+    return (row.started_at or 0) > row.run_at + timer.grace_at(row.tick or row.run_at)
 
 
 @runtime_checkable

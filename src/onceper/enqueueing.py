@@ -162,8 +162,9 @@ class Queue:
             raise InvalidInput("at must be in the years 1971 to 9998")
         wait = 0 if delay is None else seconds(delay, "delay")
         now, kind = self.runtime.now(), Kind.KEYED if keyed else Kind.JOB
-        if (attempt := current.get()) and attempt.row.kind == Kind.TROUBLE:
-            kind = Kind.TROUBLE  # or the failure of a hook's own message would call the hook again, for ever
+        attempt = current.get()
+        # What a trouble hook enqueues may fail and call the hook again, so it must know how long that chain is.
+        chain = {"depth": attempt.row.depth} if attempt and attempt.row.depth else {}
         return {
             "name": self.lane.name,
             "version": self.lane.version,
@@ -171,5 +172,6 @@ class Queue:
             "kind": kind.value,
             "created_at": now,
             "run_at": at.timestamp() if at else round(now + wait, 6),
+            **chain,
             **otel.columns(),
         }

@@ -75,6 +75,10 @@ def by_hand(prefix: str, now: float) -> str:
     return f"{prefix}:{instant(int(now))}:now-{unique()}"
 
 
+def is_by_hand(key: str) -> bool:
+    return "Z:now-" in key
+
+
 def asked_for(key: object) -> str | None:
     """The occasion of a run outside the schedule, if whoever asked for it gave a key that makes it happen once."""
     return None if key is None else f"now:{checked(key, 'key')}"

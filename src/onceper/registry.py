@@ -91,6 +91,11 @@ class Registry:
                     found[one.name] = Calendar(parse(one.spec, self.zone), one.unit)
         return found
 
+    @property
+    def hooks(self) -> tuple[str, ...]:
+        """The names of the trouble hooks."""
+        return tuple(one.name for one in self.definitions if one.noun == "on_trouble")
+
     def code(self) -> Code:
         build = self.build()
         jobs = [name for name in build.handlers if name not in build.timers]
@@ -129,7 +134,7 @@ class Registry:
         providers = services.plan(self.factories, self.ready, mistakes)
         with mistakes.about(self.origin.where).caught():
             lock = lock_type([*{**providers, **self.ready}])
-        tell = tuple(d.name for d in self.definitions if d.noun == "on_trouble")
+        tell = self.hooks
         setting = Setting([*providers, *self.ready], zone, tell, self.sandboxed)
         named: dict[str, Definition] = {}
         handlers, timers = {}, {}

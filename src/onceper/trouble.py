@@ -1,4 +1,4 @@
-"""`@app.on_trouble`: a job that runs for each other job that ends failed or unknown."""
+"""`@app.on_trouble`: a job that runs for each other job that ends failed or unknown, and for missed ticks."""
 
 import dataclasses
 import functools

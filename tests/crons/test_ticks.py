@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from onceper import App, CronRunning, Run
+from onceper.ops.crons import queue_run
 from onceper.testing import Clock, run_until, wait
 from tests.support import at, sql, until
 
@@ -294,3 +295,69 @@ def test_a_tick_that_a_stop_handed_back_is_missed_after_its_grace(app, virtual):
     virtual.advance("10h")
     wait(app)
     assert (runs, [job.error_class for job in app.jobs.list(state="skipped")]) == ([], ["missed"])
+
+
+@pytest.mark.parametrize("kind", ["cron", "fan-out", "rule"])
+@pytest.mark.parametrize(
+    ("spec", "period", "tick", "grace"),
+    [
+        ("0 6 1 * *", "month", "2026-11-01T06:00+01:00", 3600),
+        ("0 6 * * *", "day", "2026-10-19T06:00+02:00", 864),
+        ("0 6 * * FRI,SAT", "day", "2026-10-23T06:00+02:00", 864),
+        ("0 6 * * MON,SAT", "day", "2026-10-19T06:00+02:00", 3600),
+    ],
+)
+@pytest.mark.parametrize("over", [0, 1])
+def test_the_default_grace_is_a_hundredth_of_the_time_to_the_next_tick_and_an_hour_at_most(
+    app, virtual, kind, spec, period, tick, grace, over
+):
+    runs = []
+    work = app.job(lambda payload: runs.append(1), name="work")
+    if kind == "cron":
+        app.cron(spec, lambda: runs.append(1), name="purge")
+    elif kind == "rule":
+        app.rules.create(work, None, spec, catch_up="none")
+    else:
+        app.fan_out(work, spec, period=period, catch_up="none", name="everyone")(lambda period: ["ann"])
+    wait(app)
+    virtual.set(at(tick) + timedelta(seconds=grace + over))
+    wait(app)
+    assert (len(runs), len(app.jobs.list(error_class="missed"))) == (1 - over, over)
+
+
+def test_a_given_grace_holds_whatever_the_spec(app, virtual):
+    ticks = ticking(app, "0 6 1 * *", grace="1m")
+    wait(app)
+    virtual.set("2026-11-01T06:02+01:00")
+    wait(app)
+    assert ticks == []
+
+
+def test_a_tick_that_a_stop_handed_back_runs_inside_its_grace(app, virtual):
+    ticks = ticking(app, "0 13 * * *")
+    with app:
+        app.life.engine.worker.claiming = app.life.engine.worker.starting = False
+        virtual.advance("1h")
+    virtual.advance("14m")
+    wait(app)
+    assert minutes(ticks) == [60]
+
+
+@pytest.mark.parametrize("asked_by", ["run now", "retry"])
+def test_a_run_that_is_asked_for_during_a_pause_runs_on_resume(app, virtual, asked_by):
+    outcomes = [1, 0]
+    app.cron("0 13 * * *", lambda: 1 / outcomes.pop(), name="purge")
+    with app:
+        run_until(app, "2026-10-18T13:00+02:00")
+        [failed] = app.jobs.list(state="failed")
+        app.pause("purge")
+        if asked_by == "retry":
+            app.jobs.retry(failed.key)
+        else:
+            until(lambda: app.status().workers)
+            queue_run(app.registry, "purge")
+        run_until(app, "2026-10-18T20:00+02:00")
+        assert outcomes == [1]
+        app.resume("purge")
+        wait(app)
+    assert outcomes == [] and app.status().healthy

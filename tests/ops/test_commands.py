@@ -245,3 +245,11 @@ def test_stored_text_cannot_steer_the_terminal(cli, app, database):
     assert not set(output) & set("\x1b\x07\x9b\r\u202e")
     assert "[red]work" in output
     assert "[/bold]" in output
+
+
+def test_a_rules_overlap_is_set_and_shown_by_the_command(cli, shop):
+    words = ["rules", "create", "digest", "@daily", "--payload", '"ann"', "--no-overlap", "--json"]
+    rule = cli(*words, code=True)
+    assert (rule["overlap"], rule["attempts"]) == (False, None)
+    assert "overlap" in cli("rules", "update", rule["id"], "--attempts", "2")
+    assert cli("rules", "update", rule["id"], "--overlap", "--json")["overlap"] is True

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from onceper import BuildError, InvalidInput, JobRecord, Permanent, Request, Run, Unknown
+from onceper import BuildError, InvalidInput, Request, Run, Unknown
 from onceper.testing import Receiver, run_until, wait
 from tests.support import until
 
@@ -75,27 +75,6 @@ def test_a_rate_holds_across_replicas(make_app, virtual):
             wait(apps[1])
             virtual.advance(0.25)
     assert [later - earlier for earlier, later in pairwise(starts)] == [0.5] * 9
-
-
-def test_a_hook_is_told_of_each_trouble_durably_and_never_of_its_own(app, shop):
-    told = []
-
-    @app.job
-    def page(text: str) -> None:
-        raise Permanent("the pager is down too")
-
-    @app.on_trouble
-    async def tell(record: JobRecord, run: Run) -> None:
-        if run.attempt == 1:
-            raise ConnectionError
-        told.append((record.subject, record.state))
-        await page.aenqueue(record.key)
-        raise Permanent
-
-    shop.customers += ["refuses", "doubtful"]
-    run_until(app, "2026-10-20T00:00Z")
-    assert sorted(told) == [("doubtful", "unknown"), ("refuses", "failed")]
-    assert app.jobs.counts("page") == app.jobs.counts("tell") == {"failed": 2}
 
 
 def test_a_lookup_that_is_deployed_later_settles_the_jobs_in_doubt(make_app):

@@ -148,7 +148,9 @@ def test_a_rule_is_created_edited_run_and_deleted(app, client, got):
     assert rule["next_run_at"] == "2026-10-19T07:00:00Z" and post(client, "rules", **new) == rule
     path = f"rules/{rule['id']}"
     assert post(client, path, schedule="0 10 * * MON")["next_run_at"] == "2026-10-19T08:00:00Z"
+    assert (rule["overlap"], post(client, path, overlap=False)["overlap"]) == (True, False)
     assert client.post(f"/api/{path}/run-now").status_code == 201
+    assert refusal(client.post(f"/api/{path}/run-now"))[0] == 409
     testing.wait(app)
     post(client, path, payload={"id": 2})
     assert post(client, f"{path}/pause")["paused"] and not post(client, f"{path}/resume")["paused"]

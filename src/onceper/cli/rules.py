@@ -26,7 +26,8 @@ def rules() -> None:
 
 def _settings(command: F) -> F:
     for option in [
-        click.option("--attempts", type=int, help="For each occurrence."),
+        click.option("--overlap/--no-overlap", default=None, help="Whether an occurrence may run beside the last."),
+        click.option("--attempts", type=int, help="For each occurrence. Default: those that the job states, or 1."),
         click.option("--catch-up", type=click.Choice(get_args(CatchUp), case_sensitive=False)),
         click.option("--zone"),
         click.option("--payload", type=options.JSON, help="JSON, or - to read it from standard input."),
@@ -48,6 +49,8 @@ def _report(rule: Rule, payloads: bool = False) -> None:
             state=rule.state,
             schedule=rule.description,
             zone=rule.zone,
+            attempts=rule.attempts,
+            overlap=None if rule.overlap else "no",
             next_run=rule.next_run_at,
             last_run=rule.last_run_at,
             last_outcome=rule.last_outcome,

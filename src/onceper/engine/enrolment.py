@@ -93,7 +93,7 @@ def _with_last_runs(runtime: Runtime, rows: dict[str, ScheduleRow], timers: Sequ
     newest, names = store.search.newest([row.name for row in lacking], 60), store.names.all()
     units = {name: timer.unit for timer in timers if timer.unit for name in (timer.name, timer.target)}
     for row in lacking:
-        jobs = [job for job in newest.get(row.name, []) if ":now-" not in job.key]
+        jobs = [job for job in newest.get(row.name, []) if not keys.is_by_hand(job.key)]
         if row.kind == Kind.FAN_OUT:
             period = max(jobs, key=lambda job: job.created_at).period if jobs else None
             unit = Period.parse(period, "UTC").unit if period else units.get(row.name) or units.get(row.target)
@@ -101,7 +101,7 @@ def _with_last_runs(runtime: Runtime, rows: dict[str, ScheduleRow], timers: Sequ
             continue
         ran = [job.key for job in jobs if job.state != State.SKIPPED]
         last = ran[0] if ran else names[row.name].pruned_key if row.name in names else None
-        if last and ":now-" not in last and (schedule := edits.stored_schedule(row)):
+        if last and not keys.is_by_hand(last) and (schedule := edits.stored_schedule(row)):
             tick = tick_of(schedule, None, keys.tick_in(last.partition(":")[2]).timestamp())
             found[row.name] = row._replace(ran_for=tick.occasion if tick.spans else "")
     return found

@@ -14,7 +14,7 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
 from onceper.redact import storable
 from onceper.store.periods import Copy
-from onceper.store.rows import Kind, Row, State, Version
+from onceper.store.rows import MISSED, Kind, Row, State, Version
 
 BATCH = 500
 LOCKED_SECONDS = 3  # how long a repair waits for a row that an open transaction holds
@@ -81,8 +81,8 @@ def _cancel(row: Row, now: float) -> Row:
 
 
 def _dismiss(row: Row, now: float) -> Row:
-    missed_period = row.state == State.SKIPPED and row.kind == Kind.FAN_OUT
-    if row.state not in (State.FAILED, State.UNKNOWN) and not missed_period:
+    was_missed = row.state == State.SKIPPED and (row.kind == Kind.FAN_OUT or row.error_class == MISSED)
+    if row.state not in (State.FAILED, State.UNKNOWN) and not was_missed:
         raise Refused(f"it is {row.state}")
     return outcome.ended(row._replace(cancelling=1, doubt_since=None), now)
 
@@ -165,6 +165,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
     now, rows = runtime.now(), list(runtime.store.jobs.get(list(jobs)).values())
     report.left += Counter({"there is no such job": len(jobs) - len(rows)})
     copies = second_sends.others(runtime, [row for row in rows if row.state not in second_sends.GOING])
+    busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])
     repaired: dict[str, Row] = {}
     for row in rows:
         seen = jobs[row.key]
@@ -176,6 +177,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
                 new = outcome.done(new, now, second_sends.MADE_GOOD)
             elif new.state == State.QUEUED:
                 _check_alone(row, copies.get(row.key, []), repaired)
+                _take_turn(row, busy)
             repaired[row.key] = noted(new, now, what=repair.name, outcome=repair.outcome, by=by)
         except Refused as reason:
             report.left[str(reason)] += 1
@@ -196,3 +198,11 @@ def _check_alone(row: Row, copies: list[Copy], repaired: dict[str, Row]) -> None
         if second_sends.stands_in_the_way(copy, row):
             other = f"the second send {copy.again!r}" if copy.again else "the original"
             raise Refused(f"{other} is {copy.state}, so its subject could get it twice")
+
+
+def _take_turn(row: Row, busy: dict[str, bool]) -> None:
+    """`busy` has the rules that may not overlap, and whether each has a job waiting or running."""
+    if row.rule_id in busy and row.state not in second_sends.GOING:
+        if busy[row.rule_id]:
+            raise Refused("its rule may not overlap, and has another job waiting or running")
+        busy[row.rule_id] = True

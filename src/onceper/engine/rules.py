@@ -1,7 +1,7 @@
 """Turns the occurrences of stored rules into jobs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,15 +11,16 @@ from onceper.engine.clock import to_datetime
 from onceper.engine.leader import OVERDUE_SECONDS, Leader
 from onceper.engine.loop import Loop
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import after, owed, schedule_of
+from onceper.engine.ticks import STILL_RUNNING, after, owed, schedule_of
 from onceper.redact import describe
 from onceper.schedule import Schedule
-from onceper.store.jobs import NewJobs
-from onceper.store.rows import Kind, Lane, RuleRow, RuleState, State
+from onceper.store.jobs import Follower, NewJobs
+from onceper.store.rows import MISSED, OVERLAP, DueRule, Kind, Lane, RuleRow, RuleState, State
 
 BATCH = 2000  # rules, and about as many jobs, in one transaction
 BATCH_BYTES = 4 << 20
-GRACE = 60  # how late an occurrence may be under catch_up="none"
+READS = (8, 32, 125, 500, BATCH)
+STEP_SECONDS = 60  # a clock that goes back by more than this was wrong
 LOOK_SECONDS = 0.5
 REWIND_SECONDS = 300  # another replica may have moved rules on by a wrong clock that this one never saw
 
@@ -68,49 +69,91 @@ def from_now(rule: RuleRow, now: float) -> RuleRow:
     return rule._replace(state=state.value, cursor=now, next_at=next_at, error=None)
 
 
-def caught_up(rule: RuleRow, now: float, grace: float = GRACE) -> tuple[RuleRow, list[Occurrence]]:
-    """A due rule's next state, and the jobs that go with it. Of a gap, the newest missed occurrence is recorded."""
+def caught_up(
+    rule: RuleRow, now: float, *, is_busy: bool, grace: float | None = None, may_wait: bool = True
+) -> tuple[RuleRow, list[Occurrence]]:
+    """A due rule's next state, and the jobs that go with it. Of a gap, the newest missed occurrence is recorded.
+
+    A rule that may not overlap catches up one occurrence at a time. Unless the others `may_wait`, they are skipped.
+    """
     try:
         debt = owed(_schedule(rule), rule.cursor, now, rule.catch_up, grace, listed=1)
-        jobs = [occurrence(rule, tick) for tick in debt.run]
-        jobs += [skipped(rule, tick, now, "missed", debt.why_missed(tick)) for tick in debt.missed]
-        return from_now(rule, now), jobs
+        moved = from_now(rule, now)
     except Exception as error:
         why = f"the rule cannot be read, and is set aside: {describe(error)}"
         failed = occurrence(rule, rule.next_at or now)._replace(
             state=State.FAILED, finished_at=now, error_class="bad_rule", error=why
         )
         return rule._replace(state=RuleState.BROKEN.value, next_at=None, error=why), [failed]
+    missed = [skipped(rule, tick, now, MISSED, debt.why_missed(tick)) for tick in debt.missed]
+    room = len(debt.run) if rule.overlap else 0 if is_busy else 1
+    running, others = debt.run[:room], debt.run[room:]
+    if running and others and may_wait:
+        moved, others = from_now(rule, running[-1]), []
+    if debt.run or missed:
+        moved = moved._replace(missed=None if debt.run else missed[-1].key)
+    overlaps = [skipped(rule, tick, now, OVERLAP, STILL_RUNNING) for tick in others]
+    return moved, [*missed, *(occurrence(rule, tick) for tick in running), *overlaps]
 
 
-def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0, grace: float = GRACE) -> int:
+def hooks_for(rule: RuleRow, jobs: Sequence[Occurrence], tell: Sequence[str], now: float) -> list[Follower]:
+    """The jobs that tell of the trouble among what `caught_up` made."""
+    hooks = []
+    for job in jobs if tell else ():
+        is_gap = job.error_class == MISSED and telling.is_worth_telling(job.tick, after(_schedule(rule), job.tick))
+        if is_gap or job.state == State.FAILED:
+            hooks += telling.of_new(job.key, tell, now)
+    return hooks
+
+
+def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0, grace: float | None = None) -> int:
     """One pass over a batch of the rules that are at least `late` seconds overdue. Returns how many it moved on."""
     store, now = runtime.store, runtime.now()
     rules: list[RuleRow] = []
     jobs: list[Occurrence] = []
+    hooks: list[Follower] = []
     size = 0
-    for due in store.rules.due(now - late, BATCH):
-        rule, made = caught_up(due, now, grace)
+    for due, is_busy in _due(runtime, now - late):
+        rule, made = caught_up(due.rule, now, is_busy=is_busy, grace=grace)
         rules.append(rule)
         jobs += made
-        if len(jobs) >= BATCH or (size := size + len(made) * len(due.payload)) > BATCH_BYTES:
+        hooks += hooks_for(rule, made, tell, now)
+        size += len(made) * due.payload_size
+        if len(jobs) >= BATCH or size > BATCH_BYTES:
             break
     if not rules:
         return 0
-    failed = [job for job in jobs if job.state == State.FAILED]
-    hooks = [(job.key, hook) for job in failed for hook in telling.telling(job.key, 0, tell, now)]
+    # If a rule has been edited or deleted since it was read, its jobs are not written.
+    payloads = store.rules.payloads([rule.id for rule in rules])
+    jobs = [job._replace(payload=payloads[job.rule_id]) for job in jobs if job.rule_id in payloads]
     moved = store.rules.advance(rules, as_jobs(jobs, now), hooks)
-    for job in failed:
-        if job.rule_id in moved:
+    for job in jobs:
+        if job.state == State.FAILED and job.rule_id in moved:
             log.rule_broken(job.name, job.rule_id, job.error)
-    runtime.wake([*(job.lane for job in jobs), *(hook.shared["lane"] for _, hook in hooks)])
+    runtime.wake([*(job.lane for job in jobs), *(hook.job.shared["lane"] for hook in hooks)])
     return len(moved)
+
+
+def _due(runtime: Runtime, by: float) -> Iterator[tuple[DueRule, bool]]:
+    """Each due rule, and whether a job of its own is in its way.
+
+    A few large rules fill a batch, so the reads begin short, and none is made before it is needed.
+    """
+    store, seen = runtime.store, set[str]()
+    for limit in READS:
+        found = store.rules.due(by, limit)
+        new = [due for due in found if due.rule.id not in seen]
+        busy = store.rules.busy(store.database.read, [due.rule.id for due in new if not due.rule.overlap])
+        yield from ((due, busy.get(due.rule.id, False)) for due in new)
+        if len(found) < limit:
+            return
+        seen.update(due.rule.id for due in found)
 
 
 def rewind(runtime: Runtime) -> None:
     """Bring back the rules that a clock which ran ahead left waiting in the future. The keys stop any repeat."""
     store, now, after_id = runtime.store, runtime.now(), ""
-    while ahead := store.rules.ahead(now + GRACE, after_id, BATCH):
+    while ahead := store.rules.ahead(now + STEP_SECONDS, after_id, BATCH):
         rules = []
         for rule in ahead:
             with suppress(ValueError):  # it is set aside when it comes due
@@ -140,7 +183,7 @@ class RuleRunner:
         if not self._leader.stands:
             return 3600
         if self._leader.leads:
-            if clock.time() < self._seen - GRACE or clock.elapsed() > self._rewound_at + REWIND_SECONDS:
+            if clock.time() < self._seen - STEP_SECONDS or clock.elapsed() > self._rewound_at + REWIND_SECONDS:
                 rewind(self._runtime)
                 self._rewound_at = clock.elapsed()
             self._seen = clock.time()

@@ -7,21 +7,20 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from onceper import keys
-from onceper.engine import enrolment, history, log
+from onceper.engine import enrolment, history, log, telling
 from onceper.engine.gate import Claim, Firing, Gate
 from onceper.engine.handler import Handler
 from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import Tick, Timer, after
+from onceper.engine.ticks import STILL_RUNNING, Tick, Timer, after
 from onceper.engine.worker import Worker
 from onceper.functions import Mistakes
-from onceper.store.jobs import NewJobs
-from onceper.store.rows import EVERYTHING, Kind, Lane, ScheduleRow, State
+from onceper.store.jobs import Follower, NewJobs
+from onceper.store.rows import EVERYTHING, MISSED, OVERLAP, Kind, Lane, ScheduleRow, State
 
 LOOK_SECONDS = 0.5  # how soon a step of the clock, or the end of a pause, is noticed
-OVERLAP = "the previous run is still running"
 
 
 class Skip(NamedTuple):
@@ -174,12 +173,12 @@ class Scheduler:
         if not timer.keeps_time_with(stored):  # another version of the code has the row, so we count by ourselves
             return own._replace(ran_for=stored.ran_for)
         if stored.cursor > present:  # a replica wrote it while the clock was ahead, and died before taking it back
-            return stored._replace(cursor=max(_wakes(own) - 0.001, now - timer.grace) - timer.offset)
+            return stored._replace(cursor=max(_wakes(own) - 0.001, now - timer.grace_at(now)) - timer.offset)
         return stored
 
     def _record_missed(self, missed: Sequence[Skip], now: float) -> None:
         gaps: dict[str, list[float]] = {}
-        for skip in self._skip(missed, "missed", now):
+        for skip in self._skip(missed, MISSED, now):
             gaps.setdefault(skip.timer.name, []).append(skip.tick.at)
         for name, ticks in gaps.items():
             log.ticks_missed(name, ticks[0], ticks[-1])
@@ -213,8 +212,8 @@ class Scheduler:
             jobs = self._new(free, {"created_at": now}, lambda run: self._as_running(run.timer.name, now))
             started = self._worker.start(jobs, now)
         if len(started) < len(at_once):
-            overlaps = [Skip(timer, tick, timer.key(tick), OVERLAP) for timer, tick in at_once]
-            for skip in self._skip(overlaps, "overlap", now):
+            overlaps = [Skip(timer, tick, timer.key(tick), STILL_RUNNING) for timer, tick in at_once]
+            for skip in self._skip(overlaps, OVERLAP, now):
                 log.cron_skipped(skip.timer.name, skip.key, skip.why)
 
     def _behind(self, runs: list[Firing], now: float) -> set[str]:
@@ -247,8 +246,20 @@ class Scheduler:
             return {"key": skip.key, "error": skip.why, "occasion": occasion, "run_at": run.tick.at}
 
         shared = {"state": State.SKIPPED, "error_class": error_class, "created_at": now, "finished_at": now}
-        added = jobs.add_now(self._new(list(by_firing), shared, own))
+        hooks = self._hooks(skips, now) if error_class == MISSED else []
+        added = jobs.add_now(self._new(list(by_firing), shared, own), hooks)
+        if hooks:
+            self._runtime.wake(hook.job.shared["lane"] for hook in hooks)
         return [skip for skip in skips if skip.key in added]
+
+    def _hooks(self, missed: Sequence[Skip], now: float) -> list[Follower]:
+        """The jobs that tell of each schedule's gap, by the newest tick in it."""
+        newest = {skip.timer: skip for skip in missed}
+        hooks = []
+        for timer, tick, key, _ in newest.values():
+            if telling.is_worth_telling(tick.at, after(timer.schedule, tick.at)):
+                hooks += telling.of_new(key, self._handlers[timer.name].policy.tell, now)
+        return hooks
 
     def _new(self, runs: Sequence[Firing], shared: dict[str, Any], own: Callable[[Firing], dict[str, Any]]) -> NewJobs:
         """The jobs of some ticks. `own` gives a job's further columns, or other values for these."""
@@ -259,6 +270,7 @@ class Scheduler:
                 "kind": timer.kind,
                 "lane": str(Lane(timer.name)),
                 "tick": tick.at,
+                "next_tick": after(timer.schedule, tick.at),
                 "period": tick.occasion if tick.zone else None,
                 "zone": tick.zone,
                 "schedule_id": self._rows[timer.name].id,

@@ -1,22 +1,45 @@
-"""The jobs that tell the app's trouble hooks what went wrong."""
+"""The jobs that tell the app's trouble hooks what went wrong. Each is written with the record that it tells of."""
 
 import json
 from collections.abc import Sequence
 
+from onceper import keys
 from onceper.engine.policy import Policy
-from onceper.store.jobs import Change, NewJobs
-from onceper.store.rows import Kind, Lane, Row, State
+from onceper.store.jobs import Change, Follower, NewJobs
+from onceper.store.rows import MISSED, Kind, Lane, Row, State
+
+# A hook may enqueue a job that fails and so calls the hook again. The chain ends after this many calls.
+MAX_DEPTH = 3
+SOON_SECONDS = 3600
+
+
+def is_worth_telling(missed: float, next_tick: float | None) -> bool:
+    """A missed tick is not, if the next one makes up for it within the hour."""
+    return next_tick is None or next_tick - missed > SOON_SECONDS
 
 
 def change(row: Row, now: float) -> Change:
     """The write for a row's new state, with the jobs that tell someone if it ended in trouble."""
-    if row.state not in (State.FAILED, State.UNKNOWN) or row.kind == Kind.TROUBLE or row.only_asking:
+    if not _is_trouble(row) or row.kind == Kind.TROUBLE or row.depth >= MAX_DEPTH:
         return Change(row)
-    return Change(row, telling(row.key, row.revision, Policy.from_terms(row.terms).tell, now))
+    # A key is used again once its job has been pruned, so the id tells one job's trouble from another's.
+    event = f"{row.id}.{row.revision}"
+    return Change(row, _calls(Policy.from_terms(row.terms).tell, row.key, event, row.depth + 1, now))
 
 
-def telling(key: str, revision: int, hooks: Sequence[str], now: float) -> list[NewJobs]:
-    shared = {"kind": Kind.TROUBLE, "payload": json.dumps(key), "created_at": now, "run_at": now}
+def of_new(key: str, hooks: Sequence[str], now: float) -> list[Follower]:
+    """The jobs that tell of one that is born failed or missed at this instant."""
+    return [Follower(key, call) for call in _calls(hooks, key, keys.instant(now), 1, now)]
+
+
+def _is_trouble(row: Row) -> bool:
+    if row.state == State.SKIPPED:
+        return row.error_class == MISSED and is_worth_telling(row.tick or 0, row.next_tick)
+    return row.state in (State.FAILED, State.UNKNOWN) and not row.only_asking
+
+
+def _calls(hooks: Sequence[str], key: str, event: str, depth: int, now: float) -> list[NewJobs]:
+    shared = {"kind": Kind.TROUBLE, "payload": json.dumps(key), "depth": depth, "created_at": now, "run_at": now}
     return [
-        NewJobs({**shared, "key": f"{name}:{key}:{revision}", "name": name, "lane": str(Lane(name))}) for name in hooks
+        NewJobs({**shared, "key": f"{name}:{key}:{event}", "name": name, "lane": str(Lane(name))}) for name in hooks
     ]

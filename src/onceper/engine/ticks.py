@@ -18,7 +18,9 @@ CatchUp = Literal["none", "latest", "all"]
 
 MAX_CATCH_UP = 1000  # ticks that catch_up="all" makes up for
 MAX_MISSED = 50  # missed ticks that get a row each, after one gap
+MIN_GRACE, MAX_GRACE = 60, 3600
 INSTANT = 1e-6
+STILL_RUNNING = "the previous run is still running"
 SPANS: tuple[Unit, ...] = ("day", "week", "month")
 
 schedule_of = functools.lru_cache(maxsize=4096)(parse)
@@ -71,10 +73,18 @@ def backwards(schedule: Schedule, now: float, cursor: float = -math.inf) -> Iter
         tick = schedule.previous(tick)
 
 
-def owed(schedule: Schedule, cursor: float, now: float, catch_up: str, grace: float, listed: int) -> Owed[float]:
+def grace_of(schedule: Schedule, tick: float, given: float | None = None) -> float:
+    """How late a tick may start under catch_up="none". Unless it is given, a hundredth of the time to the next."""
+    if given is not None:
+        return given
+    following = after(schedule, tick) or math.inf
+    return min(max((following - tick) / 100, MIN_GRACE), MAX_GRACE)
+
+
+def owed(schedule: Schedule, cursor: float, now: float, catch_up: str, grace: float | None, listed: int) -> Owed[float]:
     """The ticks after `cursor` and up to `now`."""
     ticks = list(islice(backwards(schedule, now, cursor), _allowed(catch_up) + listed + 1))
-    too_late = bool(ticks) and now - ticks[0] > grace
+    too_late = bool(ticks) and now - ticks[0] > grace_of(schedule, ticks[0], grace)
     return _divided(ticks, catch_up, too_late, listed, after(schedule, cursor))
 
 
@@ -122,7 +132,7 @@ class Timer:
     where: str
     catch_up: str
     target: str
-    grace: float = 60
+    grace: float | None = None  # None: it depends on the tick
     offset: float = 0  # its jitter
     unit: Unit | None = None  # of a fan-out's periods
     look_back: float = 0  # a new schedule owes its last tick, if that is no older than this
@@ -151,6 +161,9 @@ class Timer:
     def tick(self, at: float) -> Tick:
         return tick_of(self.schedule, self.unit, at)
 
+    def grace_at(self, tick: float) -> float:
+        return grace_of(self.schedule, tick, self.grace)
+
     def key(self, tick: Tick) -> str:
         """A fan-out is owed by period, so its key does not change with its spec."""
         return f"{self.name}:{tick.occasion if self.unit else keys.instant(tick.at)}"
@@ -177,6 +190,6 @@ class Timer:
         own = islice(backwards(self.schedule, now, cursor), _allowed(self.catch_up) + MAX_MISSED + 1)
         earlier = carried(row)
         ticks = [tick for tick in [*map(self.tick, own), *reversed(earlier)] if tick.occasion != row.ran_for]
-        too_late = bool(ticks) and now - ticks[0].due > self.grace
+        too_late = bool(ticks) and now - ticks[0].due > self.grace_at(ticks[0].at)
         first = earlier[0].at if earlier else after(self.schedule, cursor)
         return _divided(ticks, self.catch_up, too_late, MAX_MISSED, first)

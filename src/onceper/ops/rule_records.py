@@ -27,7 +27,8 @@ class Rule:
     schedule: str  # text that `parse` reads back, given the zone
     zone: str
     catch_up: str
-    attempts: int
+    attempts: int | None  # None: as many as its job states, or else one
+    overlap: bool
     state: RuleState
     created_at: datetime
     next_run_at: datetime | None
@@ -75,7 +76,8 @@ def described(runtime: Runtime, session: Session, rows: Sequence[RuleRow]) -> li
                 schedule=row.schedule,
                 zone=row.zone,
                 catch_up=row.catch_up,
-                attempts=row.attempts,
+                attempts=row.attempts or None,
+                overlap=bool(row.overlap),
                 state=RuleState(row.state),
                 created_at=to_datetime(row.created_at),
                 next_run_at=moment(row.next_at),

@@ -10,10 +10,10 @@ from onceper import keys
 from onceper.definition import check_catch_up, one_of, page, whole
 from onceper.engine import history
 from onceper.engine.repairs import operator
-from onceper.engine.rules import as_jobs, caught_up, from_now, occurrence, skipped
+from onceper.engine.rules import as_jobs, caught_up, from_now, hooks_for, occurrence, skipped
 from onceper.engine.ticks import CatchUp, after
 from onceper.enqueueing import Enqueued
-from onceper.errors import InvalidInput, NotFound
+from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.ops.handles import handle
 from onceper.ops.rule_records import Rule, described
@@ -44,17 +44,23 @@ class Rules:
         zone: str | ZoneInfo | None = None,
         key: str | None = None,
         catch_up: CatchUp = "latest",
-        attempts: int = 1,
+        attempts: int | None = None,
+        overlap: bool = True,
         connection: object = None,
     ) -> Rule:
-        """Run `job` at each occurrence from now on. If the job has a rule with this key, return that one unchanged."""
+        """Run `job` at each occurrence from now on. If the job has a rule with this key, return that one unchanged.
+
+        Without `attempts`, an occurrence gets those that the job states, or else one.
+        With `overlap=False`, an occurrence is skipped while the rule has a job waiting or running.
+        """
         runtime, target = self._registry.runtime, handle(self._registry, job)
         parsed, text = _zoned(schedule, zone or self._registry.zone), target.codec.encode(payload)
         check_catch_up(catch_up)
         key, now = None if key is None else keys.checked(key, "key"), runtime.now()
         what = (target.lane.name, key, target.lane.version, text, str(parsed), parsed.zone.key)
         times = (now, now, after(parsed, now), _end(parsed))
-        row = RuleRow(keys.unique(), *what, catch_up, whole(attempts, "attempts"), *times)
+        own_attempts = 0 if attempts is None else whole(attempts, "attempts")
+        row = RuleRow(keys.unique(), *what, catch_up, own_attempts, *times, overlap=_flag(overlap))
         with self._writing(connection) as session:
             while not (row.next_at and runtime.store.rules.add(session, row)):
                 if key and (same := runtime.store.rules.find(session, 1, name=row.name, key=key)):
@@ -96,6 +102,7 @@ class Rules:
         zone: str | ZoneInfo | None = None,
         catch_up: CatchUp | None = None,
         attempts: int | None = None,
+        overlap: bool | None = None,
         connection: object = None,
     ) -> Rule:
         """Edit a rule from now on. An occurrence that is already due still happens, as the rule stood."""
@@ -106,6 +113,8 @@ class Rules:
             changes["catch_up"] = catch_up
         if attempts is not None:
             changes["attempts"] = whole(attempts, "attempts")
+        if overlap is not None:
+            changes["overlap"] = _flag(overlap)
 
         def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
             new = row._replace(**changes)
@@ -123,12 +132,20 @@ class Rules:
             due = row.next_at is not None and row.next_at <= now
             if row.state == RuleState.PAUSED or not (due or rescheduled):
                 return new
-            if due and store.rules.held_back(session, row.name):
-                return new  # what a pause of the app holds back stays owed
-            new = from_now(new, now)
-            if due:
-                store.jobs.add(as_jobs(caught_up(row, now)[1], now), session)
-            return new
+            if not due:
+                return from_now(new, now)
+            is_held = store.rules.held_back(session, row.name)
+            is_busy = self._is_busy(session, row)
+            if not rescheduled and (is_held or (is_busy and row.catch_up == "all")):
+                return new  # what a pause of the app holds back stays owed, and so does what awaits its turn
+            moved, jobs = caught_up(row, now, is_busy=is_busy, may_wait=not rescheduled)
+            if is_held:
+                why = "its schedule was changed while scheduling was paused"
+                jobs = [job if job.error_class else skipped(row, job.tick, now, "paused", why) for job in jobs]
+            store.jobs.add(as_jobs(jobs, now), session)
+            for hook in hooks_for(row, jobs, self._registry.hooks, now):
+                session(*store.jobs.following(hook))
+            return from_now(new, now if rescheduled else moved.cursor)._replace(missed=moved.missed)
 
         return self._change(rule, edit, connection)
 
@@ -157,18 +174,23 @@ class Rules:
     def run_now(
         self, rule: Rule | str, *, key: str | None = None, by: str | None = None, connection: object = None
     ) -> Enqueued:
-        """Queue one more job, even for a paused rule; with a `key`, once for that key. The schedule stays as it was."""
+        """Queue one more job, even for a paused rule; with a `key`, once for that key. The schedule stays as it was.
+
+        Raises `Refused` if the rule may not overlap and has a job waiting or running.
+        """
         runtime, occasion = self._registry.runtime, keys.asked_for(key)
-        now, joined = runtime.now(), runtime.joined(connection)
+        store, now, joined = runtime.store, runtime.now(), runtime.joined(connection)
         with self._writing(connection) as session:
-            [row] = runtime.store.rules.find(session, 1, id=_id(rule)) or missing(rule)
-            job = occurrence(row, now, keys.by_hand(keys.of_rule(row.name, row.id), now))
-            noted, schedule = history.begun(now, what="run_now", by=operator(by)), keys.of_rule(row.name, row.id)
+            row = store.rules.lock(session, _id(rule)) or missing(rule)
+            schedule = keys.of_rule(row.name, row.id)
+            job = occurrence(row, now, keys.by_hand(schedule, now))
+            noted = history.begun(now, what="run_now", by=operator(by))
             new = as_jobs([job], now, history=noted, schedule_id=schedule, occasion=occasion)
-            if not runtime.store.jobs.add(new, session) and occasion:
-                return Enqueued(
-                    runtime.store.jobs.on_occasions([(schedule, occasion)], session)[schedule, occasion], False
-                )
+            if self._is_busy(session, row) or not store.jobs.add(new, session):
+                if occasion and (earlier := store.jobs.on_occasions([(schedule, occasion)], session)):
+                    return Enqueued(earlier[schedule, occasion], False)
+                raise Refused(f"the rule {row.id} may not overlap, and has a job waiting or running")
+            store.rules.ran_by_hand(session, row.id)
         if not joined:
             runtime.wake([str(Lane(row.name, row.version))])
         return Enqueued(job.key, True)
@@ -191,6 +213,9 @@ class Rules:
             with runtime.store.database.transaction() as session:
                 yield session
 
+    def _is_busy(self, session: Session, row: RuleRow) -> bool:
+        return not row.overlap and any(self._registry.runtime.store.rules.busy(session, [row.id]).values())
+
     def _change(self, rule: Rule | str, edit: Callable[[Session, RuleRow, float], RuleRow], connection: object) -> Rule:
         runtime = self._registry.runtime
         with self._writing(connection) as session:
@@ -206,6 +231,12 @@ def _id(rule: Rule | str) -> str:
 
 def missing(rule: Rule | str) -> Any:
     raise NotFound(f"there is no rule with the id {_id(rule)!r}")
+
+
+def _flag(overlap: object) -> int:
+    if not isinstance(overlap, bool):
+        raise InvalidInput(f"overlap must be True or False, not {overlap!r}")
+    return int(overlap)
 
 
 def _zoned(schedule: str | Schedule, zone: str | ZoneInfo | None) -> Schedule:

@@ -102,7 +102,7 @@ def gather(registry: Registry, recent: int) -> Facts:
         job.paused = sorted({pause.activity for pause in paused if pause.name in (None, job.name)})
     workers = _records(list(live.values()), running)
     leader = next((worker.id for worker in workers if worker.leader), None)
-    rule_lateness = next((now - (rule.next_at or now) for rule in store.rules.due(now, 1, lock=False)), None)
+    rule_lateness = next((now - (due.rule.next_at or now) for due in store.rules.due(now, 1, lock=False)), None)
     ticks = crons(registry, list(schedules.values()), recent)
     return Facts(to_datetime(now), jobs, ticks, rule_lateness, paused, workers, leader)
 

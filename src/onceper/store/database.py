@@ -52,6 +52,7 @@ class Database(ABC):
     skip_locked: str
     among: str  # a template: the row's id is one of those that a query returns
     lines: str  # a template: the aggregate that joins a column's texts, a line each
+    size: str  # a template: about how many bytes a text has
     schema_exists: str
     migration_lock: str
     apps_lock: str

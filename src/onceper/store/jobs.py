@@ -36,6 +36,13 @@ class Change(NamedTuple):
     followers: Sequence[NewJobs] = ()  # inserted with the change, or not at all
 
 
+class Follower(NamedTuple):
+    """A job that is inserted only with the one that it tells of. The two have the same `created_at`."""
+
+    cause: str  # that job's key
+    job: NewJobs
+
+
 class Exchanged(NamedTuple):
     written: set[str]
     claimed: list[list[Row]]
@@ -87,9 +94,16 @@ class Jobs:
         statement = self.insertion(jobs, f"{schema.serves()} AND {condition}", returning="1")
         return len(schema.guarded(self._db, session or self._db.write, *statement))
 
-    def add_now(self, jobs: NewJobs) -> set[str]:
+    def add_now(self, jobs: NewJobs, followers: Sequence[Follower] = ()) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
-        return {key for (key,) in self._db.batch([self.insertion(jobs)], urgent=True)[0]}
+        statements = [self.insertion(jobs), *map(self.following, followers)]
+        return {key for (key,) in self._db.batch(statements, urgent=True)[0]}
+
+    def following(self, follower: Follower) -> Statement:
+        """The insertion that goes after that of the follower's cause, in the same transaction."""
+        was_made = """EXISTS (SELECT 1 FROM onceper_jobs
+            WHERE key = :cause AND created_at = :created_at AND state || '' IN ('failed', 'skipped'))"""
+        return self.insertion(follower.job, was_made, cause=follower.cause)
 
     def start(self, jobs: NewJobs) -> list[Row]:
         """Insert jobs that are born running. A cron that has a run going already is left out."""
@@ -118,9 +132,10 @@ class Jobs:
         if changes:
             changed = [(row.key, row.id, *tuple(row)[MUTABLE]) for row, _ in changes]
             writes.append((self._change, {"rows": pack(changed)}))
-        cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND revision = :after AND history = :history)"
+        cause = """EXISTS (SELECT 1 FROM onceper_jobs
+            WHERE key = :cause AND id = :id AND revision = :after AND coalesce(history, '') = :history)"""
         followers = [
-            self.insertion(jobs, cause, cause=row.key, after=row.revision + 1, history=row.history)
+            self.insertion(jobs, cause, cause=row.key, id=row.id, after=row.revision + 1, history=row.history or "")
             for row, followers in changes
             for jobs in followers
         ]

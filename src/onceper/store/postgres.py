@@ -81,6 +81,7 @@ class Postgres(Database):
     among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT
     lines = "string_agg({}, chr(10))"
     # to_regclass would answer from a cache that waiting for the migration lock does not refresh.
+    size = "octet_length({})"
     schema_exists = """SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
         WHERE relname = 'onceper_schema' AND nspname = ANY(current_schemas(false))"""
     migration_lock = "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('onceper_schema'))"

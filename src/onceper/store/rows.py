@@ -27,6 +27,10 @@ class Kind(StrEnum):
     TROUBLE = "trouble"  # a call of a trouble hook
 
 
+# Why a tick or an occurrence was skipped.
+MISSED, OVERLAP = "missed", "overlap"
+
+
 class Row(NamedTuple):
     """One job. The fields from `revision` up to `name` are the ones that change."""
 
@@ -240,7 +244,7 @@ class RuleRow(NamedTuple):
     schedule: str
     zone: str
     catch_up: str
-    attempts: int
+    attempts: int  # 0: as many as its job states
     created_at: float
     cursor: float  # nothing up to this instant is owed
     next_at: float | None  # None unless it is active
@@ -249,6 +253,13 @@ class RuleRow(NamedTuple):
     revision: int = 0
     error: str | None = None
     pruned_success: str | None = None  # how the key of the newest done job that was pruned ends
+    overlap: int = 1  # 0: it makes no job while it has one waiting or running
+    missed: str | None = None  # the key of its newest occurrence, if that was missed
+
+
+class DueRule(NamedTuple):
+    rule: RuleRow  # without its payload
+    payload_size: int
 
 
 class Minute(NamedTuple):

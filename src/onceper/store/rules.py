@@ -6,11 +6,18 @@ from typing import Any
 
 from onceper.store import schema
 from onceper.store.database import Database, Session, pack
-from onceper.store.jobs import COLUMNS, Jobs, NewJobs
-from onceper.store.rows import Row, RuleRow
+from onceper.store.jobs import COLUMNS, Follower, Jobs, NewJobs
+from onceper.store.rows import DueRule, Row, RuleRow
 
 _COLUMNS = ", ".join(RuleRow._fields)
-_ADVANCED = ("id", "revision", "state", "cursor", "next_at", "error")
+_WITHOUT_PAYLOAD = ", ".join("''" if name == "payload" else name for name in RuleRow._fields)
+_ADVANCED = ("id", "revision", "state", "cursor", "next_at", "error", "missed")
+
+# These are about a rule `s`.
+_ITS_JOBS_GOING = "SELECT 1 FROM onceper_jobs j WHERE j.rule_id = s.id AND j.finished_at IS NULL"
+_AWAITS_ITS_TURN = (
+    f"(s.overlap = 0 AND s.catch_up = 'all' AND EXISTS ({_ITS_JOBS_GOING} AND j.created_at >= s.next_at))"
+)
 
 
 class Rules:
@@ -46,6 +53,10 @@ class Rules:
             WHERE id = :id AND revision = :revision AND {schema.serves()} RETURNING 1"""
         return bool(schema.guarded(self._db, session, sql, rule._asdict()))
 
+    def ran_by_hand(self, session: Session, id: str) -> None:
+        """That makes up for an occurrence that it missed."""
+        session("UPDATE onceper_rules SET missed = NULL, revision = revision + 1 WHERE id = :id", {"id": id})
+
     def delete(self, session: Session, id: str) -> bool:
         sql = f"DELETE FROM onceper_rules WHERE id = :id AND {schema.serves()} RETURNING 1"
         return bool(schema.guarded(self._db, session, sql, {"id": id}))
@@ -55,39 +66,54 @@ class Rules:
         [(at,)] = self._db.read(sql if after is None else f"{sql} AND next_at > :after", {"after": after}, urgent=True)
         return None if at is None else float(at)
 
-    def due(self, by: float, limit: int, *, lock: bool = True) -> list[RuleRow]:
-        """Those due by then, but for any that a pause holds or, with `lock`, a user's open transaction."""
-        paused = "SELECT name FROM onceper_pauses WHERE activity = 'scheduling'"
-        sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE state = 'active' AND next_at <= :by
-            AND NOT EXISTS ({paused} AND name = '*') AND name NOT IN ({paused})
+    def due(self, by: float, limit: int, *, lock: bool = True) -> list[DueRule]:
+        """Those due by then, but for any that a pause holds or, with `lock`, a user's open transaction.
+
+        One that catches up an occurrence at a time is left out too, until the job of the one before has ended.
+        """
+        sql = f"""SELECT {_WITHOUT_PAYLOAD}, {self._db.size.format("payload")} FROM onceper_rules s
+            WHERE state = 'active' AND next_at <= :by AND NOT {_AWAITS_ITS_TURN}
+              AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name = '*')
+              AND name NOT IN (SELECT name FROM onceper_pauses)
             ORDER BY next_at LIMIT :limit {self._db.skip_locked * lock}"""
-        return list(map(RuleRow._make, self._db.read(sql, {"by": by, "limit": limit})))
+        rows = self._db.read(sql, {"by": by, "limit": limit})
+        return [DueRule(RuleRow._make(row[:-1]), row[-1]) for row in rows]
+
+    def payloads(self, ids: Sequence[str]) -> dict[str, str]:
+        sql = f"SELECT id, payload FROM onceper_rules WHERE id IN (SELECT id FROM {self._db.rows(('id',))})"
+        return dict(self._db.read(sql, {"rows": pack([[id] for id in ids])}))
+
+    def busy(self, session: Session, ids: Sequence[str]) -> dict[str, bool]:
+        """Of these rules, those that may not overlap, and whether each has a job waiting or running.
+
+        Whoever makes a rule's job adds to its revision. So a "no" holds for as long as a revision read before it does.
+        """
+        sql = f"""SELECT id, EXISTS ({_ITS_JOBS_GOING}) FROM onceper_rules s
+            WHERE id IN (SELECT id FROM {self._db.rows(("id",))}) AND overlap = 0"""
+        rows = session(sql, {"rows": pack([[id] for id in ids])}) if ids else []
+        return {id: bool(is_busy) for id, is_busy in rows}
 
     def ahead(self, of: float, after_id: str, limit: int) -> list[RuleRow]:
-        sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE id > :id AND state || '' = 'active' AND cursor > :of
-            ORDER BY id LIMIT :limit"""
+        """Those that have been moved on beyond an instant, without their payloads."""
+        sql = f"""SELECT {_WITHOUT_PAYLOAD} FROM onceper_rules
+            WHERE id > :id AND state || '' = 'active' AND cursor > :of ORDER BY id LIMIT :limit"""
         return list(map(RuleRow._make, self._db.read(sql, {"of": of, "id": after_id, "limit": limit})))
 
     def held_back(self, session: Session, name: str) -> bool:
         sql = "SELECT 1 FROM onceper_pauses WHERE activity = 'scheduling' AND name IN ('*', :name)"
         return bool(session(sql, {"name": name}))
 
-    def advance(self, rules: Sequence[RuleRow], jobs: NewJobs, followers: Sequence[tuple[str, NewJobs]]) -> set[str]:
-        """In one transaction, move on each rule whose revision still stands and insert its jobs. Returns their ids.
-
-        Each follower is inserted if the job with its key then exists.
-        """
+    def advance(self, rules: Sequence[RuleRow], jobs: NewJobs, followers: Sequence[Follower]) -> set[str]:
+        """In one transaction, move on each rule whose revision still stands and insert its jobs. Returns their ids."""
         db, writer = self._db, os.urandom(8).hex()
         changes = ", ".join(f"{name} = r.{name}" for name in _ADVANCED[2:])
         sql = f"""UPDATE onceper_rules AS s SET {changes}, revision = r.revision + 1, writer = :writer
             FROM {db.rows(_ADVANCED)}
             WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_rules WHERE id = r.id {db.skip_locked})
               AND s.revision = r.revision RETURNING {db.returned("s", "id")}"""
-        rows = pack([(r.id, r.revision, r.state, r.cursor, r.next_at, r.error) for r in rules])
+        rows = pack([(r.id, r.revision, r.state, r.cursor, r.next_at, r.error, r.missed) for r in rules])
         ours = "(SELECT writer FROM onceper_rules WHERE id = r.rule_id) = :writer"
-        insertions = [self._jobs.insertion(jobs, ours, "1", writer=writer)]
-        cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND state = 'failed')"
-        insertions += [self._jobs.insertion(follower, cause, cause=key) for key, follower in followers]
+        insertions = [self._jobs.insertion(jobs, ours, "1", writer=writer), *map(self._jobs.following, followers)]
         return {id for (id,) in db.batch([(sql, {"rows": rows, "writer": writer}), *insertions])[0]}
 
     def outcomes(self, session: Session, spans: Sequence[tuple[str, str]]) -> dict[str, tuple[Row, int]]:
@@ -107,3 +133,16 @@ class Rules:
     def broken(self) -> dict[str, int]:
         """How many rules are set aside as broken, by job name."""
         return dict(self._db.read("SELECT name, count(*) FROM onceper_rules WHERE state = 'broken' GROUP BY name"))
+
+    def missed(self) -> dict[str, tuple[int, str]]:
+        """By job name, how many rules missed their newest occurrence, and the id of one. A dismissed miss is none."""
+        sql = """SELECT name, count(*), min(id) FROM onceper_rules s
+            WHERE missed IS NOT NULL AND (SELECT state FROM onceper_jobs WHERE key = s.missed) = 'skipped'
+            GROUP BY name"""
+        return {name: (count, id) for name, count, id in self._db.read(sql)}
+
+    def newest_misses(self, keys: Sequence[str]) -> set[str]:
+        """Of these jobs, those that record the miss of their rule's newest occurrence."""
+        sql = f"""SELECT missed FROM onceper_rules
+            WHERE missed IS NOT NULL AND missed IN (SELECT key FROM {self._db.rows(("key",))})"""
+        return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])})}

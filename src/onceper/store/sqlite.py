@@ -56,6 +56,7 @@ class Sqlite(Database):
     skip_locked = ""
     among = "rowid IN ({})"
     lines = "group_concat({}, char(10))"
+    size = "length({})"
     schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"
     migration_lock = apps_lock = "SELECT 1"  # the transaction is the lock
 

@@ -165,6 +165,9 @@ class RuleEdit(Given):
     zone: Text | None = None
     catch_up: CatchUp | None = None
     attempts: StrictInt | None = None
+    overlap: StrictBool | None = Field(
+        None, description="False: skip an occurrence while an earlier one is unfinished."
+    )
 
 
 class NewRule(RuleEdit):
