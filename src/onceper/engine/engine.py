@@ -21,7 +21,7 @@ from onceper.engine.prune import record_keeps
 from onceper.engine.rules import RuleRunner
 from onceper.engine.runtime import Runtime
 from onceper.engine.scheduler import Scheduler
-from onceper.engine.ticks import Timer
+from onceper.engine.ticks import Timer, signatures_of
 from onceper.engine.upkeep import Upkeep
 from onceper.engine.worker import Worker
 from onceper.errors import DatabaseError
@@ -71,7 +71,7 @@ class Engine:
         self.plan = plan
         self.runtime = runtime
         working = {name: plan.handlers[name] for name in plan.works}
-        signatures = {timer.name: timer.signature for timer in plan.timers}
+        signatures = signatures_of(plan.code.timers, scheduled=plan.timers)
         names = [
             (name, version, signatures.get(name))
             for name, handler in plan.handlers.items()

@@ -193,3 +193,8 @@ class Timer:
         too_late = bool(ticks) and now - ticks[0].due > self.grace_at(ticks[0].at)
         first = earlier[0].at if earlier else after(self.schedule, cursor)
         return _divided(ticks, self.catch_up, too_late, MAX_MISSED, first)
+
+
+def signatures_of(timers: Sequence[Timer], *, scheduled: Sequence[Timer]) -> dict[str, str]:
+    """What a worker stores for each schedule in its code: its signature, or "" if it leaves the schedule to others."""
+    return {timer.name: "" for timer in timers} | {timer.name: timer.signature for timer in scheduled}
