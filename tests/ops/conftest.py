@@ -16,7 +16,7 @@ class Shop:
                 raise error(customer)
             self.sent.append((customer, str(run.period)))
 
-        self.digest = digest
+        self.app, self.digest = app, digest
         app.fan_out(digest, "0 8 * * MON", period="week", name="customers")(lambda period: list(self.customers))
 
 

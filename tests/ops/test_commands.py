@@ -1,8 +1,10 @@
 import json
 import os
+import shlex
 import sys
 import types
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import click
 import pytest
@@ -148,6 +150,46 @@ def test_replay_says_what_it_left_alone_and_asks_before_a_second_send(cli, app, 
     assert "has not come" in cli("replay", "digest", "2026-W44", code=True, exits=1)
     assert "is not a period" in cli("replay", "digest", "last week", code=True, exits=2)
     assert "--app" in cli("replay", "digest", "2026-W43", exits=2)
+
+
+def follow(cli, kind, code):
+    """Run the command of the only problem of a kind, and return the command's name."""
+    problems = cli("status", "--json", code=code, exits=1)["problems"]
+    [command] = [problem["command"] for problem in problems if problem["kind"] == kind]
+    words = shlex.split(command)[1:]
+    cli(*words, code=code, input="y\n")
+    return words[0]
+
+
+@pytest.mark.parametrize("since", ["each subject was replayed", "those were pruned", "it went daily", "it was removed"])
+def test_a_missed_period_clears_by_the_command_that_status_gives(cli, app, make_app, shop, virtual, since):
+    wait(app)
+    virtual.set("2026-10-27T00:00Z")
+    wait(app)
+    for customer in shop.customers:
+        app.replay("digest", "2026-W43", customer)
+    run_until(app, "2027-02-01T00:00Z" if since == "those were pruned" else virtual.now())
+    if since.startswith("it "):
+        digest = (new := make_app()).job(lambda customer: None, name="digest")
+        if since == "it went daily":
+            new.fan_out(digest, "0 8 * * *", period="day", name="customers")(lambda period: [])
+        wait(new)
+    has_code = not since.startswith("it ")
+    assert follow(cli, "missed_period", has_code) == ("replay" if since.startswith("each") else "dismiss")
+    assert "missed_period" not in [problem.kind for problem in app.status().problems]
+    assert sorted(sent for sent in shop.sent if sent[1] == "2026-W43") == [("ann", "2026-W43"), ("bob", "2026-W43")]
+
+
+def test_the_schedule_of_an_app_that_is_gone_clears_by_the_command_that_status_gives(cli, make_app, virtual):
+    virtual.set(datetime.now(UTC) - timedelta(days=2))
+    gone, other = make_app(name="gone"), make_app(name="other", clock=None)
+    gone.cron("@daily", lambda: None, name="purge")
+    other.cron("@yearly", lambda: None, name="sync")
+    wait(gone)
+    assert cli("status", "--json", exits=1)["problems"][0]["command"] is None  # all may just be down
+    with other:
+        assert follow(cli, "missed_tick", code=False) == "retire"
+        cli("status")
 
 
 def test_dry_run_reads_the_expected_subjects_as_people_type_them(cli, shop, tmp_path):

@@ -1,9 +1,12 @@
+import socket
 import threading
 
 import pytest
 
-from onceper import NotFound
-from onceper.testing import run_until, wait
+from onceper import NotFound, Request, Run
+from onceper.engine.drain import Drain
+from onceper.testing import Receiver, run_until, wait
+from tests.ops.conftest import Shop
 from tests.support import sql, until
 
 MONDAY = "2026-10-19T08:00+02:00"
@@ -126,7 +129,7 @@ def test_resuming_everything_leaves_one_names_own_pause(app, shop):
 def test_work_that_keeps_failing_or_listing_is_a_problem(app, shop, virtual):
     release = threading.Event()
     app.fan_out(shop.digest, "0 9 * * *", period="day", name="hangs")(lambda period: release.wait() and [])
-    shop.digest.enqueue("flaky")
+    shop.digest.enqueue_many(["flaky", "ann"])
     with app:
         run_until(app, "2026-10-18T12:59+02:00")
         assert app.status().healthy
@@ -160,3 +163,198 @@ def test_a_failed_cron_stays_a_problem_when_pruned_and_a_bulk_retry_leaves_its_t
     assert app.jobs.retry(state="failed") == 0
     run_until(app, "2026-11-20T00:00Z")
     assert (app.jobs.list(), problems(app)) == ([], [("cron_failed", "monthly")])
+
+
+@pytest.mark.parametrize("kind", ["job", "cron"])
+def test_a_run_with_no_timeout_that_goes_on_and_on_is_a_problem_until_it_is_cancelled(app, virtual, kind):
+    def hangs(run: Run):
+        run.cancelled.wait()
+
+    if kind == "job":
+        app.job(hangs, if_unknown="retry").enqueue(None)
+    else:
+        app.cron("0 13 * * SUN", hangs)
+    app.job(hangs, name="patient", timeout="1d").enqueue(None)
+    with app:
+        virtual.advance("1h" if kind == "cron" else 0)
+        until(lambda: app.jobs.counts()["running"] == 2)
+        virtual.advance("59m")
+        until(lambda: app.status().healthy)
+        virtual.advance("2m")
+        until(lambda: problems(app) == [("stuck", "hangs")])
+        assert problems(app, stuck="2h") == []
+        app.jobs.cancel(name="hangs")
+        until(lambda: app.status().healthy)
+        app.jobs.cancel(name="patient")
+
+
+def test_a_receiver_that_refuses_everyone_is_a_problem_within_five_minutes_and_until_one_gets_through(app):
+    with socket.socket() as closed, Receiver() as receiver:
+        closed.bind(("127.0.0.1", 0))
+        urls = [receiver.url]
+        digest = app.delivery(lambda to: Request(urls[-1]), name="digest", allow_private=["127.0.0.1/32"])
+        digest.enqueue("before")
+        wait(app)
+        urls.append(f"http://127.0.0.1:{closed.getsockname()[1]}/")
+        digest.enqueue_many(range(5))
+        run_until(app, "2026-10-18T12:02+02:00")
+        assert app.status().healthy
+        run_until(app, "2026-10-18T12:05+02:00")
+        [problem] = app.status().problems
+        assert (problem.kind, problem.message) == ("failing", "all its attempts have failed for 5m (connect 5)")
+        assert problems(app, failing="10m") == []
+        urls.pop()
+        digest.enqueue("after")
+        wait(app)
+        assert app.status().healthy and app.jobs.counts()["queued"] == 5
+
+
+@pytest.mark.parametrize(
+    ("customers", "options", "is_problem"),
+    [
+        (["flaky"], {}, True),
+        (["flaky"] * 200, {"backoff": "15m"}, True),
+        (["flaky", "flaky", "ann"], {}, True),
+        (["flaky", "ann"], {}, False),
+        (["flaky"], {"backoff": "15m"}, False),
+    ],
+    ids=["its only job", "one try each", "all that are left", "one beside a success", "a single try"],
+)
+def test_what_counts_as_a_name_whose_attempts_all_fail(app, customers, options, is_problem):
+    Shop(app, **options).digest.enqueue_many(customers)
+    run_until(app, "2026-10-18T12:05+02:00")
+    assert problems(app) == [("failing", "digest")] * is_problem
+
+
+def test_jobs_that_keep_failing_beside_steady_successes_are_no_problem_at_first(app, shop):
+    shop.digest.enqueue_many(["flaky"] * 3)
+    for minute in range(0, 20, 2):
+        shop.digest.enqueue("ann", delay=minute * 60)
+    with app:
+        for minute in range(1, 20):
+            run_until(app, f"2026-10-18T12:{minute:02}+02:00")
+            assert app.status().healthy
+
+
+def scheduled(app):
+    Shop(app)
+    app.cron("0 3 * * *", lambda: None, name="purge")
+    return app
+
+
+UNSCHEDULED = [("unscheduled", "customers"), ("unscheduled", "purge")]
+
+
+@pytest.mark.parametrize("was_scheduled", [False, True])
+@pytest.mark.parametrize("how", ["crons=False", "--only"])
+def test_a_schedule_that_every_live_worker_leaves_to_others_is_a_problem(make_app, how, was_scheduled):
+    if was_scheduled:
+        wait(scheduled(make_app()))
+    worker = scheduled(make_app(crons=how != "crons=False"))
+    worker.life.only = ["digest"] if how == "--only" else None
+    with worker:
+        assert problems(worker) == problems(make_app()) == UNSCHEDULED
+        worker.pause("purge")
+        assert problems(worker) == UNSCHEDULED[:1]
+        worker.resume("purge")
+        with scheduled(make_app()):
+            assert problems(worker) == problems(make_app()) == []
+
+
+def test_with_no_worker_a_schedule_that_nobody_ran_is_a_problem_once_it_is_due(make_app, virtual):
+    app = scheduled(make_app(crons=False))
+    virtual.advance("7d")
+    assert app.status().healthy  # no replica has had it, so it owes nothing
+    wait(app)
+    virtual.set("2026-10-26T02:59+01:00")
+    assert app.status().healthy
+    virtual.set("2026-10-26T03:00+01:00")
+    wait(app)
+    assert problems(app) == [("unscheduled", "purge")]
+    wait(scheduled(make_app()))
+    assert app.status().healthy
+
+
+def test_a_schedule_that_the_live_workers_do_not_have_is_a_problem_to_the_code_that_has_it(make_app):
+    with Shop(make_app()).app as old:
+        assert (problems(old), problems(scheduled(make_app()))) == ([], [("unscheduled", "purge")])
+
+
+def test_workers_that_do_not_schedule_are_healthy_beside_drains_until_one_is_late(make_app, virtual):
+    draining = scheduled(make_app())
+    draining.life.start(drain := Drain())
+    until(drain.over)
+    draining.stop()
+    with scheduled(make_app(crons=False)) as web:
+        assert problems(web) == []
+        virtual.set("2026-10-19T03:02+02:00")
+        until(lambda: web.status().workers)
+        assert [(problem.kind, problem.command) for problem in make_app().status().problems] == [("missed_tick", None)]
+
+
+def test_a_process_that_only_runs_one_cron_by_hand_is_no_worker_that_fails_to_schedule(make_app):
+    app, seen = make_app(), []
+    app.cron("@daily", lambda: seen.append(problems(app) + problems(make_app())), name="purge")
+    app.run_cron("purge")
+    assert seen == [[]]
+
+
+def test_a_cron_that_has_become_a_job_of_the_same_name_leaves_no_alarm(make_app):
+    wait(scheduled(make_app()))
+    Shop(new := make_app())
+    new.job(lambda: None, name="purge")
+    run_until(new, "2026-10-20T00:00Z")
+    assert new.status().healthy
+
+
+def test_a_replica_that_still_has_a_crons_old_name_and_schedules_nothing_raises_no_alarm(make_app):
+    def named(name, **options):
+        (app := make_app(**options)).cron("@hourly", lambda: None, name=name)
+        return app
+
+    wait(named("purge"))
+    with named("purge", crons=False) as web, named("tidy") as new:
+        run_until(new, "2026-10-18T15:30+02:00")
+        until(lambda: len(new.status().workers) == 2)
+        assert problems(web) == problems(new) == problems(make_app()) == []
+
+
+@pytest.mark.parametrize("trouble", ["missed_tick", "cron_failed"])
+def test_a_rename_does_not_hide_what_became_of_a_crons_last_tick(make_app, virtual, trouble):
+    old, new = make_app(), make_app()
+    old.cron("0 0 1 * *", lambda: 1 / 0, name="purge")
+    new.cron("0 0 1 * *", lambda: None, name="tidy")
+    wait(old)
+    virtual.set("2026-11-01T12:00Z" if trouble == "missed_tick" else "2026-11-01T00:00+01:00")
+    wait(old)
+    for day in ("02", "20"):
+        run_until(new, f"2026-11-{day}T00:00Z")
+        assert problems(new) == [(trouble, "tidy")]
+    new.run_cron("tidy")
+    assert new.status().healthy
+
+
+@pytest.mark.parametrize("kind", ["cron", "rule"])
+@pytest.mark.parametrize("way", ["run it", "dismiss it", "its next run"])
+def test_a_missed_tick_stays_a_problem_through_pruning_until_it_is_dealt_with(app, virtual, kind, way):
+    if kind == "cron":
+        app.cron("0 0 1 * *", lambda: None, name="monthly", keep="1d")
+    else:
+        rule = app.rules.create(app.job(lambda: None, name="monthly", keep="1d"), None, "0 0 1 * *", catch_up="none")
+    wait(app)
+    virtual.set("2026-11-01T12:00Z")
+    run_until(app, "2026-11-20T00:00Z")
+    [problem] = app.status().problems
+    assert (problem.kind, problem.command) == (
+        ("missed_tick", "onceper run-now monthly")
+        if kind == "cron"
+        else ("missed_rule", f"onceper rules run-now {rule.id}")
+    )
+    if way == "run it":
+        app.run_cron("monthly") if kind == "cron" else app.rules.run_now(rule)
+    elif way == "dismiss it":
+        assert app.jobs.dismiss(name="monthly", state="skipped", error_class="missed") == 1
+    run_until(app, "2026-12-02T00:00Z" if way == "its next run" else "2026-11-20T00:00Z")
+    assert app.status().healthy
+    run_until(app, "2026-12-20T00:00Z")
+    assert (app.status().healthy, app.jobs.list()) == (True, [])

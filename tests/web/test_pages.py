@@ -171,6 +171,23 @@ def test_a_period_and_a_subject_are_replayed(app, shop):
     assert "Throughput5 done" in visit(span="24h").text  # with the job that listed the subjects
 
 
+@pytest.mark.parametrize("buttons", [("Replay", "Mark the period as listed"), ("Dismiss", "Dismiss 1 job")])
+def test_a_missed_period_whose_subjects_were_each_replayed_is_closed(app, shop, virtual, buttons):
+    wait(app)
+    virtual.set("2026-10-27T00:00Z")
+    wait(app)
+    visit = visitor(app)
+    for customer in shop.customers:
+        visit("periods", job="digest", subject=customer).press("Replay")
+    wait(app)
+    assert [problem.kind for problem in app.status().problems] == ["missed_period"]
+    periods = visit("periods")
+    periods.links.reverse()  # the missed period is the older
+    periods.press(buttons[0]).press(buttons[1])
+    wait(app)
+    assert app.status().healthy and len(shop.sent) == len(set(shop.sent)) == 4
+
+
 def test_failed_subjects_are_replayed_without_the_code(app, shop, make_app):
     shop.customers.append("refuses")
     run_until(app, MONDAY)

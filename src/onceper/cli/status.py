@@ -24,7 +24,8 @@ def _threshold(name: str, text: str, kind: Any = options.DURATION) -> Callable[[
 @options.common
 @_threshold("overdue", "How long a due job may wait.")
 @_threshold("in-doubt", "How long a lookup or a dedupe window may take to settle a doubt.")
-@_threshold("stuck", "How long a job may keep being retried, or a fan-out keep listing.")
+@_threshold("stuck", "How long a job may keep being retried, or run without a timeout.")
+@_threshold("failing", "How long all of a name's attempts may fail.")
 @_threshold("late", "How late a tick or a rule may be.")
 @_threshold("no-worker", "How long a job may wait that no live worker knows.")
 @_threshold("failed", "How many failed jobs a name may have.", options.COUNT)

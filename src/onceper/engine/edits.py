@@ -104,6 +104,7 @@ def _continued(timer: Timer, before: ScheduleRow | None, app: str, now: float) -
         carried=None,
         ran_for=(before and before.ran_for) or "",
         not_before=None,
+        drained=int(timer.look_back > 0),
     )
     if not before or not _still_owes(before, timer, now):
         return timer.timed(row)

@@ -12,7 +12,7 @@ from onceper.engine.handler import Handler
 from onceper.engine.runtime import Runtime
 from onceper.schedule import Period
 from onceper.store.pruning import Expired, Shelf
-from onceper.store.rows import Kind, NameRow, State, Total
+from onceper.store.rows import MISSED, Kind, NameRow, State, Total
 
 BATCH = 2000
 DAY = 86400
@@ -94,13 +94,25 @@ def prune(runtime: Runtime, seconds: float = math.inf, progress: Callable[[int],
         # A job that ran before its period is kept as if it had run in it, or the period would make it again.
         starts = {period: period.start.timestamp() for period in set(periods.values())}
         early = {key: starts[period] for key, period in periods.items() if starts[period] >= shelf.at}
-        if early:
-            runtime.store.pruning.keep_from(list(early.items()))
-        going = [job for job in jobs if job.key not in early]
+        spared = early | dict.fromkeys(_open_misses(runtime, shelf, jobs), runtime.now())
+        if spared:
+            runtime.store.pruning.keep_from(list(spared.items()))
+        going = [job for job in jobs if job.key not in spared]
         progress(deleted := _delete(runtime, shelf, going, periods) if going else 0)
-        if (deleted or early) and len(jobs) == BATCH:
+        if (deleted or spared) and len(jobs) == BATCH:
             shelves.append(shelf)
     return True
+
+
+def _open_misses(runtime: Runtime, shelf: Shelf, jobs: list[Expired]) -> set[str]:
+    """The misses that no run has followed. `status` reports them, and would turn healthy if they went."""
+    store, found = runtime.store, {job.key for job in jobs}
+    if (shelf.state, shelf.kind) == (State.SKIPPED, Kind.RULE):
+        return store.rules.newest_misses(list(found))
+    if (shelf.state, shelf.kind) == (State.SKIPPED, Kind.CRON):
+        newest = store.search.newest([shelf.name], 1).get(shelf.name, [])
+        return {job.key for job in newest if job.key in found and job.error_class == MISSED}
+    return set()
 
 
 def _period_of(job: Expired, shelf: Shelf) -> Period | None:

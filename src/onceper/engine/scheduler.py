@@ -95,6 +95,8 @@ class Scheduler:
         now, names = self._runtime.now(), {timer.name for timer in self._timers}
         if names:
             self._rows = enrolment.register(self._runtime, self._app, self._all_timers, names)
+        if since := {timer.name: None if timer.name in names else now for timer in self._all_timers}:
+            self._runtime.store.names.note_unscheduled(since)
         self._seen, self.registered = now, True
 
     def tidy(self) -> None:

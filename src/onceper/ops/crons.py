@@ -14,7 +14,7 @@ from onceper.errors import CronRunning, NotFound, Refused
 from onceper.ops.records import JobRecord, moment, record
 from onceper.registry import Registry
 from onceper.store.jobs import NewJobs
-from onceper.store.rows import Kind, Lane, ScheduleRow, State
+from onceper.store.rows import Kind, Lane, NameRow, ScheduleRow, State
 from onceper.suggest import nearest
 
 
@@ -50,19 +50,31 @@ def schedules(registry: Registry) -> dict[str, ScheduleRow]:
 
 
 def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list[CronRecord]:
+    """A schedule's recent ticks include those from before a rename."""
     store = registry.runtime.store
-    ticks, names = store.search.newest([row.name for row in rows], recent), store.names.all()
+    all_names = {row.name: [row.name] for row in rows}
+    for name, other in store.renames.all():
+        all_names.get(name, []).append(other)
+    ticks = store.search.newest(sorted({name for names in all_names.values() for name in names}), recent)
+    stored_names = store.names.all()
     found = []
     for row in sorted(rows):
-        jobs = tuple(map(record, ticks.get(row.name, ())))
-        last = next(((job.tick, job.state) for job in jobs if job.started_at), None)
-        if not last and (name := names.get(row.name)) and name.pruned_key and name.pruned_state:
-            last = keys.tick_in(name.pruned_key.partition(":")[2]), State(name.pruned_state)
+        own = [job for name in all_names[row.name] for job in ticks.get(name, ())]
+        own.sort(key=lambda job: job.key.partition(":")[2], reverse=True)
+        jobs = tuple(map(record, own[:recent]))
+        pruned = [_last_pruned(stored_names.get(name)) for name in all_names[row.name]]
+        last = next(((job.tick, job.state) for job in jobs if job.started_at), max(filter(None, pruned), default=None))
         retired = row.retired_at is not None
         next_at = None if retired else moment(row.next_at)
         last_at, outcome = last or (None, None)
         found.append(CronRecord(*row[:6], retired, next_at, last_at, outcome, jobs))
     return found
+
+
+def _last_pruned(name: NameRow | None) -> tuple[datetime, State] | None:
+    if not (name and name.pruned_key and name.pruned_state):
+        return None
+    return keys.tick_in(name.pruned_key.partition(":")[2]), State(name.pruned_state)
 
 
 def _named(registry: Registry, name: str) -> ScheduleRow:
@@ -105,6 +117,6 @@ def add_run(runtime: Runtime, name: str, now: float, **columns: object) -> Enque
 def retire(registry: Registry, name: str) -> None:
     """Stop expecting the ticks of a schedule that was removed for good. Code that has it brings it back."""
     runtime, row = registry.runtime, _named(registry, name)
-    if any(known == row.name for known, _ in runtime.store.workers.live_names(runtime.now())):
+    if row.name in runtime.store.workers.live_schedules(runtime.now()):
         raise Refused(f"a live worker has {name} in its code: remove it there, or pause it")
     runtime.store.schedules.retire_one(row.name, runtime.now())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onceper.engine.outcome import NOTHING_TO_SEND
+from onceper.schedule import Period
 from onceper.store import Store
 from onceper.store.rows import Kind, ScheduleRow, State, Total
 
@@ -20,6 +21,8 @@ class Progress:
     counts: Counter[str] = field(default_factory=Counter)
     nothing_to_send: int = 0  # of those that are done
     pruned: int = 0
+    missed_by: str | None = None  # the fan-out that did not run for it, until a replay or a person closes that
+    replayable: bool = True  # no job of it has been pruned, and a fan-out of the job still goes by its kind of period
 
     @property
     def total(self) -> int:
@@ -37,6 +40,7 @@ def progress(store: Store, totals: Iterable[Total], schedules: Iterable[Schedule
     present = {old: new for old, new in store.renames.all() if new in targets and old not in targets}
     found: dict[tuple[str, str, str], Progress] = {}
     listings: defaultdict[tuple[str, str, str], dict[str, State]] = defaultdict(dict)  # by the fan-out's id
+    skipped: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)  # its name, likewise
     for total in totals:
         if total.kind not in (Kind.FAN_OUT, Kind.REPLAY, Kind.SUBJECT) or not total.period:
             continue
@@ -52,6 +56,8 @@ def progress(store: Store, totals: Iterable[Total], schedules: Iterable[Schedule
             lister = fan_out.id if fan_out else total.name
             if listings[key].get(lister) != State.DONE:
                 listings[key][lister] = State(total.state)
+            if total.state == State.SKIPPED:
+                skipped[key][lister] = total.name
         elif total.jobs and total.state not in (State.DONE, State.CANCELLED):
             listings[key]["a replay"] = State(total.state)
     replayed = {(period, again, present.get(job, job)) for job, period, again in store.periods.listed()}
@@ -59,5 +65,13 @@ def progress(store: Store, totals: Iterable[Total], schedules: Iterable[Schedule
     for key, one in sorted(found.items(), reverse=True):
         unfinished = (state for state in listings[key].values() if state != State.DONE)
         one.listing = next(unfinished, State.DONE if listings[key] or key in replayed else None)
+        one.missed_by = next((name for id, name in skipped[key].items() if listings[key][id] == State.SKIPPED), None)
+        one.replayable = not one.pruned and not (one.missed_by and _is_gone(one, fan_outs.values()))
         by_job[one.job].append(one)
     return dict(by_job)
+
+
+def _is_gone(period: Progress, fan_outs: Iterable[ScheduleRow]) -> bool:
+    """Whether the code has no fan-out any more that could list the period. Format 1 stored no kind of period."""
+    unit = Period.parse(period.period, "UTC").unit
+    return not any(row.target == period.job and row.unit in (unit, None) and not row.retired_at for row in fan_outs)

@@ -1,18 +1,24 @@
 """The facts that `status` shows and judges, read without scanning history."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from onceper.engine.clock import to_datetime
 from onceper.engine.second_sends import MADE_GOOD
+from onceper.ops.attendance import attendance
 from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.periods import Progress, progress
 from onceper.registry import Registry
-from onceper.store.rows import Kind, Lane, Running, State, WorkerRow
+from onceper.store import Store
+from onceper.store.rows import Kind, Lane, Running, State, Total, WorkerRow
 
 OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
+# So much must have failed since a name's last success to say that all of its attempts fail.
+FAILED_ATTEMPTS = 3
+LONE_FAILURE_SECONDS = 3600  # one job that fails so soon after a success says nothing about its name
 
 
 @dataclass
@@ -25,6 +31,8 @@ class Signals:
     oldest_unclaimable: float | None = None  # due, in a version that no live worker knows
     oldest_in_doubt: float | None = None
     oldest_retrying: float | None = None  # since its first failure
+    failing_for: float | None = None  # how long its attempts have all been failing
+    longest_run: float | None = None  # of those that have no timeout
     listing_for: float | None = None  # how long a fan-out has been listing its subjects
     retries: Counter[str] = field(default_factory=Counter)  # these three by error class
     failed: Counter[str] = field(default_factory=Counter)  # without a cron's ticks, where the last run counts
@@ -32,9 +40,12 @@ class Signals:
     past_lease: int = 0
     past_timeout: int = 0
     broken_rules: int = 0
+    missed_rules: int = 0  # those whose newest occurrence was missed
+    missed_rule_id: str | None = None  # of one of them
     last_full_period: str | None = None
     current_period: Progress | None = None
     missed_periods: list[str] = field(default_factory=list)  # newest first
+    closed_periods: dict[str, str] = field(default_factory=dict)  # missed and past replaying, each with its fan-out
     paused: list[str] = field(default_factory=list)
 
 
@@ -56,6 +67,9 @@ class Facts:
     at: datetime
     jobs: dict[str, Signals]
     crons: list[CronRecord]
+    unscheduled: list[str]  # the crons and fan-outs that are in the code, and that nobody runs
+    abandoned: list[str]  # those that are stored, and in no live worker's code
+    taken_over: list[str]  # those that a worker runs under another name
     oldest_due_rule: float | None
     pauses: list[Pause]
     workers: list[WorkerRecord]  # the live ones
@@ -83,20 +97,30 @@ def gather(registry: Registry, recent: int) -> Facts:
             if lane[:2] not in known:
                 job.oldest_unclaimable = max(now - at, job.oldest_unclaimable or 0)
     unsettled = [name for name, job in jobs.items() if job.counts.keys() & {"queued", "running", "unknown"}]
-    for name, since in store.search.oldest("failing_since", unsettled).items():
+    retrying = store.search.oldest("failing_since", unsettled)
+    for name, since in retrying.items():
         jobs[name].oldest_retrying = max(0, now - since)
+    for name, since in _all_failing_since(store, totals, retrying, now).items():
+        jobs[name].failing_for = max(0, now - since)
     for name, since in store.search.oldest("doubt_since", unsettled).items():
         jobs[name].oldest_in_doubt = max(0, now - since)
     for run in running:
+        job, length = jobs[run.name], now - (run.started_at or now)
         if run.kind == Kind.FAN_OUT:
-            jobs[run.name].listing_for = max(now - (run.started_at or now), jobs[run.name].listing_for or 0)
-        jobs[run.name].past_lease += run.worker not in live
-        jobs[run.name].past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
+            job.listing_for = max(length, job.listing_for or 0)
+        elif run.deadline is None and run.worker in live:
+            job.longest_run = max(length, job.longest_run or 0)
+        job.past_lease += run.worker not in live
+        job.past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
     for name, periods in progress(store, totals, schedules.values()).items():
         job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
         job.current_period = next(iter(firsts), None)
-        job.missed_periods = [period.period for period in firsts if period.listing == State.SKIPPED]
+        job.missed_periods = [period.period for period in firsts if period.missed_by]
+        job.closed_periods = {one.period: one.missed_by for one in firsts if one.missed_by and not one.replayable}
         job.last_full_period = next((period.period for period in firsts if period.complete), None)
+    for name, (count, id) in store.rules.missed().items():
+        job = jobs.setdefault(name, Signals(name))
+        job.missed_rules, job.missed_rule_id = count, id
     for job in jobs.values():
         job.broken_rules = broken.get(job.name, 0)
         job.paused = sorted({pause.activity for pause in paused if pause.name in (None, job.name)})
@@ -104,7 +128,20 @@ def gather(registry: Registry, recent: int) -> Facts:
     leader = next((worker.id for worker in workers if worker.leader), None)
     rule_lateness = next((now - (due.rule.next_at or now) for due in store.rules.due(now, 1, lock=False)), None)
     ticks = crons(registry, list(schedules.values()), recent)
-    return Facts(to_datetime(now), jobs, ticks, rule_lateness, paused, workers, leader)
+    attended = attendance(registry, schedules, now, any_worker=any(version for _, version in known))
+    return Facts(to_datetime(now), jobs, ticks, *attended, rule_lateness, paused, workers, leader)
+
+
+def _all_failing_since(store: Store, totals: list[Total], names: Collection[str], now: float) -> dict[str, float]:
+    """Of these names, those whose recent attempts have all failed, and since when."""
+    groups = {(one.name, one.kind) for one in totals if one.name in names and one.state == State.DONE}
+    successes = dict.fromkeys(names, 0.0) | store.search.last_successes(sorted(groups))
+    found = {}
+    for name, failing in store.search.failing_after(list(successes.items())).items():
+        is_lone = failing.jobs == 1 and now - successes[name] < LONE_FAILURE_SECONDS
+        if failing.attempts >= FAILED_ATTEMPTS and not is_lone:
+            found[name] = max(failing.since, successes[name])
+    return found
 
 
 def live_workers(registry: Registry) -> list[WorkerRecord]:

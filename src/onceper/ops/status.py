@@ -10,18 +10,19 @@ from onceper.ops.crons import CronRecord
 from onceper.ops.signals import Facts, Signals, gather
 from onceper.registry import Registry
 from onceper.schedule import Duration, format_duration, seconds
-from onceper.store.rows import Kind, State
+from onceper.store.rows import MISSED, OVERLAP, Kind, State
 
 
 @dataclass(frozen=True)
 class Thresholds:
     overdue: Duration = "5m"  # how long a due job may wait
     in_doubt: Duration = "15m"  # how long a lookup or a dedupe window may take to settle a doubt
-    stuck: Duration = "1h"  # how long a job may keep being retried, or a fan-out keep listing
+    stuck: Duration = "1h"  # how long a job may keep being retried, or run without a timeout, or a fan-out list
     late: Duration = "1m"  # how late a tick or a rule may be
     no_worker: Duration = 0  # how long a job may wait that no live worker knows
     failed: int = 0  # how many failed jobs a name may have
     skipped: int = 3  # this many skipped ticks in a row are a problem
+    failing: Duration = "3m"  # how long all of a name's attempts may fail
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,10 @@ class Status(Facts):
 def status(registry: Registry, limits: Thresholds) -> Status:
     facts = gather(registry, max(limits.skipped, 2) + 1)
     problems = [problem for job in facts.jobs.values() for problem in _of_job(job, limits)]
-    problems += [problem for cron in facts.crons if not cron.retired for problem in _of_cron(cron, facts, limits)]
+    current = [cron for cron in facts.crons if not cron.retired and cron.name not in facts.taken_over]
+    problems += [problem for cron in current for problem in _of_cron(cron, facts, limits)]
+    paused = {pause.name for pause in facts.pauses if pause.activity == "scheduling"}
+    problems += [_unscheduled(name) for name in facts.unscheduled if paused.isdisjoint([None, name])]
     if (late := facts.oldest_due_rule) is not None and late > seconds(limits.late):
         problems.append(Problem("late_rule", None, f"a rule has been due for {age(late)}", _START))
     for trouble in dict.fromkeys(worker.trouble for worker in facts.workers if worker.trouble):
@@ -55,6 +59,7 @@ def status(registry: Registry, limits: Thresholds) -> Status:
 
 
 _START = "Start a worker that schedules, or read the log of one that should."
+_HURRY = "Fix the cause; `onceper retry KEY` then makes a waiting job due, as does a filter with --state queued."
 
 
 def age(length: float) -> str:
@@ -100,14 +105,25 @@ def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
             yield problem("overdue", message, "Add workers, or check its concurrency and rate.", "running")
     if job.oldest_retrying is not None and job.oldest_retrying > seconds(limits.stuck):
         message = f"a job has kept failing for {age(job.oldest_retrying)} ({classes(job.retries) or 'running now'})"
-        yield problem("retrying", message, "Fix the cause; `onceper retry` then makes waiting jobs due.", "queued")
+        yield problem("retrying", message, _HURRY, "queued")
+    elif job.failing_for is not None and job.failing_for > seconds(limits.failing):
+        message = f"all its attempts have failed for {age(job.failing_for)} ({classes(job.retries) or 'running now'})"
+        yield problem("failing", message, _HURRY, "queued")
+    if job.longest_run is not None and job.longest_run > seconds(limits.stuck):
+        message = f"a run with no timeout has been going for {age(job.longest_run)}"
+        advice = "If it hangs, `onceper cancel` it or restart its worker. If it may take this long, give it a timeout."
+        yield problem("stuck", message, advice, "running")
     if job.listing_for is not None and job.listing_for > seconds(limits.stuck):
         message = f"it has been listing its subjects for {age(job.listing_for)}"
         yield problem("slow_fan_out", message, "If it hangs, restart its worker: it will list again.", "running")
     if missed := job.missed_periods:
         message = f"the fan-out missed {', '.join(missed[:3])}{f' and {len(missed) - 3} more' * (len(missed) > 3)}"
-        advice = "Replay each, or dismiss it with `onceper cancel --state skipped --period PERIOD`."
-        yield Problem("missed_period", job.name, message, advice, _command("replay", job.name, missed[0]))
+        yield Problem("missed_period", job.name, message, *_step_for_period(job, missed[0]))
+    if job.missed_rule_id:
+        message = f"{plural(job.missed_rules, 'rule')} missed the newest occurrence"
+        dismiss = _command("dismiss", "--name", job.name, "--state", "skipped", "--error-class", MISSED)
+        advice = f"Run each that cannot wait for its next, or let them all go with `{dismiss}`."
+        yield Problem("missed_rule", job.name, message, advice, _command("rules", "run-now", job.missed_rule_id))
     if job.past_lease:
         message = f"{plural(job.past_lease, 'run')} past the worker's lease"
         yield problem("past_lease", message, "Their worker is gone. Any live worker takes them back.", "running")
@@ -119,18 +135,46 @@ def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
         yield Problem("broken_rule", job.name, message, "Update or delete them.", f"{command} broken")
 
 
+def _step_for_period(job: Signals, period: str) -> tuple[str, str]:
+    if fan_out := job.closed_periods.get(period):
+        advice = f"{period} cannot be replayed: its jobs have been pruned, or its fan-out is gone. Dismiss it."
+        return advice, _command("dismiss", "--name", fan_out, "--period", period, "--state", "skipped")
+    advice = (
+        "Replay each whole period, which sends nothing twice, "
+        "or let it go with `onceper dismiss --state skipped --period PERIOD`."
+    )
+    return advice, _command("replay", job.name, period)
+
+
+def _unscheduled(name: str) -> Problem:
+    advice = "Start a worker that schedules it: one without crons=False, and without an --only that leaves it out."
+    return Problem("unscheduled", name, "it is in the code, and no worker schedules it", advice)
+
+
+def _unfired(cron: CronRecord, tick: datetime, facts: Facts) -> Iterator[Problem]:
+    message, retire = f"the tick at {_when(tick)} has not fired", _command("retire", cron.name)
+    is_cron = cron.kind == Kind.CRON
+    # A cron runs as it is scheduled, so either pause holds it.
+    pauses = [pause for pause in facts.pauses if is_cron or pause.activity == "scheduling"]
+    is_held = any(pause.name in (None, cron.name, cron.target) for pause in pauses)
+    if is_held and is_cron:  # it is doing as it was told, whereas a paused fan-out keeps its subjects waiting
+        return
+    if cron.name in facts.abandoned:
+        advice = "No live worker has it. If it was removed for good, retire it. If not, start its app."
+        yield Problem("missed_tick", cron.name, message, advice, retire)
+    elif is_held:
+        yield Problem("missed_tick", cron.name, message, "It is paused: `onceper resume` when it is safe.")
+    else:
+        yield Problem("missed_tick", cron.name, message, f"{_START} If it was removed for good: `{retire}`.")
+
+
 def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Problem]:
-    held = any(pause.name in (None, cron.name, cron.target) for pause in facts.pauses)
     is_cron, latest = cron.kind == Kind.CRON, next(iter(cron.recent), None)
     if cron.next_run_at and (facts.at - cron.next_run_at).total_seconds() > seconds(limits.late):
-        message = f"the tick at {_when(cron.next_run_at)} has not fired"
-        if not held:
-            advice = f"{_START} If it was removed for good: `{_command('retire', cron.name)}`."
-            yield Problem("missed_tick", cron.name, message, advice)
-        elif not is_cron:  # subjects are waiting, whereas a paused cron is doing as it was told
-            yield Problem("missed_tick", cron.name, message, "It is paused: `onceper resume` when it is safe.")
-    elif is_cron and latest and latest.tick and latest.error_class == "missed":
-        message, advice = f"the tick at {_when(latest.tick)} was missed", "Run it if it cannot wait for the next."
+        yield from _unfired(cron, cron.next_run_at, facts)
+    elif is_cron and latest and latest.tick and (latest.state, latest.error_class) == (State.SKIPPED, MISSED):
+        message = f"the tick at {_when(latest.tick)} was missed"
+        advice = f"Run it if it cannot wait for the next, or let it go with `{_command('dismiss', latest.key)}`."
         yield Problem("missed_tick", cron.name, message, advice, _command("run-now", cron.name))
     last = next((job for job in cron.recent if job.finished_at and job.state != State.SKIPPED), None)
     if is_cron and last and last.state in (State.FAILED, State.UNKNOWN):
@@ -140,7 +184,7 @@ def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Pro
     elif is_cron and not last and cron.last_outcome == State.FAILED:
         message, advice = "its last run failed, and has been pruned", "Fix the cause and run it."
         yield Problem("cron_failed", cron.name, message, advice, _command("run-now", cron.name))
-    skips = [job for job in cron.recent[: limits.skipped] if job.error_class in ("overlap", "lock_error")]
+    skips = [job for job in cron.recent[: limits.skipped] if job.error_class in (OVERLAP, "lock_error")]
     if skips and len(skips) == limits.skipped:
         message = f"its last {plural(len(skips), 'tick')} did not run: {skips[0].error}"
         advice = "Find the run or the lock that holds it back."

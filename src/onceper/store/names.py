@@ -1,6 +1,6 @@
 """What the database knows of each job name, for processes that lack its code: its settings, and its pauses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from onceper.store.database import Database, pack
 from onceper.store.rows import NameRow, PauseRow
@@ -19,6 +19,12 @@ class Names:
             ON CONFLICT (name) DO UPDATE SET {changes}"""
         if rows := [[getattr(name, column) for column in _SET] for name in sorted(names, key=lambda name: name.name)]:
             self._db.batch([(sql, {"rows": pack(rows)})])
+
+    def note_unscheduled(self, since: Mapping[str, float | None]) -> None:
+        """Note an instant for each name that has none yet, or with None forget it."""
+        sql = f"""UPDATE onceper_names AS n SET unscheduled_since = r.at FROM {self._db.rows(("name", "at"))}
+            WHERE n.name = r.name AND (n.unscheduled_since IS NULL) <> (r.at IS NULL)"""
+        self._db.batch([(sql, {"rows": pack(sorted(since.items()))})])
 
     def all(self) -> dict[str, NameRow]:
         rows = self._db.read(f"SELECT {', '.join(NameRow._fields)} FROM onceper_names")

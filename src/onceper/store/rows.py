@@ -148,6 +148,14 @@ class Running(NamedTuple):
     deadline: float | None
 
 
+class Failing(NamedTuple):
+    """Some of a name's jobs that are being retried."""
+
+    jobs: int
+    attempts: int  # that they have spent
+    since: float  # the first one's first failure
+
+
 class WorkerRow(NamedTuple):
     id: str
     host: str
@@ -183,6 +191,7 @@ class ScheduleRow(NamedTuple):
     carried: str | None  # JSON: the ticks that an earlier spec left owing
     ran_for: str | None  # the occasion of its last scheduled run, "" before the first, and None if format 1 stored it
     not_before: float | None  # a new kind of period owes no tick before this
+    drained: int  # the replica was a drain, so no resident worker need schedule it
 
 
 class AppRow(NamedTuple):
@@ -216,6 +225,7 @@ class NameRow(NamedTuple):
     pruned_key: str | None = None
     pruned_state: str | None = None
     earlier_keeps: str | None = None  # JSON: each `keep` that was replaced lately, and until when it still holds
+    unscheduled_since: float | None = None  # replicas with this schedule have started since, and none scheduled it
 
 
 EVERYTHING = "*"  # the name of a pause that holds every name

@@ -58,7 +58,7 @@ class Schedules:
     def retire(self, app: str, now: float) -> None:
         """Retire an app's schedules that no worker has in its code any more."""
         sql = """UPDATE onceper_schedules AS s SET retired_at = :now WHERE app = :app AND retired_at IS NULL
-            AND NOT EXISTS (SELECT 1 FROM onceper_worker_names n WHERE n.name = s.name)"""
+            AND NOT EXISTS (SELECT 1 FROM onceper_worker_names n WHERE n.name = s.name AND n.spec IS NOT NULL)"""
         self._db.batch([(sql, {"app": app, "now": now})])
 
     def retire_one(self, name: str, now: float) -> None:

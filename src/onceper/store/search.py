@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs
-from onceper.store.rows import Lane, Row, State, Total, Version
+from onceper.store.rows import Failing, Lane, Row, State, Total, Version
+
+FAILING_SAMPLE = 500
 
 _GROUP = "name, kind, period, again, state, error_class"
 _SPAN = "key >= :start AND key < :end"
@@ -76,6 +78,27 @@ class Search:
         sql = f"SELECT name, ({oldest}) FROM {self._db.rows(('name',))}"
         rows = self._db.read(sql, {"rows": pack([[name] for name in names])})
         return {name: since for name, since in rows if since is not None}
+
+    def last_successes(self, groups: Sequence[tuple[str, str]]) -> dict[str, float]:
+        """When each name last had a job done. Each group is a name and a kind."""
+        last = """SELECT max(finished_at) FROM onceper_jobs j
+            WHERE finished_at IS NOT NULL AND j.name = r.name AND j.state = 'done' AND j.kind = r.kind"""
+        sql = f"SELECT name, max(({last})) FROM {self._db.rows(('name', 'kind'))} GROUP BY name"
+        rows = self._db.read(sql, {"rows": pack(groups)}) if groups else []
+        return {name: at for name, at in rows if at is not None}
+
+    def failing_after(self, instants: Sequence[tuple[str, float]]) -> dict[str, Failing]:
+        """For each name, the jobs that are being retried and whose last try began after the name's instant.
+
+        It looks at those that have been failing longest, and so costs the same whatever the backlog.
+        """
+        sql = f"""SELECT count(*), sum(spent), min(failing_since) FROM (
+                SELECT failing_since, spent, started_at FROM onceper_jobs
+                WHERE name = :name AND failing_since IS NOT NULL ORDER BY failing_since LIMIT {FAILING_SAMPLE}
+            ) AS longest WHERE spent > 0 AND started_at > :at"""
+        statements: list[Statement] = [(sql, {"name": name, "at": at}) for name, at in instants]
+        answers = self._db.read_many(statements) if statements else []
+        return {name: Failing._make(row) for (name, _), [row] in zip(instants, answers, strict=True) if row[0]}
 
     def keys(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
         return [job.key for job in self.versions(where, limit, offset)]

@@ -14,7 +14,10 @@ class Workers:
         self._db = database
 
     def add(self, worker: WorkerRow, names: Iterable[tuple[str, int, str | None]]) -> None:
-        """Each name comes with a version that the worker reads, and with its signature if the worker schedules it."""
+        """Each name comes with a version that the worker reads.
+
+        A schedule's name also has its signature if the worker schedules it, and empty text if it does not.
+        """
         row = f"""INSERT INTO onceper_workers VALUES ({", ".join(f":{name}" for name in worker._fields)})
             ON CONFLICT DO NOTHING"""
         known = f"""INSERT INTO onceper_worker_names SELECT name, version, :id, spec
@@ -48,6 +51,17 @@ class Workers:
         sql = """SELECT DISTINCT name, version FROM onceper_worker_names
             JOIN onceper_workers w ON w.id = worker WHERE w.seen_at + w.lease > :now"""
         return set((session or self._db.read)(sql, {"now": now}))
+
+    def live_schedules(self, now: float) -> dict[str, bool]:
+        """The schedules in the code of live workers, and whether any of those workers schedules each.
+
+        A process that is only there to run one cron by hand works on no name, and does not count.
+        """
+        sql = """SELECT name, max(spec) <> '' FROM onceper_worker_names n JOIN onceper_workers w ON w.id = n.worker
+            WHERE spec IS NOT NULL AND w.seen_at + w.lease > :now
+              AND w.id IN (SELECT worker FROM onceper_worker_names WHERE version > 0)
+            GROUP BY name"""
+        return {name: bool(is_scheduled) for name, is_scheduled in self._db.read(sql, {"now": now})}
 
     def known_names(self) -> set[str]:
         """The names in the code of any worker that still has its lease, however long it has been silent."""

@@ -24,9 +24,12 @@ _PER_JOB = {
     "oldest_unclaimable_seconds": "How long a job has waited that no live worker knows.",
     "oldest_in_doubt_seconds": "How long the oldest doubt has lasted.",
     "oldest_retrying_seconds": "How long a job has kept failing and being retried.",
+    "failing_for_seconds": "How long all recent attempts have been failing.",
+    "longest_run_seconds": "How long the oldest run without a timeout has lasted.",
     "past_lease": "Runs whose worker is gone.",
     "past_timeout": "Runs that are past their timeout.",
     "broken_rules": "Rules that cannot be read.",
+    "missed_rules": "Rules whose newest occurrence was missed.",
 }
 
 

@@ -93,6 +93,7 @@ class StatusQuery(Given):
     in_doubt: Text | None = None
     late: Text | None = None
     stuck: Text | None = None
+    failing: Text | None = None
     no_worker: Text | None = None
     failed: int | None = Field(None, ge=0)
     skipped: int | None = Field(None, ge=1, le=100)

@@ -34,10 +34,12 @@ def overview(view: View, limits: TheThresholds, span: Literal["1h", "6h", "24h",
 
 
 def _where_to_look(problem: Problem) -> str:
-    if problem.kind in ("missed_tick", "cron_failed", "cron_skipped"):
+    if problem.kind in ("missed_tick", "cron_failed", "cron_skipped", "unscheduled"):
         return address("crons", q=problem.name)
     if problem.kind == "missed_period":
         return address("periods")
+    if problem.kind == "missed_rule":
+        return address("jobs", name=problem.name, state="skipped", error_class="missed")
     if problem.kind in ("late_rule", "broken_rule"):
         return address("rules", job=problem.name, state="broken" if problem.name else "active")
     state = (problem.command or "").rpartition(" ")[2]

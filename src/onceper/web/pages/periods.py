@@ -8,7 +8,7 @@ from onceper.ops import replay as ops
 from onceper.ops.crons import crons, schedules
 from onceper.ops.periods import Progress, progress
 from onceper.ops.status import plural
-from onceper.store.rows import Kind
+from onceper.store.rows import Kind, State
 from onceper.web.pages.view import PAGE_SIZE, Form, View, address
 
 router = APIRouter()
@@ -45,7 +45,10 @@ def periods(view: View, job: str = "", subject: str = "") -> Response:
 @router.get("/periods/replay")
 def ask_to_replay(view: View, job: str, period: str) -> Response:
     planned = ops.replay(view.app.registry, job, period, preview=True)
-    return view.show("ask_replay.html", job=job, period=period, planned=planned, live=False)
+    store = view.app.registry.runtime.store
+    known = progress(store, view.totals, store.schedules.fan_outs(None)).get(job, [])
+    is_open = any(one.period == period and not one.again and one.listing != State.DONE for one in known)
+    return view.show("ask_replay.html", job=job, period=period, planned=planned, is_open=is_open, live=False)
 
 
 @router.post("/periods/replay")
