@@ -162,7 +162,7 @@ def apply(
 
 def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, report: Repaired) -> dict[str, Version]:
     """Try once, and return the jobs whose write did not apply."""
-    now, rows = runtime.now(), list(runtime.store.jobs.get(list(jobs)).values())
+    now, rows = runtime.now(), list(runtime.store.jobs.get(list(jobs), payloads=False).values())
     report.left += Counter({"there is no such job": len(jobs) - len(rows)})
     copies = second_sends.others(runtime, [row for row in rows if row.state not in second_sends.GOING])
     busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])

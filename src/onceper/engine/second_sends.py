@@ -4,7 +4,7 @@ from onceper.engine import outcome
 from onceper.engine.history import noted
 from onceper.engine.runtime import Runtime
 from onceper.store.jobs import Change
-from onceper.store.periods import Copy, PeriodRef
+from onceper.store.periods import Copy
 from onceper.store.rows import Kind, Row, State
 from onceper.store.search import Filter
 
@@ -29,15 +29,17 @@ def stands_in_the_way(other: Copy, job: Copy | Row) -> bool:
 
 def others(runtime: Runtime, rows: list[Row]) -> dict[str, list[Copy]]:
     """For the key of each subject's job among these, the jobs that its subject has in its period."""
-    by_period: dict[tuple[str, str], list[Row]] = {}
+    by_name: dict[str, dict[str, tuple[str, str]]] = {}
+    ticks = {}
     for row in rows:
         if row.subject and row.period:
-            by_period.setdefault((row.name, row.period), []).append(row)
+            by_name.setdefault(row.name, {})[row.key] = row.subject, row.period
+            ticks[row.name, row.period] = row.tick
     found: dict[str, list[Copy]] = {}
-    for (name, period), jobs in by_period.items():
-        ref = PeriodRef(name, period, tick=jobs[0].tick)
-        copies = runtime.store.periods.copies(ref, sorted({job.subject or "" for job in jobs}))
-        found |= {job.key: copies.get(job.subject or "", []) for job in jobs}
+    for name, jobs in by_name.items():
+        places = [(subject, period, ticks[name, period]) for subject, period in sorted(set(jobs.values()))]
+        copies = runtime.store.periods.copies_in(name, places)
+        found |= {key: copies.get(place, []) for key, place in jobs.items()}
     return found
 
 
@@ -52,7 +54,7 @@ def close_made_good(runtime: Runtime, name: str, period: str) -> None:
     where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED), period, kind=Kind.SUBJECT)
     found = store.search.keys(where)
     for start in range(0, len(found), BATCH):
-        now, rows = runtime.now(), list(store.jobs.get(found[start : start + BATCH]).values())
+        now, rows = runtime.now(), list(store.jobs.get(found[start : start + BATCH], payloads=False).values())
         copies, changes = others(runtime, rows), []
         for row in rows:
             is_open = row.state == State.FAILED or (row.state in where.states and not row.again)

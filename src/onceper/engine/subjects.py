@@ -129,7 +129,7 @@ class Filler:
         new, retried = (wanted := len(missing) + len(served)), len(failed)
         if not preview:
             new = self.add(missing) + (self.add(served, repeats=True) if served else 0)
-            rows = self.runtime.store.jobs.get(failed).values() if failed else ()
+            rows = self.runtime.store.jobs.get(failed, payloads=False).values() if failed else ()
             retried = repairs.apply(self.runtime, repairs.REPLAY, list(map(Version.of, rows)), by=self.by).changed
         report.new += new
         report.retried += retried
@@ -200,7 +200,7 @@ def recognise_keyed_jobs(runtime: Runtime, fan_out: Timer, stored: ScheduleRow |
     store = runtime.store
     if not fan_out.unit or (stored and (stored.unit, stored.target) == (fan_out.unit, fan_out.target)):
         return
-    if not any(total.kind == Kind.KEYED for total in store.search.totals(fan_out.target)):
+    if not store.search.totals(fan_out.target, Kind.KEYED):
         return
     calendar, last = Calendar(fan_out.schedule, fan_out.unit), f"{fan_out.target}:"
     while found := store.periods.keys_with_three_parts(fan_out.target, last, BATCH):

@@ -46,7 +46,7 @@ def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
     found = store.search.keys(Filter(name, (State.UNKNOWN,)))
     for start in range(0, len(found), 500):
         now, changes = runtime.now(), []
-        for row in store.jobs.get(found[start : start + 500]).values():
+        for row in store.jobs.get(found[start : start + 500], payloads=False).values():
             if row.state == State.UNKNOWN and not (row.cancelling or Policy.from_terms(row.terms).asks):
                 settled = max(row.deadline or 0, row.doubt_since or 0) + settle
                 changes.append(Change(outcome.queued(row._replace(only_asking=1), max(now, settled))))

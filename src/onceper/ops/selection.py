@@ -30,7 +30,7 @@ class Selection:
 
     @classmethod
     def of_keys(cls, runtime: Runtime, repair: Repair, keys: Sequence[str]) -> "Selection":
-        rows = runtime.store.jobs.get(keys)
+        rows = runtime.store.jobs.get(keys, payloads=False)
         return cls(runtime, repair, [Version.of(rows[key]) for key in dict.fromkeys(keys) if key in rows])
 
     @property

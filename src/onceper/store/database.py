@@ -14,7 +14,6 @@ Params = Mapping[str, Any]
 Statement = tuple[str, Params]  # parameters are written `:name`
 
 NOTIFY_GAP = 0.002  # a lane is announced no more often than this, so a worker that is woken looks again after it
-
 pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
@@ -47,6 +46,7 @@ class Database(ABC):
     dialect: str
     label: str  # for messages: never holds a password
     many_writers: bool
+    rows_a_statement: int  # the most jobs that one statement should change or delete
     # The few places where the two dialects differ:
     row_id: str
     skip_locked: str
@@ -64,6 +64,11 @@ class Database(ABC):
     @abstractmethod
     def rows(self, columns: tuple[str, ...]) -> str:
         """SQL for a table `r` with these columns, read from `:rows`, a packed list of lists."""
+
+    def pieces(self, rows: Sequence[Sequence[Any]]) -> list[str]:
+        """Rows that name jobs to change, packed for as many statements as that should take."""
+        most = self.rows_a_statement
+        return [pack(rows[start : start + most]) for start in range(0, len(rows), most)]
 
     def returned(self, alias: str, column: str) -> str:
         """In RETURNING, SQLite sees only the changed table and knows no alias for it."""

@@ -9,6 +9,7 @@ from onceper.store.database import Database, Hot, Params, Rows, Session, Stateme
 from onceper.store.rows import MUTABLE, Claim, Mark, Row, Running
 
 COLUMNS = ", ".join(Row._fields)
+_WITHOUT_PAYLOAD = ", ".join("'null'" if name == "payload" else name for name in Row._fields)
 _OWN = Row._fields.index("state")  # how many columns a claim returns
 _REVISION = Row._fields.index("revision")
 _ZEROS = dict.fromkeys(Row._fields[_OWN:]) | {
@@ -131,7 +132,7 @@ class Jobs:
             writes.append((self._mark, {"rows": pack(marks)}))
         if changes:
             changed = [(row.key, row.id, *tuple(row)[MUTABLE]) for row, _ in changes]
-            writes.append((self._change, {"rows": pack(changed)}))
+            writes += [(self._change, {"rows": piece}) for piece in self._db.pieces(changed)]
         cause = """EXISTS (SELECT 1 FROM onceper_jobs
             WHERE key = :cause AND id = :id AND revision = :after AND coalesce(history, '') = :history)"""
         followers = [
@@ -207,8 +208,10 @@ class Jobs:
         run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker}
         return bool(schema.guarded(self._db, session, sql, {**run, "now": now}))
 
-    def get(self, keys: Sequence[str]) -> dict[str, Row]:
-        sql = f"SELECT {COLUMNS} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
+    def get(self, keys: Sequence[str], *, payloads: bool = True) -> dict[str, Row]:
+        """A change never writes a job's payload, so whoever only changes jobs need not read it."""
+        columns = COLUMNS if payloads else _WITHOUT_PAYLOAD
+        sql = f"SELECT {columns} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
         rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
         return {row[0]: Row._make(row) for row in rows}
 

@@ -115,12 +115,18 @@ class Periods:
 
     def copies(self, ref: PeriodRef, subjects: Sequence[str]) -> dict[str, list[Copy]]:
         """All the jobs that each of these subjects has in a period."""
-        sql = f"""SELECT {", ".join(f"c.{name}" for name in Copy._fields)}
+        found = self.copies_in(ref.name, [(subject, ref.period, ref.tick) for subject in subjects])
+        return {subject: copies for (subject, _), copies in found.items()}
+
+    def copies_in(
+        self, name: str, places: Sequence[tuple[str, str, float | None]]
+    ) -> dict[tuple[str, str], list[Copy]]:
+        """The same by subject and period. Each place is a subject, a period and that period's tick."""
+        sql = f"""SELECT {", ".join(f"c.{column}" for column in Copy._fields)}
             FROM {self._db.rows(("subject", "period", "tick"))} CROSS JOIN onceper_jobs c WHERE {_IS_COPY}"""
-        rows = pack([(subject, ref.period, ref.tick) for subject in subjects])
-        found: dict[str, list[Copy]] = {}
-        for copy in map(Copy._make, self._db.read(sql, {"name": ref.name, "rows": rows})):
-            found.setdefault(copy.subject, []).append(copy)
+        found: dict[tuple[str, str], list[Copy]] = {}
+        for copy in map(Copy._make, self._db.read(sql, {"name": name, "rows": pack(places)})):
+            found.setdefault((copy.subject, copy.period), []).append(copy)
         return found
 
     def second_sends_done(self) -> dict[tuple[str, str], int]:
@@ -161,4 +167,4 @@ class Periods:
         changes = ", ".join(f"{name} = r.{name}" for name in columns[1:])
         sql = f"""UPDATE onceper_jobs AS j SET kind = 'subject', {changes} FROM {self._db.rows(columns)}
             WHERE j.{self._db.row_id} = (SELECT {self._db.row_id} FROM onceper_jobs WHERE key = r.key)"""
-        self._db.batch([(sql, {"rows": pack(rows)})])
+        self._db.batch([(sql, {"rows": piece}) for piece in self._db.pieces(rows)])

@@ -76,6 +76,7 @@ def _run_together(connection: Connection, first: list[str], statements: Sequence
 class Postgres(Database):
     dialect = "postgres"
     many_writers = True
+    rows_a_statement = 10_000
     row_id = "ctid"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT

@@ -84,5 +84,6 @@ class Pruning:
             WHERE key = r.key AND state || '' = :state AND finished_at + 0 < :at {db.skip_locked})
             FROM {db.rows(("key",))}"""
         sql = f"DELETE FROM onceper_jobs WHERE {db.among.format(found)} RETURNING 1"
-        params = {"rows": pack([[key] for key in keys]), "state": shelf.state, "at": shelf.at}
-        return len(db.batch([*statements, (sql, params)])[-1])
+        params = {"state": shelf.state, "at": shelf.at}
+        deletions = [(sql, {**params, "rows": piece}) for piece in db.pieces([[key] for key in keys])]
+        return sum(map(len, db.batch([*statements, *deletions])[len(statements) :]))

@@ -1,6 +1,6 @@
 """The names that one job or schedule has had, and the moving of its unfinished work from one name to another."""
 
-from onceper.store.database import Database, pack
+from onceper.store.database import Database
 
 
 class Renames:
@@ -39,4 +39,5 @@ class Renames:
             FROM {db.rows(("key",))}
             WHERE j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})
               AND j.name || '' = :old AND j.state || '' NOT IN ('running', 'done') RETURNING 1"""
-        return len(db.batch([(sql, {"old": old, "new": new, "rows": pack([[key] for key in keys])})])[0])
+        statements = [(sql, {"old": old, "new": new, "rows": piece}) for piece in db.pieces([[key] for key in keys])]
+        return sum(map(len, db.batch(statements)))

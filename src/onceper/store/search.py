@@ -45,11 +45,12 @@ class Search:
         self._db = database
         self._jobs = jobs
 
-    def totals(self, name: str | None = None) -> list[Total]:
+    def totals(self, name: str | None = None, kind: str | None = None) -> list[Total]:
+        given = {column: value for column, value in {"name": name, "kind": kind}.items() if value is not None}
         sql = f"""SELECT {_GROUP}, CAST(sum(jobs) AS bigint), CAST(sum(pruned) AS bigint) FROM onceper_counts
-            {"" if name is None else "WHERE name = :name"}
+            WHERE {" AND ".join(f"{column} = :{column}" for column in given) or "TRUE"}
             GROUP BY {_GROUP} HAVING sum(jobs) <> 0 OR sum(pruned) <> 0 ORDER BY {_GROUP}"""
-        return list(map(Total._make, self._db.read(sql, {"name": name})))
+        return list(map(Total._make, self._db.read(sql, given)))
 
     def rows(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[Row]:
         """The matching jobs, newest first: by when they finished, else by when they are due."""
@@ -113,7 +114,7 @@ class Search:
 
     def _ranges(self, where: Filter) -> Iterator[Statement]:
         """One query for each range of an index that the totals say holds a match."""
-        totals = [total for total in self.totals(where.name) if where.admits(total)]
+        totals = [total for total in self.totals(where.name, where.kind) if where.admits(total)]
         given = {name: getattr(where, name) for name in ("period", "error_class", "kind")}
         given = {name: value for name, value in given.items() if value is not None}
         rest = "".join(f" AND {name} = :{name}" for name in given)

@@ -52,6 +52,7 @@ class _Line:
 class Sqlite(Database):
     dialect = "sqlite"
     many_writers = False
+    rows_a_statement = 32  # until a statement ends, each row stays in memory as it was, payload and all
     row_id = "rowid"
     skip_locked = ""
     among = "rowid IN ({})"

@@ -28,7 +28,7 @@ DROP INDEX onceper_jobs_no_overlap;
 CREATE UNIQUE INDEX onceper_jobs_no_overlap ON onceper_jobs (coalesce(schedule_id, name))
     WHERE state = 'running' AND kind = 'cron';
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
-CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, name, period) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, period, name) WHERE subject IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;

@@ -80,7 +80,7 @@ CREATE INDEX onceper_jobs_by_period ON onceper_jobs (name, period, state, finish
 CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, finished_at)
     WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
-CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, name, period) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, period, name) WHERE subject IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
