@@ -10,6 +10,7 @@ from onceper.engine.ticks import (
     INSTANT,
     MAX_CATCH_UP,
     MAX_MISSED,
+    NEARBY,
     Tick,
     Timer,
     backwards,
@@ -22,7 +23,6 @@ from onceper.engine.ticks import (
 from onceper.schedule import Period, Schedule, Unit
 from onceper.store.rows import Kind, ScheduleRow
 
-NEARBY = 3  # ticks on each side of an edit that may be for the same day: zones lie up to 26 hours apart
 DROPPED_LATELY = 86400  # a new cron takes over the unrun ticks of one that was retired no longer ago than this
 
 
@@ -111,12 +111,24 @@ def _continued(timer: Timer, before: ScheduleRow | None, app: str, now: float) -
     if timer.keeps_time_with(before):
         row = row._replace(cursor=min(before.cursor, now), carried=before.carried, not_before=before.not_before)
         return timer.timed(row)
-    row = row._replace(carried=carrying(_owed_across(before, timer, now)), not_before=before.not_before)
-    if timer.unit and before.unit != timer.unit:
+    not_before = _not_before(before, timer, now)
+    return timer.timed(row._replace(carried=carrying(_owed_across(before, timer, now)), not_before=not_before))
+
+
+def _not_before(before: ScheduleRow, timer: Timer, now: float) -> float | None:
+    """The last instant of the period in which a fan-out changed its kind of period. It owes nothing for that one."""
+    if not timer.unit:
+        return None
+    if before.unit != timer.unit:
         # Part of the present period has been dealt with in periods of the old kind.
-        present = Period.containing(to_datetime(now), timer.unit, timer.schedule.zone)
-        row = row._replace(not_before=present.end.timestamp() - INSTANT)
-    return timer.timed(row)
+        partial = Period.containing(to_datetime(now), timer.unit, timer.schedule.zone)
+    elif before.not_before is not None and (old := stored_schedule(before)):
+        # It is the same period in another zone, where it ends at another instant.
+        label = str(Period.containing(to_datetime(before.not_before), timer.unit, old.zone))
+        partial = Period.parse(label, timer.schedule.zone)
+    else:
+        return before.not_before
+    return partial.end.timestamp() - INSTANT
 
 
 def _first_cursor(timer: Timer, before: ScheduleRow | None, now: float) -> float:
@@ -146,18 +158,19 @@ def stored_schedule(row: ScheduleRow) -> Schedule | None:
 def _owed_across(before: ScheduleRow, timer: Timer, now: float) -> list[Tick]:
     """The ticks up to now that are still owed, although the new spec starts from now."""
     if not (old := stored_schedule(before)):
-        return carried(before)
+        return [tick for tick in carried(before) if not tick.is_put_off]
     unit, cursor = cast(Unit | None, before.unit), max(before.cursor, before.not_before or -math.inf)
     most = MAX_CATCH_UP + MAX_MISSED + 1
     unrun = [*carried(before), *(tick_of(old, unit, at) for at in islice(backwards(old, now, cursor), most))]
     old_to_come = [tick_of(old, unit, at) for at in islice(forwards(old, max(now, cursor)), NEARBY)]
-    new_to_come = [timer.tick(at) for at in islice(forwards(timer.schedule, now), NEARBY)]
     new_gone_by = [timer.tick(at) for at in islice(backwards(timer.schedule, now), NEARBY)]
 
     # The old spec had yet to run for these, and the new one's time for them has passed.
     overtaken = [tick._replace(due=now) for tick in new_gone_by if tick.occasion in _occasions(old_to_come)]
-    left_to_the_new = _occasions(new_to_come)
-    return sorted(tick for tick in [*unrun, *overtaken] if tick.occasion not in left_to_the_new)[-most:]
+    # What the new spec will come to is left to it. It is carried all the same, in case another edit comes first.
+    to_come = timer.occasions_after(now)
+    owed = {tick.occasion: tick._replace(is_put_off=tick.occasion in to_come) for tick in [*unrun, *overtaken]}
+    return sorted(owed.values())[-most:]
 
 
 def _occasions(ticks: Sequence[Tick]) -> Collection[str]:

@@ -14,7 +14,7 @@ from onceper.engine.lease import Lease
 from onceper.engine.loop import Loop
 from onceper.engine.result import Result
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import STILL_RUNNING, Tick, Timer, after
+from onceper.engine.ticks import STILL_RUNNING, Tick, Timer, after, having_run
 from onceper.engine.worker import Worker
 from onceper.functions import Mistakes
 from onceper.store.jobs import Follower, NewJobs
@@ -153,9 +153,7 @@ class Scheduler:
             debt = timer.owed(row, now)
             runs += [Firing(timer, tick) for tick in debt.run]
             missed += [Skip(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
-            if debt.run and debt.run[-1].spans:
-                row = row._replace(ran_for=debt.run[-1].occasion)
-            moved.append(timer.moved_to(row, now - timer.offset))
+            moved.append(timer.moved_to(having_run(row, debt.run), now - timer.offset))
         self._record_missed(missed, now)
         if self._gate:
             self._gate.ask(runs)

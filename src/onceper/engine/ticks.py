@@ -19,6 +19,8 @@ CatchUp = Literal["none", "latest", "all"]
 MAX_CATCH_UP = 1000  # ticks that catch_up="all" makes up for
 MAX_MISSED = 50  # missed ticks that get a row each, after one gap
 MIN_GRACE, MAX_GRACE = 60, 3600
+NEARBY = 3  # ticks on each side of an instant that may be for the same day in another zone: those lie 26 hours apart
+REMEMBERED = 4  # occasions. Two specs that run side by side are never further apart, and their jobs may be pruned.
 INSTANT = 1e-6
 STILL_RUNNING = "the previous run is still running"
 SPANS: tuple[Unit, ...] = ("day", "week", "month")
@@ -33,6 +35,7 @@ class Tick(NamedTuple):
     occasion: str
     zone: str | None  # of a fan-out's period
     due: float  # its grace counts from here, which is later than `at` if an edit moved it into the past
+    is_put_off: bool = False  # an earlier spec owed it, and the present one has a later tick for its occasion
 
     @property
     def spans(self) -> bool:
@@ -115,7 +118,17 @@ def tick_of(schedule: Schedule, unit: Unit | None, at: float) -> Tick:
 
 
 def carried(row: ScheduleRow) -> list[Tick]:
-    return [Tick(*fields) for fields in json.loads(row.carried or "[]")]
+    return [Tick(*fields) for fields in json.loads(row.carried)] if row.carried else []
+
+
+def ran_for(row: ScheduleRow) -> list[str]:
+    return (row.ran_for or "").split()
+
+
+def having_run(row: ScheduleRow, ticks: Sequence[Tick]) -> ScheduleRow:
+    """The row once it remembers the days, weeks, months or periods of these ticks."""
+    spans = [tick.occasion for tick in ticks if tick.spans]
+    return row._replace(ran_for=" ".join([*ran_for(row), *spans][-REMEMBERED:])) if spans else row
 
 
 def carrying(ticks: Sequence[Tick]) -> str | None:
@@ -170,16 +183,23 @@ class Timer:
 
     def wakes_at(self, row: ScheduleRow) -> float:
         """When the first tick that the row still owes is due."""
-        if row.carried:
-            return round(carried(row)[0].due + self.offset, 6)
+        if earlier := [tick for tick in carried(row) if not tick.is_put_off]:
+            return round(earlier[0].due + self.offset, 6)
         for at in forwards(self.schedule, max(row.cursor, row.not_before or -math.inf)):
-            if not row.ran_for or self.tick(at).occasion != row.ran_for:
+            if not row.ran_for or self.tick(at).occasion not in ran_for(row):
                 return round(at + self.offset, 6)
         return math.inf
 
     def moved_to(self, row: ScheduleRow, cursor: float) -> ScheduleRow:
         """The row once it owes nothing up to this instant."""
-        return self.timed(row._replace(cursor=cursor, carried=None))
+        put_off = [tick for tick in carried(row) if tick.is_put_off]
+        to_come = self.occasions_after(cursor) if put_off else ()
+        still = [tick for tick in put_off if tick.occasion in to_come]
+        return self.timed(row._replace(cursor=cursor, carried=carrying(still)))
+
+    def occasions_after(self, instant: float) -> set[str]:
+        """Those of its next few ticks."""
+        return {self.tick(at).occasion for at in islice(forwards(self.schedule, instant), NEARBY)}
 
     def timed(self, row: ScheduleRow) -> ScheduleRow:
         next_at = self.wakes_at(row)
@@ -188,8 +208,8 @@ class Timer:
     def owed(self, row: ScheduleRow, now: float) -> Owed[Tick]:
         now, cursor = now - self.offset, max(row.cursor, row.not_before or -math.inf)
         own = islice(backwards(self.schedule, now, cursor), _allowed(self.catch_up) + MAX_MISSED + 1)
-        earlier = carried(row)
-        ticks = [tick for tick in [*map(self.tick, own), *reversed(earlier)] if tick.occasion != row.ran_for]
+        earlier, done = [tick for tick in carried(row) if not tick.is_put_off], ran_for(row)
+        ticks = [tick for tick in [*map(self.tick, own), *reversed(earlier)] if tick.occasion not in done]
         too_late = bool(ticks) and now - ticks[0].due > self.grace_at(ticks[0].at)
         first = earlier[0].at if earlier else after(self.schedule, cursor)
         return _divided(ticks, self.catch_up, too_late, MAX_MISSED, first)

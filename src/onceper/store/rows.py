@@ -189,7 +189,7 @@ class ScheduleRow(NamedTuple):
     position: int  # among the app's schedules, as its code lists them
     unit: str | None  # of a fan-out's periods
     carried: str | None  # JSON: the ticks that an earlier spec left owing
-    ran_for: str | None  # the occasion of its last scheduled run, "" before the first, and None if format 1 stored it
+    ran_for: str | None  # the occasions of its last few runs, parted by spaces; None if format 1 stored it
     not_before: float | None  # a new kind of period owes no tick before this
     drained: int  # the replica was a drain, so no resident worker need schedule it
 

@@ -34,16 +34,17 @@ class Schedules:
         self._db.batch([(sql, {"rows": pack(sorted(schedules))})])
 
     def advance(self, schedules: Sequence[ScheduleRow], ran_for: Sequence[tuple[str, str]]) -> None:
-        """Move cursors forward, and note by its name the occasion that each schedule has just run for.
+        """Move cursors forward, and note by its name the occasions that each schedule has lately run for.
 
         A row that another replica is moving just now is left to it, and so is one whose spec has been edited.
         """
         db = self._db
         by_name = f"s.{db.row_id} = (SELECT {db.row_id} FROM onceper_schedules WHERE name = r.name {db.skip_locked})"
-        moving = f"""UPDATE onceper_schedules AS s SET cursor = r.cursor, next_at = r.next_at, carried = NULL
-            FROM {db.rows(("name", "spec", "cursor", "next_at"))}
+        moving = f"""UPDATE onceper_schedules AS s SET cursor = r.cursor, next_at = r.next_at, carried = r.carried
+            FROM {db.rows(("name", "spec", "cursor", "next_at", "carried"))}
             WHERE {by_name} AND s.spec = r.spec AND (s.cursor < r.cursor OR s.carried IS NOT NULL)"""
-        statements = [(moving, {"rows": pack([(row.name, row.spec, row.cursor, row.next_at) for row in schedules])})]
+        moves = [(row.name, row.spec, row.cursor, row.next_at, row.carried) for row in schedules]
+        statements = [(moving, {"rows": pack(moves)})]
         if ran_for:
             noting = f"UPDATE onceper_schedules AS s SET ran_for = r.ran_for FROM {db.rows(('name', 'ran_for'))}"
             statements.append((f"{noting} WHERE {by_name}", {"rows": pack(ran_for)}))
