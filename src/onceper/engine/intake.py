@@ -69,6 +69,7 @@ class Intake:
         policies = {lane: self.handlers[lane.name].policy for lane in shares}
         # A job that has appeared further back than the last survey saw is left to the next.
         since = {lane: min(self._oldest.get(lane, now), self._recent) for lane in shares}
+        since |= {lane: 0.0 for lane in shares if self.handlers[lane.name].is_cron}  # its ticks must run in order
         return [Claim(lane, shares[lane], p.terms, p.timeout, p.asks, since[lane]) for lane, p in policies.items()]
 
     @property
