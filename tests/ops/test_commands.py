@@ -1,15 +1,19 @@
 import json
+import os
+import shlex
 import sys
 import types
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import click
 import pytest
 from click.testing import CliRunner
 
-from onceper import Permanent, Run
+from onceper import Permanent, Request, Run
 from onceper.cli import main
 from onceper.testing import run_until, wait
+from tests.ops.test_masking import digest_of
 from tests.support import connect, sql, until
 
 READERS = ["status", "jobs", "show a:b", "crons", "rules list", "rules get x"]
@@ -58,6 +62,30 @@ def test_a_mistyped_database_is_an_error_and_is_not_created(cli, command, databa
     assert list(tmp_path.iterdir()) == []
     assert "CREATE TABLE onceper_jobs" in cli("migrate", "--sql")
     assert cli("status", "--json", exits=2)["healthy"] is False
+
+
+@pytest.mark.parametrize("command", ["replay digest 2026-W42 ann", "replay digest 2026-W42 -y", "run-now purge"])
+def test_a_repair_that_runs_the_apps_code_creates_no_database_either(cli, app, shop, command, tmp_path):
+    app.cron("@daily", lambda: shop.sent.append("purged"), name="purge")
+    assert "onceper migrate" in cli(*command.split(), "--json", code=True, exits=2)["error"]
+    assert (list(tmp_path.iterdir()), shop.sent) == ([], [])
+    assert "CREATE TABLE onceper_jobs" in cli("migrate", "--sql")
+
+
+@pytest.mark.parametrize("command", ["enqueue work", "rules create work @daily"])
+@pytest.mark.parametrize("name", ["shop/jobs.py", "jobs:app"])
+def test_new_work_creates_a_file_with_a_relative_path_only_beside_the_app(project, command, name):
+    home = project.folder / "shop"
+    home.mkdir()
+    source = "from onceper import App\napp = App('jobs.db', zone='UTC')\napp.job(lambda _: None, name='work')"
+    project.write(source, "shop/jobs.py")
+    path = os.pathsep.join([str(home), *sys.path])
+    astray = project.command("--app", name, *command.split(), PYTHONPATH=path)
+    assert astray.returncode == 2 and "jobs.db does not exist" in astray.stderr
+    assert list(project.folder.rglob("jobs.db")) == []
+    project.folder = home
+    assert project.command("--app", "jobs:app", *command.split()).returncode == 0
+    assert (home / "jobs.db").exists()
 
 
 def test_the_printed_migration_makes_a_database_that_works(cli, database):
@@ -124,6 +152,46 @@ def test_replay_says_what_it_left_alone_and_asks_before_a_second_send(cli, app, 
     assert "--app" in cli("replay", "digest", "2026-W43", exits=2)
 
 
+def follow(cli, kind, code):
+    """Run the command of the only problem of a kind, and return the command's name."""
+    problems = cli("status", "--json", code=code, exits=1)["problems"]
+    [command] = [problem["command"] for problem in problems if problem["kind"] == kind]
+    words = shlex.split(command)[1:]
+    cli(*words, code=code, input="y\n")
+    return words[0]
+
+
+@pytest.mark.parametrize("since", ["each subject was replayed", "those were pruned", "it went daily", "it was removed"])
+def test_a_missed_period_clears_by_the_command_that_status_gives(cli, app, make_app, shop, virtual, since):
+    wait(app)
+    virtual.set("2026-10-27T00:00Z")
+    wait(app)
+    for customer in shop.customers:
+        app.replay("digest", "2026-W43", customer)
+    run_until(app, "2027-02-01T00:00Z" if since == "those were pruned" else virtual.now())
+    if since.startswith("it "):
+        digest = (new := make_app()).job(lambda customer: None, name="digest")
+        if since == "it went daily":
+            new.fan_out(digest, "0 8 * * *", period="day", name="customers")(lambda period: [])
+        wait(new)
+    has_code = not since.startswith("it ")
+    assert follow(cli, "missed_period", has_code) == ("replay" if since.startswith("each") else "dismiss")
+    assert "missed_period" not in [problem.kind for problem in app.status().problems]
+    assert sorted(sent for sent in shop.sent if sent[1] == "2026-W43") == [("ann", "2026-W43"), ("bob", "2026-W43")]
+
+
+def test_the_schedule_of_an_app_that_is_gone_clears_by_the_command_that_status_gives(cli, make_app, virtual):
+    virtual.set(datetime.now(UTC) - timedelta(days=2))
+    gone, other = make_app(name="gone"), make_app(name="other", clock=None)
+    gone.cron("@daily", lambda: None, name="purge")
+    other.cron("@yearly", lambda: None, name="sync")
+    wait(gone)
+    assert cli("status", "--json", exits=1)["problems"][0]["command"] is None  # all may just be down
+    with other:
+        assert follow(cli, "missed_tick", code=False) == "retire"
+        cli("status")
+
+
 def test_dry_run_reads_the_expected_subjects_as_people_type_them(cli, shop, tmp_path):
     file = tmp_path / "expected.txt"
     file.write_bytes("\ufeffann\r\n\r\n\tbob ".encode())
@@ -134,9 +202,17 @@ def test_dry_run_reads_the_expected_subjects_as_people_type_them(cli, shop, tmp_
     assert "not UTF-8" in cli("dry-run", "digest", "2026-W50", "--expect", str(file), code=True, exits=2)
 
 
+def test_dry_run_shows_values_only_when_asked_to_reveal_them(cli, app):
+    digest_of(app, Request("https://example.com/", json={"pwd": "SECRET"}))
+    words = ["dry-run", "digest", "2026-W50", "--show", "1"]
+    assert '{"pwd": "***"}' in cli(*words, code=True)
+    assert "SECRET" in cli(*words, "--reveal", code=True)
+
+
 def test_an_error_in_the_users_code_is_one_line_with_its_place(cli, app, shop):
     app.cron("@daily", lambda: 1 / 0, name="purge")
     shop.customers = None
+    cli("migrate")
     for words, exits in [("run-now purge", 1), ("dry-run digest 2026-W43", 2)]:
         [line] = cli(*words.split(), code=True, exits=exits).splitlines()
         assert "tests/ops/" in line
@@ -211,3 +287,11 @@ def test_stored_text_cannot_steer_the_terminal(cli, app, database):
     assert not set(output) & set("\x1b\x07\x9b\r\u202e")
     assert "[red]work" in output
     assert "[/bold]" in output
+
+
+def test_a_rules_overlap_is_set_and_shown_by_the_command(cli, shop):
+    words = ["rules", "create", "digest", "@daily", "--payload", '"ann"', "--no-overlap", "--json"]
+    rule = cli(*words, code=True)
+    assert (rule["overlap"], rule["attempts"]) == (False, None)
+    assert "overlap" in cli("rules", "update", rule["id"], "--attempts", "2")
+    assert cli("rules", "update", rule["id"], "--overlap", "--json")["overlap"] is True

@@ -4,9 +4,10 @@ from urllib.parse import quote
 
 import pytest
 
-from onceper import App, testing
+from onceper import App, Request, testing
 from onceper.cli import main
 from onceper.ops.plain import plain
+from tests.ops.test_masking import digest_of
 from tests.web.conftest import client_of, refusal
 
 MONDAY = "2026-10-19T08:00:01+02:00"
@@ -134,13 +135,22 @@ def test_a_period_is_rehearsed_replayed_and_pruned(app, client, shop, virtual):
     assert (dry["count"], len(dry["subjects"])) == (1500, 1000)
 
 
+def test_a_dry_run_shows_values_only_when_asked_to_reveal_them(app):
+    client = client_of(digest_of(app, Request("https://example.com/", json={"pwd": "SECRET"})))
+    asked = {"job": "digest", "period": "2026-W43", "show": 1}
+    assert "SECRET" not in str(post(client, "dry-run", **asked))
+    assert "SECRET" in str(post(client, "dry-run", **asked, reveal=True))
+
+
 def test_a_rule_is_created_edited_run_and_deleted(app, client, got):
     new = {"job": "receipt", "payload": {"id": 1}, "schedule": "0 9 * * MON", "key": "weekly"}
     rule = post(client, "rules", **new)
     assert rule["next_run_at"] == "2026-10-19T07:00:00Z" and post(client, "rules", **new) == rule
     path = f"rules/{rule['id']}"
     assert post(client, path, schedule="0 10 * * MON")["next_run_at"] == "2026-10-19T08:00:00Z"
+    assert (rule["overlap"], post(client, path, overlap=False)["overlap"]) == (True, False)
     assert client.post(f"/api/{path}/run-now").status_code == 201
+    assert refusal(client.post(f"/api/{path}/run-now"))[0] == 409
     testing.wait(app)
     post(client, path, payload={"id": 2})
     assert post(client, f"{path}/pause")["paused"] and not post(client, f"{path}/resume")["paused"]

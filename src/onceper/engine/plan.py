@@ -8,7 +8,7 @@ from onceper.engine.handler import Handler
 from onceper.engine.identity import Code
 from onceper.engine.middleware import Middleware
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import Timer
+from onceper.engine.ticks import Timer, signatures_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Plan:
 
     def names_to_publish(self) -> list[tuple[str, int, str | None]]:
         """Each name in the code: with the versions that we work on or else 0, and with its signature as a schedule."""
-        signatures, works = {timer.name: timer.signature for timer in self.timers}, set(self.works)
+        signatures, works = signatures_of(self.code.timers, scheduled=self.timers), set(self.works)
         return [
             (name, version, signatures.get(name))
             for name, handler in self.handlers.items()

@@ -9,6 +9,7 @@ from onceper.store.database import Database, Hot, Params, Rows, Session, Stateme
 from onceper.store.rows import MUTABLE, Claim, Mark, Row, Running
 
 COLUMNS = ", ".join(Row._fields)
+_WITHOUT_PAYLOAD = ", ".join("'null'" if name == "payload" else name for name in Row._fields)
 _OWN = Row._fields.index("state")  # how many columns a claim returns
 _REVISION = Row._fields.index("revision")
 _ZEROS = dict.fromkeys(Row._fields[_OWN:]) | {
@@ -34,6 +35,13 @@ class Change(NamedTuple):
 
     row: Row
     followers: Sequence[NewJobs] = ()  # inserted with the change, or not at all
+
+
+class Follower(NamedTuple):
+    """A job that is inserted only with the one that it tells of. The two have the same `created_at`."""
+
+    cause: str  # that job's key
+    job: NewJobs
 
 
 class Exchanged(NamedTuple):
@@ -87,9 +95,16 @@ class Jobs:
         statement = self.insertion(jobs, f"{schema.serves()} AND {condition}", returning="1")
         return len(schema.guarded(self._db, session or self._db.write, *statement))
 
-    def add_now(self, jobs: NewJobs) -> set[str]:
+    def add_now(self, jobs: NewJobs, followers: Sequence[Follower] = ()) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
-        return {key for (key,) in self._db.batch([self.insertion(jobs)], urgent=True)[0]}
+        statements = [self.insertion(jobs), *map(self.following, followers)]
+        return {key for (key,) in self._db.batch(statements, urgent=True)[0]}
+
+    def following(self, follower: Follower) -> Statement:
+        """The insertion that goes after that of the follower's cause, in the same transaction."""
+        was_made = """EXISTS (SELECT 1 FROM onceper_jobs
+            WHERE key = :cause AND created_at = :created_at AND state || '' IN ('failed', 'skipped'))"""
+        return self.insertion(follower.job, was_made, cause=follower.cause)
 
     def start(self, jobs: NewJobs) -> list[Row]:
         """Insert jobs that are born running. A cron that has a run going already is left out."""
@@ -117,10 +132,11 @@ class Jobs:
             writes.append((self._mark, {"rows": pack(marks)}))
         if changes:
             changed = [(row.key, row.id, *tuple(row)[MUTABLE]) for row, _ in changes]
-            writes.append((self._change, {"rows": pack(changed)}))
-        cause = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :cause AND revision = :after AND history = :history)"
+            writes += [(self._change, {"rows": piece}) for piece in self._db.pieces(changed)]
+        cause = """EXISTS (SELECT 1 FROM onceper_jobs
+            WHERE key = :cause AND id = :id AND revision = :after AND coalesce(history, '') = :history)"""
         followers = [
-            self.insertion(jobs, cause, cause=row.key, after=row.revision + 1, history=row.history)
+            self.insertion(jobs, cause, cause=row.key, id=row.id, after=row.revision + 1, history=row.history or "")
             for row, followers in changes
             for jobs in followers
         ]
@@ -192,8 +208,10 @@ class Jobs:
         run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker}
         return bool(schema.guarded(self._db, session, sql, {**run, "now": now}))
 
-    def get(self, keys: Sequence[str]) -> dict[str, Row]:
-        sql = f"SELECT {COLUMNS} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
+    def get(self, keys: Sequence[str], *, payloads: bool = True) -> dict[str, Row]:
+        """A change never writes a job's payload, so whoever only changes jobs need not read it."""
+        columns = COLUMNS if payloads else _WITHOUT_PAYLOAD
+        sql = f"SELECT {columns} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
         rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
         return {row[0]: Row._make(row) for row in rows}
 

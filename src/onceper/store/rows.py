@@ -24,7 +24,11 @@ class Kind(StrEnum):
     FAN_OUT = "fan_out"  # the job that enumerates
     REPLAY = "replay"  # stands behind an operator's replay, so that a worker finishes one that is cut off
     SUBJECT = "subject"  # one of the jobs that it makes
-    TROUBLE = "trouble"
+    TROUBLE = "trouble"  # a call of a trouble hook
+
+
+# Why a tick or an occurrence was skipped.
+MISSED, OVERLAP = "missed", "overlap"
 
 
 class Row(NamedTuple):
@@ -42,8 +46,10 @@ class Row(NamedTuple):
     again: str  # the label of a deliberate second send
     repeats: int  # that second send was asked for although its subject had already been served
     rule_id: str | None
-    max_attempts: int | None  # overrides the handler's
+    max_attempts: int | None  # overrides the handler's, unless it is 0
     trace: str | None  # the W3C traceparent of the span that enqueued it
+    depth: int  # how many trouble hooks lie in the chain of jobs that led to it, itself included
+    next_tick: float | None  # of a cron or a fan-out: when its schedule was to fire again
 
     revision: int  # the fence: each write adds one, and must name the revision that it read
     run_at: float
@@ -95,10 +101,9 @@ class Mark(NamedTuple):
 
 _MARKED = slice(Row._fields.index("deadline"), Row._fields.index("destination") + 1)
 _REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since failing_since finished_at
-    at cursor next_at retired_at keep microsecond kept_from not_before until"""
-_WHOLE = (
-    "version max_attempts revision attempt spent lost asked sending cancelling doubted only_asking position repeats"
-)
+    at cursor next_at retired_at keep microsecond kept_from not_before until next_tick"""
+_WHOLE = """version max_attempts revision attempt spent lost asked sending cancelling doubted only_asking position
+    repeats drained"""
 COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
 
 
@@ -143,6 +148,14 @@ class Running(NamedTuple):
     deadline: float | None
 
 
+class Failing(NamedTuple):
+    """Some of a name's jobs that are being retried."""
+
+    jobs: int
+    attempts: int  # that they have spent
+    since: float  # the first one's first failure
+
+
 class WorkerRow(NamedTuple):
     id: str
     host: str
@@ -176,8 +189,9 @@ class ScheduleRow(NamedTuple):
     position: int  # among the app's schedules, as its code lists them
     unit: str | None  # of a fan-out's periods
     carried: str | None  # JSON: the ticks that an earlier spec left owing
-    ran_for: str | None  # the occasion of its last scheduled run, "" before the first, and None if format 1 stored it
+    ran_for: str | None  # the occasions of its last few runs, parted by spaces; None if format 1 stored it
     not_before: float | None  # a new kind of period owes no tick before this
+    drained: int  # the replica was a drain, so no resident worker need schedule it
 
 
 class AppRow(NamedTuple):
@@ -211,6 +225,7 @@ class NameRow(NamedTuple):
     pruned_key: str | None = None
     pruned_state: str | None = None
     earlier_keeps: str | None = None  # JSON: each `keep` that was replaced lately, and until when it still holds
+    unscheduled_since: float | None = None  # replicas with this schedule have started since, and none scheduled it
 
 
 EVERYTHING = "*"  # the name of a pause that holds every name
@@ -239,7 +254,7 @@ class RuleRow(NamedTuple):
     schedule: str
     zone: str
     catch_up: str
-    attempts: int
+    attempts: int  # 0: as many as its job states
     created_at: float
     cursor: float  # nothing up to this instant is owed
     next_at: float | None  # None unless it is active
@@ -248,6 +263,13 @@ class RuleRow(NamedTuple):
     revision: int = 0
     error: str | None = None
     pruned_success: str | None = None  # how the key of the newest done job that was pruned ends
+    overlap: int = 1  # 0: it makes no job while it has one waiting or running
+    missed: str | None = None  # the key of its newest occurrence, if that was missed
+
+
+class DueRule(NamedTuple):
+    rule: RuleRow  # without its payload
+    payload_size: int
 
 
 class Minute(NamedTuple):

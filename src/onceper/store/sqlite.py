@@ -52,10 +52,12 @@ class _Line:
 class Sqlite(Database):
     dialect = "sqlite"
     many_writers = False
+    rows_a_statement = 32  # until a statement ends, each row stays in memory as it was, payload and all
     row_id = "rowid"
     skip_locked = ""
     among = "rowid IN ({})"
     lines = "group_concat({}, char(10))"
+    size = "length({})"
     schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"
     migration_lock = apps_lock = "SELECT 1"  # the transaction is the lock
 
@@ -64,6 +66,7 @@ class Sqlite(Database):
         if sqlite3.sqlite_version_info < (3, 35):
             raise DatabaseError(f"onceper needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
         self.path = None if path == MEMORY else Path(path).expanduser().resolve()
+        self.is_relative = path != MEMORY and not Path(path).expanduser().is_absolute()
         self.label = f"SQLite database {self.path or MEMORY}"
         self._writer = _Line()
         self._reader, self._urgent_reader = (_Line(), _Line()) if self.path else (self._writer, self._writer)

@@ -93,6 +93,7 @@ class StatusQuery(Given):
     in_doubt: Text | None = None
     late: Text | None = None
     stuck: Text | None = None
+    failing: Text | None = None
     no_worker: Text | None = None
     failed: int | None = Field(None, ge=0)
     skipped: int | None = Field(None, ge=1, le=100)
@@ -143,6 +144,7 @@ class Replay(OnePeriod):
 class Rehearsal(OnePeriod):
     expect: list[str | StrictInt] | None = None
     show: int = Field(0, ge=0, le=MAX_PAGE, description="How many requests to build.")
+    reveal: StrictBool = Field(False, description="Show their values too, secrets included.")
 
 
 class Pausing(Given):
@@ -164,6 +166,9 @@ class RuleEdit(Given):
     zone: Text | None = None
     catch_up: CatchUp | None = None
     attempts: StrictInt | None = None
+    overlap: StrictBool | None = Field(
+        None, description="False: skip an occurrence while an earlier one is unfinished."
+    )
 
 
 class NewRule(RuleEdit):
