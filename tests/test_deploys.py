@@ -157,6 +157,28 @@ def test_a_renamed_cron_takes_over_its_pause_and_says_so(make_app, caplog):
     assert len(ticks) == 1
 
 
+def test_a_new_cron_does_not_take_the_pause_of_one_that_was_dropped_long_ago(make_app, virtual):
+    ticks = []
+    wait(old := cron(cron(make_app(), [], "30 1 * * *", "sync"), [], "0 3 * * *"))
+    old.pause("purge")
+    old.stop()
+    run_until(between := cron(make_app(), [], "30 1 * * *", "sync"), "2026-10-20T12:00Z")
+    between.stop()
+    run_until(cron(cron(make_app(), [], "30 1 * * *", "sync"), ticks, "0 3 * * *", "backup"), "2026-10-21T12:00Z")
+    assert len(ticks) == 1
+
+
+def test_a_subjects_key_that_new_code_enqueues_before_its_first_worker_stops_the_old_listing(make_app):
+    charged = Counter()
+    wait(old := billing(make_app(), charged))
+    new = billing(make_app(), charged, job="charge")
+    new.registry.job("charge").enqueue(1, key="1:2026-11")
+    run_until(old, "2026-11-02T00:00Z")
+    old.stop()
+    wait(new)
+    assert charged == {(1, "2026-11"): 1, (2, "2026-11"): 1}
+
+
 def test_a_new_cron_with_another_spec_is_no_rename(make_app):
     ticks = []
     wait(old := cron(make_app(), ticks))

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -219,3 +220,25 @@ def test_a_shorter_keep_takes_effect_after_a_week_or_when_it_is_confirmed(make_a
         careful if way == "goes back" else stray, "2027-10-07T01:00Z" if way == "confirms" else "2027-10-20T00:00Z"
     )
     assert bool(stray.jobs.get("audit:1")) == (way == "goes back")
+
+
+def test_an_original_in_doubt_is_not_sent_after_a_second_send_that_has_since_been_pruned(app):
+    billing = with_one_refused(app, Unknown)
+    app.replay("bill", NOVEMBER, 2, again="card-updated")
+    run_until(app, "2027-03-01T00:00Z")
+    assert app.jobs.get("bill:2:2026-11:again:card-updated") is None
+    app.jobs.resolve("bill:2:2026-11", happened=False)
+    wait(app)
+    assert billing.charged[2, NOVEMBER] == 1
+
+
+def test_an_original_and_a_second_send_that_are_replayed_at_once_send_one_of_them(app):
+    billing = Billing(app, customers=range(200))
+    billing.errors = {customer: [Permanent, Permanent] for customer in billing.customers}
+    run_until(app, "2026-11-02T00:00Z")
+    app.replay("bill", NOVEMBER, again="fix")
+    wait(app)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda label: app.replay("bill", NOVEMBER, again=label), [None, "fix"]))
+    wait(app)
+    assert billing.charged == billing.once_each()

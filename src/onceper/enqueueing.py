@@ -5,13 +5,14 @@ import marshal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from onceper import keys, otel
 from onceper.engine import history
 from onceper.engine.attempt import current
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Calendar, spelled_by
+from onceper.engine.ticks import Timer
 from onceper.errors import InvalidInput, Refused
 from onceper.schedule import Duration, seconds
 from onceper.store.database import Session
@@ -31,11 +32,13 @@ class Enqueued(NamedTuple):
     created: bool  # false if a job with this key exists, in any state
 
 
-class _FanOuts(NamedTuple):
-    """What a key that may name a subject and a period must be held against."""
+class FanOuts(Protocol):
+    """What this code knows of its fan-outs."""
 
-    calendars: list[Calendar]
-    former_names: list[str]  # of the job, where no worker of this code has recorded the rename yet
+    def calendars(self, job: str) -> Mapping[str, Calendar]:
+        """Those of a job's fan-outs, by their names."""
+
+    def stored_timers(self) -> tuple[str, Mapping[str, Timer]]: ...
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Queue:
 
     runtime: Runtime
     lane: Lane
-    calendars: Callable[[str], Mapping[str, Calendar]]  # of a job's fan-outs in this code, by their names
+    fan_outs: FanOuts
 
     def add(
         self,
@@ -63,7 +66,7 @@ class Queue:
             shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
         session = self.runtime.joined(connection)
         if key is not None and keys.subject_and_period(whole_key):
-            created = self._insert(shared, [(whole_key, payload)], self._fan_outs([whole_key], session), session)
+            created = self._insert(shared, [(whole_key, payload)], self._calendars([whole_key], session), session)
         else:
             created = self.runtime.store.jobs.add(NewJobs({**shared, "key": whole_key, "payload": payload}), session)
         if created and not session:
@@ -105,43 +108,49 @@ class Queue:
                     chunk, size = [], 0
             spool.seek(0)
             session = self.runtime.joined(connection)
-            fan_outs = self._fan_outs(samples.values(), session) if samples else _FanOuts([], [])
+            calendars = self._calendars(samples.values(), session) if samples else []
             added = 0
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
                 rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
-                added += self._insert(self._shared(key is not None, at, delay), rows, fan_outs, session)
+                added += self._insert(self._shared(key is not None, at, delay), rows, calendars, session)
                 if not session:
                     self.runtime.wake([str(self.lane)])
         return added
 
-    def _fan_outs(self, whole_keys: Iterable[str], session: Session | None) -> _FanOuts:
+    def _calendars(self, whole_keys: Iterable[str], session: Session | None) -> list[Calendar]:
         """Raises if one of the keys is a subject's in a pruned period, where no row is left to stop a second job."""
         store, name = self.runtime.store, self.lane.name
-        in_code, stored = self.calendars(name), store.schedules.fan_outs(session)
+        in_code, stored = self.fan_outs.calendars(name), store.schedules.fan_outs(session)
         ours = [row for row in stored if row.target == name]
+        names = [name]
+        if not ours and (renamed := [row for row in stored if row.name in in_code]):
+            # No worker of this code has started, so the rename has yet to be recorded.
+            app, _ = self.fan_outs.stored_timers()
+            for row in (row for row in renamed if row.app == app):
+                store.renames.link(name, row.target, session)
+                names.append(row.target)
         calendars = [*in_code.values(), *filter(None, map(Calendar.of, ours))]
-        former = [] if ours else [row.target for row in stored if row.name in in_code]
         for _, label, _, tick in filter(None, (spelled_by(key, calendars) for key in whole_keys)):
-            if any(store.periods.sealed(PeriodRef(one, label, "", tick), session) for one in (name, *former)):
+            if any(store.periods.sealed(PeriodRef(one, label, "", tick), session) for one in names):
                 raise Refused(
                     f"the key names a subject of {label}, which has been pruned, so it may have run already: "
                     "to run it anyway, replay with again="
                 )
-        return _FanOuts(calendars, former)
+        return calendars
 
     def _insert(
-        self, shared: dict[str, Any], rows: Sequence[tuple[str, str]], fan_outs: _FanOuts, session: Session | None
+        self,
+        shared: dict[str, Any],
+        rows: Sequence[tuple[str, str]],
+        calendars: list[Calendar],
+        session: Session | None,
     ) -> int:
         store, plain, subjects = self.runtime.store, [], []
         for key, payload in rows:
-            if fan_outs.calendars and (columns := spelled_by(key, fan_outs.calendars)):
+            if calendars and (columns := spelled_by(key, calendars)):
                 subjects.append((key, *columns, payload))
             else:
                 plain.append((key, payload))
-        for name in fan_outs.former_names if subjects else ():
-            earlier = {row[0]: name + row[0].removeprefix(self.lane.name) for row in subjects}
-            taken = store.jobs.existing(list(earlier.values()), session)
-            subjects = [row for row in subjects if earlier[row[0]] not in taken]
         added = store.jobs.add(NewJobs(shared, ("key", "payload"), plain), session) if plain else 0
         if subjects:
             shared = {**shared, "kind": Kind.SUBJECT.value, "again": ""}

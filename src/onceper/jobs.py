@@ -17,8 +17,7 @@ from onceper.engine.policy import FIRST_BACKOFF, Policy
 from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
-from onceper.engine.subjects import Calendar
-from onceper.enqueueing import Enqueued, Queue
+from onceper.enqueueing import Enqueued, FanOuts, Queue
 from onceper.errors import InvalidInput
 from onceper.functions import Function, Mistakes
 from onceper.inject.injected import Injected
@@ -50,13 +49,11 @@ class JobOptions(TypedDict, total=False):
     keep: Duration
 
 
-class Owner(Protocol):
+class Owner(FanOuts, Protocol):
     runtime: Runtime
     defaults: Mapping[str, Any]
 
     def changed(self) -> None: ...
-
-    def calendars(self, job: str) -> Mapping[str, Calendar]: ...
 
 
 class Job(Definition, Generic[T]):
@@ -115,7 +112,7 @@ class Job(Definition, Generic[T]):
 
     @property
     def queue(self) -> Queue:
-        return Queue(self.owner.runtime, self.lane, self.owner.calendars)
+        return Queue(self.owner.runtime, self.lane, self.owner)
 
     @functools.cached_property
     def lane(self) -> Lane:

@@ -1,6 +1,11 @@
 """A deploy of this code while a real worker of the last release is at work."""
 
+import os
+import subprocess
+import sys
 import threading
+
+import pytest
 
 from onceper.testing import Receiver, Reply
 from tests import released
@@ -48,3 +53,43 @@ def test_the_old_worker_is_refused_and_nothing_that_it_has_begun_is_done_twice(d
         answer.set()
         until(lambda: len(receiver.effects) > ticks + 2)
         assert set(receiver.effects.values()) == {1}
+
+
+BILLING = """
+import sys
+from onceper import App, testing
+
+app = App(sys.argv[1], zone="UTC", clock=testing.Clock("2026-10-18T10:00Z"))
+
+@app.job(name="{job}")
+def bill(customer: int):
+    print(customer)
+
+@app.fan_out(bill, "0 6 1 * *", period="month")
+def customers(period):
+    return [1, 2]
+
+testing.wait(app)
+{then}
+testing.wait(app)
+app.stop()
+"""
+
+
+@pytest.mark.parametrize("job", ["bill", "charge"])
+@pytest.mark.parametrize(
+    ("early", "later"),
+    [
+        ('bill.enqueue(1, key="1:2026-11")', 'testing.run_until(app, "2026-11-02T00:00Z")'),
+        ('app.replay(bill, "2026-10", again="x")', 'app.replay(bill, "2026-10")'),
+    ],
+)
+def test_a_subject_that_the_old_code_served_early_is_not_served_again(database, tmp_path, early, later, job):
+    def served(job, then, **environment):
+        script = tmp_path / "jobs.py"
+        script.write_text(BILLING.format(job=job, then=then))
+        return subprocess.check_output([sys.executable, script, database], env=os.environ | environment).split()
+
+    before = served("bill", early, PYTHONPATH=released.unpack(tmp_path / "released"))
+    after = served(job, later)
+    assert before and sorted(before + after) == [b"1", b"2"]

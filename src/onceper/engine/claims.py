@@ -119,6 +119,8 @@ class Claims:
         self._survey_took = self._runtime.clock.monotonic() - began
 
     def _claim(self, lane: Lane, count: int, now: float) -> Claim:
-        policy = self._handlers[lane.name].policy
-        since = min(self._oldest.get(lane, now), self._just_before_survey)
+        handler = self._handlers[lane.name]
+        policy = handler.policy
+        # A cron's ticks must run in order, so none may be skipped.
+        since = 0 if handler.is_cron else min(self._oldest.get(lane, now), self._just_before_survey)
         return Claim(lane, count, policy.terms, policy.timeout, policy.asks, since)

@@ -23,7 +23,7 @@ from onceper.engine.ticks import (
 from onceper.schedule import Period, Schedule, Unit
 from onceper.store.rows import Kind, ScheduleRow
 
-DROPPED_LATELY = 86400  # a new cron takes over the unrun ticks of one that was retired no longer ago than this
+DROPPED_LATELY = 3600  # a cron that was retired longer ago than this is not the one that a new cron continues
 
 
 class Enrolled(NamedTuple):
@@ -31,10 +31,12 @@ class Enrolled(NamedTuple):
     renamed_from: str | None
 
 
-def enrolled(timers: Sequence[Timer], stored: Mapping[str, ScheduleRow], app: str, now: float) -> dict[str, Enrolled]:
+def enrolled(
+    timers: Sequence[Timer], stored: Mapping[str, ScheduleRow], app: str, now: float, *, renames: bool = True
+) -> dict[str, Enrolled]:
     """The row of each of an app's schedules, once code with these timers has started."""
     ours = {name: row for name, row in stored.items() if row.app == app}
-    predecessors = _predecessors(timers, ours)
+    predecessors = _predecessors(timers, ours, now) if renames else {}
     found: dict[str, Enrolled] = {}
     ids: set[str] = set()
     # Where a dropped name returns beside its new one, the one that has been running keeps the id.
@@ -49,20 +51,21 @@ def enrolled(timers: Sequence[Timer], stored: Mapping[str, ScheduleRow], app: st
     return found
 
 
-def is_renamed(row: ScheduleRow, timer: Timer) -> bool:
+def _is_renamed(row: ScheduleRow, timer: Timer, now: float) -> bool:
     """Whether a timer with a new name is the schedule that the app has dropped."""
     if row.kind != timer.kind:
         return False
     if timer.kind == Kind.FAN_OUT:
         return row.target == timer.target
-    return (row.spec, row.zone) == (timer.spec, timer.zone)
+    dropped_lately = row.retired_at is None or now - row.retired_at <= DROPPED_LATELY
+    return dropped_lately and (row.spec, row.zone) == (timer.spec, timer.zone)
 
 
 def _is_active(row: ScheduleRow | None) -> bool:
     return row is not None and row.retired_at is None
 
 
-def _predecessors(timers: Sequence[Timer], rows: Mapping[str, ScheduleRow]) -> dict[str, ScheduleRow]:
+def _predecessors(timers: Sequence[Timer], rows: Mapping[str, ScheduleRow], now: float) -> dict[str, ScheduleRow]:
     names = {timer.name for timer in timers}
     in_use = {row.id for row in rows.values() if row.name in names and _is_active(row)}
     new = [timer for timer in timers if not _is_active(rows.get(timer.name))]
@@ -76,8 +79,8 @@ def _predecessors(timers: Sequence[Timer], rows: Mapping[str, ScheduleRow]) -> d
     # When several could be meant, the best evidence goes first, and the rest pair up in the order of the code.
     for matches in (
         lambda row, timer: timer.name in rows and rows[timer.name].id == row.id,
-        lambda row, timer: is_renamed(row, timer) and row.function == timer.function,
-        is_renamed,
+        lambda row, timer: timer.name not in rows and _is_renamed(row, timer, now) and row.function == timer.function,
+        lambda row, timer: timer.name not in rows and _is_renamed(row, timer, now),
     ):
         for timer in new:
             if timer.name not in found and (row := next((row for row in dropped if matches(row, timer)), None)):
@@ -106,7 +109,7 @@ def _continued(timer: Timer, before: ScheduleRow | None, app: str, now: float) -
         not_before=None,
         drained=int(timer.look_back > 0),
     )
-    if not before or not _still_owes(before, timer, now):
+    if not before or not _still_owes(before, timer):
         return timer.timed(row)
     if timer.keeps_time_with(before):
         row = row._replace(cursor=min(before.cursor, now), carried=before.carried, not_before=before.not_before)
@@ -139,12 +142,9 @@ def _first_cursor(timer: Timer, before: ScheduleRow | None, now: float) -> float
     return min(max(last - INSTANT, before.cursor if before else -math.inf), now)
 
 
-def _still_owes(before: ScheduleRow, timer: Timer, now: float) -> bool:
+def _still_owes(before: ScheduleRow, timer: Timer) -> bool:
     """A retired schedule gathers no missed ticks, but one that catches up does so when it returns."""
-    if before.retired_at is None:
-        return True
-    coincidence = before.name != timer.name and timer.kind == Kind.CRON and now - before.retired_at > DROPPED_LATELY
-    return timer.catch_up != "none" and not coincidence
+    return before.retired_at is None or timer.catch_up != "none"
 
 
 def stored_schedule(row: ScheduleRow) -> Schedule | None:

@@ -55,6 +55,8 @@ def link_renamed_jobs(runtime: Runtime, app: str, timers: Sequence[Timer]) -> No
     targets = {timer.target: timer for timer in fan_outs.values()}
     for row in store.schedules.fan_outs(None):
         if row.app == app and (timer := fan_outs.get(row.name)) and timer.target != row.target:
+            # Its jobs under the old name must be known as subjects' jobs, or they would stop nothing.
+            subjects.recognise_keyed_jobs(runtime, dataclasses.replace(timer, target=row.target), row)
             store.renames.link(timer.target, row.target)
             _take_over(runtime, row.target, timer.target)
     for name, other in store.renames.all():
@@ -65,12 +67,12 @@ def link_renamed_jobs(runtime: Runtime, app: str, timers: Sequence[Timer]) -> No
             store.renames.end(name, other, max(ends).timestamp())
 
 
-def register(runtime: Runtime, app: str, timers: Sequence[Timer], names: Collection[str]) -> dict[str, ScheduleRow]:
-    """Store and return the rows of the schedules with these names. `timers` are all that the code has."""
-    store, now = runtime.store, runtime.now()
+def register(runtime: Runtime, app: str, code: Code, names: Collection[str]) -> dict[str, ScheduleRow]:
+    """Store and return the rows of the schedules with these names."""
+    store, now, timers = runtime.store, runtime.now(), code.timers
     stored = store.schedules.get()
     before = _with_last_runs(runtime, stored, timers)
-    enrolled, rows = edits.enrolled(timers, before, app, now), {}
+    enrolled, rows = edits.enrolled(timers, before, app, now, renames=not code.origin.shares_names), {}
     for timer in (timer for timer in timers if timer.name in names):
         name = timer.name
         rows[name], renamed_from = enrolled[name]
@@ -93,7 +95,7 @@ def _with_last_runs(runtime: Runtime, rows: dict[str, ScheduleRow], timers: Sequ
     newest, names = store.search.newest([row.name for row in lacking], 60), store.names.all()
     units = {name: timer.unit for timer in timers if timer.unit for name in (timer.name, timer.target)}
     for row in lacking:
-        jobs = [job for job in newest.get(row.name, []) if not keys.is_by_hand(job.key)]
+        jobs = [job for job in newest.get(row.name, []) if job.kind == row.kind and not keys.is_by_hand(job.key)]
         if row.kind == Kind.FAN_OUT:
             period = max(jobs, key=lambda job: job.created_at).period if jobs else None
             unit = Period.parse(period, "UTC").unit if period else units.get(row.name) or units.get(row.target)

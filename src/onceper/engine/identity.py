@@ -23,7 +23,8 @@ class Origin:
     module: str
     path: str
     where: str  # for messages
-    # A crontab's line is named after its command, so the same name in two files is meant to be one schedule.
+    # A crontab's line is named after its command, so the same name in two files is one schedule, and two names
+    # are never one.
     shares_names: bool = False
 
 

@@ -13,7 +13,7 @@ from onceper.engine.policy import Policy
 from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
 from onceper.redact import storable
-from onceper.store.periods import Copy
+from onceper.store.periods import Copy, PeriodRef
 from onceper.store.rows import MISSED, Kind, Row, State, Version
 
 BATCH = 500
@@ -173,7 +173,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
             if row.id != seen.id or (row.revision != seen.revision and row.state not in repair.follows_into):
                 raise Refused(CHANGED)
             new = repair.apply(row, now)
-            if repair is NOT_HAPPENED and second_sends.made_good_by(row, copies.get(row.key, [])):
+            if repair is NOT_HAPPENED and second_sends.was_made_good(row, copies.get(row.key, [])):
                 new = outcome.done(new, now, second_sends.MADE_GOOD)
             elif new.state == State.QUEUED:
                 _check_alone(row, copies.get(row.key, []), repaired)
@@ -182,7 +182,14 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
         except Refused as reason:
             report.left[str(reason)] += 1
     changes = [telling.change(row, now) for row in repaired.values()]
-    written = runtime.store.jobs.exchange(changes=changes).written if changes else set()
+    beside_others = [
+        (PeriodRef(row.name, row.period or "", tick=row.tick), row, copy)
+        for row in repaired.values()
+        for copy in copies.get(row.key, [])
+        if row.state == State.QUEUED and copy.key not in repaired
+    ]
+    fence = runtime.store.periods.fence_out(beside_others)
+    written = runtime.store.jobs.exchange(changes=changes, first=fence).written if changes else set()
     report.changed += len(written)
     runtime.wake(row.lane for row in repaired.values() if row.state == State.QUEUED)
     with_others = [row for row in repaired.values() if row.state == State.DONE and len(copies.get(row.key, ())) > 1]

@@ -42,7 +42,7 @@ class Scheduler:
         self._stage = stage
         self._app = plan.app
         self._timers = sorted(plan.timers, key=lambda timer: timer.name)  # one order, so that inserts cannot deadlock
-        self._all_timers = plan.code.timers
+        self._code = plan.code
         self._handlers = plan.handlers
         self._worker = worker
         self._lease = lease
@@ -87,8 +87,8 @@ class Scheduler:
     def register(self) -> None:
         now, names = self._runtime.now(), {timer.name for timer in self._timers}
         if names:
-            self._rows = enrolment.register(self._runtime, self._app, self._all_timers, names)
-        if since := {timer.name: None if timer.name in names else now for timer in self._all_timers}:
+            self._rows = enrolment.register(self._runtime, self._app, self._code, names)
+        if since := {timer.name: None if timer.name in names else now for timer in self._code.timers}:
             self._runtime.store.names.note_unscheduled(since)
         self._seen, self.registered = now, True
 

@@ -1,7 +1,7 @@
 """What a deliberate second send means for the other jobs of its subject and period."""
 
 from onceper.engine import outcome
-from onceper.engine.history import noted
+from onceper.engine.history import entries, noted
 from onceper.engine.runtime import Runtime
 from onceper.store.jobs import Change
 from onceper.store.periods import Copy
@@ -48,21 +48,38 @@ def made_good_by(row: Row, copies: list[Copy]) -> Copy | None:
     return next((copy for copy in copies if copy.state == State.DONE and stands_in_the_way(copy, row)), None)
 
 
+def was_made_good(row: Row, copies: list[Copy]) -> bool:
+    """Whether another send has done what this job was for. The job's history outlives a send that is pruned."""
+    return made_good_by(row, copies) is not None or _is_noted(row)
+
+
+def _is_noted(row: Row) -> bool:
+    return any(entry.get("what") == MADE_GOOD for entry in entries(row))
+
+
 def close_made_good(runtime: Runtime, name: str, period: str) -> None:
-    """End as done each job of the period that did not happen, where another send has. One in doubt stays in doubt."""
+    """End as done each job of the period that did not happen, where another send has.
+
+    A job in doubt stays in doubt, since its subject may have had both. It only gains a note of the other send.
+    """
     store = runtime.store
-    where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED), period, kind=Kind.SUBJECT)
+    where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED, State.UNKNOWN), period, kind=Kind.SUBJECT)
     found = store.search.keys(where)
     for start in range(0, len(found), BATCH):
         now, rows = runtime.now(), list(store.jobs.get(found[start : start + BATCH], payloads=False).values())
         copies, changes = others(runtime, rows), []
         for row in rows:
-            is_open = row.state == State.FAILED or (row.state in where.states and not row.again)
-            if is_open and (other := made_good_by(row, copies[row.key])):
-                closed = outcome.done(row, now, MADE_GOOD)
-                changes.append(Change(noted(closed, now, what="made_good", error=f"by {other.key}")))
+            if _is_open(row) and (other := made_good_by(row, copies[row.key])):
+                closed = row if row.state == State.UNKNOWN else outcome.done(row, now, MADE_GOOD)
+                changes.append(Change(noted(closed, now, what=MADE_GOOD, error=f"by {other.key}")))
         if changes:
             store.jobs.exchange(changes=changes)
+
+
+def _is_open(row: Row) -> bool:
+    if row.state == State.UNKNOWN:
+        return not _is_noted(row)
+    return row.state == State.FAILED or (row.state in (State.CANCELLED, State.SKIPPED) and not row.again)
 
 
 class Closer:
@@ -75,5 +92,7 @@ class Closer:
     def close(self) -> None:
         done = self._runtime.store.periods.second_sends_done()
         for (name, period), _ in sorted(done.items() - self._done.items()):
-            close_made_good(self._runtime, name, period)
+            # The original may still be under a name that the job had before.
+            for each in (name, *(other for one, other in self._runtime.store.renames.all() if one == name)):
+                close_made_good(self._runtime, each, period)
         self._done = done

@@ -93,8 +93,11 @@ class Services:
                 failed(name, error)
 
     @contextmanager
-    def for_one_call(self, function: Injected, given: Mapping[Any, Any]) -> Iterator["RunServices"]:
-        """The services for calling a function outside a worker, on this thread."""
+    def for_one_call(self, function: Injected, given: Mapping[Any, Any], *, commits: bool) -> Iterator["RunServices"]:
+        """The services for calling a function outside a worker, on this thread.
+
+        Unless it `commits`, they are closed with an error whatever happens, and so roll back.
+        """
         services, failures = RunServices(self, OnThread(self._loops)), list[BaseException]()
         try:
             drive(services.open(function, given))
@@ -102,7 +105,11 @@ class Services:
         except BaseException as error:
             drive(services.close(error, lambda name, failure: None))
             raise
-        drive(services.close(None, lambda name, failure: failures.append(failure)))
+        drive(
+            services.close(
+                None if commits else Refused("this was a dry run"), lambda name, failure: failures.append(failure)
+            )
+        )
         if failures:
             raise failures[0]
 

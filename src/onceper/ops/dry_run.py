@@ -88,9 +88,9 @@ def _render(listing: Listing, subject: str, payload: str, reveal: bool) -> Rende
     job = listing.fan_out.job
     run = listing.run(keys.of_subject(job.name, subject, str(listing.period)), subject)
     try:
-        request = listing.call(job.name, run, job.codec.decode(payload))
-        if request is None:
-            return Rendered(subject, run.idempotency_key)
+        with listing.calling(job.name, run, job.codec.decode(payload), commits=False) as request:
+            if request is None:
+                return Rendered(subject, run.idempotency_key)
         if not isinstance(request, Request):
             raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
     except Exception as error:

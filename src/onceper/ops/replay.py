@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,15 +47,18 @@ class Listing:
         row = Row(**blank | known)
         return Run(row, self.registry.runtime, Cancellation())
 
-    def call(self, name: str, run: Run, first: object) -> Any:
-        function = self.registry.build().handlers[name].work.function
-        value = function(self.registry.services, {Run: run, Period: self.period}, first)
-        return self.registry.loops.run(_awaited(value)) if inspect.isawaitable(value) else value
+    @contextmanager
+    def calling(self, name: str, run: Run, first: object, *, commits: bool = True) -> Iterator[Any]:
+        """Yields what a user's function returns, while its services are open."""
+        function, given = self.registry.build().handlers[name].work.function, {Run: run, Period: self.period}
+        with self.registry.services.for_one_call(function, given, commits=commits) as services:
+            value = function(services, given, first)
+            yield self.registry.loops.run(_awaited(value)) if inspect.isawaitable(value) else value
 
     def chunks(self, rejects: Rejects) -> Iterator[Subjects]:
         name = self.fan_out.name
-        listed = self.call(name, self.run(f"{name}:{self.period}"), self.period)
-        return self.fan_out.chunks(listed, self.registry.loops, rejects)
+        with self.calling(name, self.run(f"{name}:{self.period}"), self.period) as listed:
+            yield from self.fan_out.chunks(listed, self.registry.loops, rejects)
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:

@@ -119,6 +119,7 @@ class Jobs:
         marks: Sequence[Mark] = (),
         changes: Sequence[Change] = (),
         claims: Sequence[Claim] = (),
+        first: Sequence[Statement] = (),
     ) -> Exchanged:
         """The hot path, in one round trip: record plain successes, marks and other changes, then claim more jobs.
 
@@ -141,7 +142,7 @@ class Jobs:
             for jobs in followers
         ]
         claiming = [self._claiming(claim, worker, now) for claim in claims]
-        results = self._db.batch([*writes, *followers, *claiming], urgent=True)
+        results = self._db.batch([*first, *writes, *followers, *claiming], urgent=True)[len(first) :]
         written = {key for rows in results[: len(writes)] for (key,) in rows}
         claimed = zip(claiming, results[len(results) - len(claims) :], strict=True)
         return Exchanged(written, [self._claimed(params, rows) for (_, params), rows in claimed])
@@ -215,9 +216,9 @@ class Jobs:
         rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
         return {row[0]: Row._make(row) for row in rows}
 
-    def existing(self, keys: Sequence[str], session: Session | None = None) -> set[str]:
+    def existing(self, keys: Sequence[str]) -> set[str]:
         sql = f"SELECT key FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
-        return {key for (key,) in self._db.beside(session)(sql, {"rows": pack([[key] for key in keys])})}
+        return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])})}
 
     def on_occasions(
         self, occasions: Sequence[tuple[str, str]], session: Session | None = None

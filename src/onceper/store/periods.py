@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onceper.store.database import Database, Session, Statement, pack
 from onceper.store.jobs import Jobs, NewJobs
+from onceper.store.rows import Row
 
 SUBJECT_COLUMNS = ("key", "subject", "period", "zone", "tick", "payload")
 
@@ -45,6 +46,7 @@ class Copy(NamedTuple):
 
     key: str
     id: int
+    revision: int
     subject: str
     period: str
     again: str
@@ -91,6 +93,18 @@ class Periods:
     def add(self, jobs: NewJobs, session: Session | None) -> int:
         """Insert jobs that were enqueued with a subject's key, and count the new ones."""
         return self._jobs.add(jobs, session, _IS_FREE)
+
+    def fence_out(self, pairs: Sequence[tuple[PeriodRef, Row, Copy]]) -> list[Statement]:
+        """What must come first in a write that queues jobs beside other copies.
+
+        If such a copy has changed since it was read, the job's revision moves on, and so the write does not apply.
+        """
+        sql = f"""UPDATE onceper_jobs SET revision = revision + 1 WHERE key IN (
+            SELECT r.key FROM {self._db.rows(("key", "other", "revision"))}
+            WHERE (SELECT revision FROM onceper_jobs WHERE key = r.other) <> r.revision)"""
+        rows = pack([(row.key, copy.key, copy.revision) for _, row, copy in pairs])
+        refs = sorted({ref for ref, _, _ in pairs}, key=lambda ref: (ref.period, ref.name))
+        return [*map(self._locking, refs), (sql, {"rows": rows})] if pairs else []
 
     def wait_for_writers(self, ref: PeriodRef) -> None:
         """Return once each `fill` of the period that had begun has committed."""

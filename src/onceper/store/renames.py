@@ -1,22 +1,27 @@
 """The names that one job or schedule has had, and the moving of its unfinished work from one name to another."""
 
-from onceper.store.database import Database
+from onceper.store.database import Database, Session
 
 
 class Renames:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def link(self, new: str, old: str) -> None:
+    def link(self, new: str, old: str, session: Session | None = None) -> None:
         """Record that the job `old`, and so each name that it had before, is now `new`."""
-        earlier = """(SELECT :old AS other, CAST(NULL AS double precision) AS until
+        earlier = """(SELECT CAST(:old AS text) AS other, CAST(NULL AS double precision) AS until
             UNION ALL SELECT other, until FROM onceper_renames WHERE name = :old AND other <> :new) AS earlier"""
         statements = [
             f"""INSERT INTO onceper_renames SELECT {pair}, until FROM {earlier} WHERE TRUE
-                ON CONFLICT (name, other) DO UPDATE SET until = excluded.until"""
-            for pair in (":new, other", "other, :new")
+                ON CONFLICT (name, other) DO {"NOTHING" if session else "UPDATE SET until = excluded.until"}"""
+            for pair in ("CAST(:new AS text), other", "other, CAST(:new AS text)")
         ]
-        self._db.batch([(self._db.apps_lock, {}), *((sql, {"new": new, "old": old}) for sql in statements)])
+        names = {"new": new, "old": old}
+        if not session:
+            self._db.batch([(self._db.apps_lock, {}), *((sql, names) for sql in statements)])
+            return
+        for sql in statements:
+            session(sql, names)
 
     def end(self, name: str, other: str, until: float) -> None:
         """From this instant on, the two names are two jobs."""

@@ -60,7 +60,7 @@ DROP TABLE onceper_copy;
 
 UPDATE onceper_jobs SET repeats = 1 WHERE again <> '';
 UPDATE onceper_jobs SET doubted = 1 WHERE doubt_since IS NOT NULL;
-UPDATE onceper_jobs SET schedule_id = name, occasion = period WHERE kind = 'fan_out';
+UPDATE onceper_jobs SET schedule_id = name, occasion = period WHERE kind = 'fan_out' AND key = name || ':' || period;
 
 -- A live worker of the last version goes on with its runs although it can no longer record them, so the "no" of a
 -- lookup would not be safe. Taken back without one, they end as unknown.
@@ -108,6 +108,17 @@ CREATE TRIGGER onceper_count_delete AFTER DELETE ON onceper_jobs BEGIN
         = (old.name, old.kind, coalesce(old.period, ''), old.again,
             iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
 END;
+
+-- A subject that has only a second send gets an original that holds the key, so that no listing makes one.
+INSERT INTO onceper_jobs (
+    key, name, version, kind, payload, created_at, tick, period, zone, subject, lane, run_at, finished_at, state,
+    error_class
+)
+SELECT name || ':' || replace(replace(subject, '%', '%25'), ':', '%3A') || ':' || period, name, version, kind, payload,
+    created_at, tick, period, zone, subject, lane, created_at, created_at, 'skipped', 'second_send_first'
+FROM onceper_jobs j WHERE again <> '' AND NOT EXISTS (
+    SELECT 1 FROM onceper_periods p WHERE p.name = j.name AND p.period = j.period AND p.again = '' AND sealed = 1
+) ON CONFLICT DO NOTHING;
 
 ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;
 ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
