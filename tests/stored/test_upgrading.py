@@ -63,7 +63,7 @@ app = App(sys.argv[1], zone="UTC", clock=testing.Clock("2026-10-18T10:00Z"))
 
 @app.job(name="{job}")
 def bill(customer: int):
-    print(customer)
+    sys.stdout.write(str(customer) + " ")
 
 @app.fan_out(bill, "0 6 1 * *", period="month")
 def customers(period):
