@@ -15,7 +15,7 @@ from aiohttp import web
 
 from bench.common import databases
 from onceper import App, Permanent, Request, Run
-from onceper.engine import loop
+from onceper.engine import routine
 from tests.support import connect, until
 
 STEPS = 10
@@ -51,7 +51,7 @@ def make_app(database, url):
 
 def work(database, url):
     logging.basicConfig(filename=os.devnull, level=logging.WARNING)
-    loop.RETRY_SECONDS = 0.02  # so that a thousand reconnections take minutes
+    routine.RETRY_SECONDS = 0.02  # so that a thousand reconnections take minutes
     make_app(database, url).run()
 
 

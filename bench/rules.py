@@ -4,8 +4,8 @@ from contextlib import closing
 
 from bench.common import databases, median_ms, stopwatch
 from onceper import App
-from onceper.engine.rules import make_due
-from onceper.store.rows import RuleRow
+from onceper.engine.scheduling.rules import make_due
+from onceper.model.rules import RuleRow
 from onceper.testing import Clock
 from tests.support import connect, until
 

@@ -34,8 +34,8 @@ import trustme
 import urllib3
 import werkzeug.exceptions
 
-from onceper.engine.client_errors import Evidence, Shown, evidence, judge_status
-from onceper.engine.result import Verdict
+from onceper.model.client_errors import Evidence, Shown, evidence, judge_status
+from onceper.model.outcome import Verdict
 from onceper.testing import Receiver, Reply
 from tests.clients import (
     ASYNC_CLIENTS,
@@ -827,10 +827,10 @@ def test_attributes_that_never_end_are_not_followed():
 def test_no_client_is_imported():
     script = """
 import sys
-import onceper.engine.result
+import onceper.model.outcome
 before = set(sys.modules)
-import onceper.engine.client_errors
-print(*(name for name in set(sys.modules) - before if not name.startswith("onceper.engine.client_errors")))
+import onceper.model.client_errors
+print(*(name for name in set(sys.modules) - before if not name.startswith("onceper.model.client_errors")))
 """
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert set(imported.split()) <= {"errno"}

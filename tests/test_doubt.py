@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from onceper import App, BuildError, InvalidInput, Refused, Request, Retry, Run, Unknown
-from onceper.engine.policy import Policy
+from onceper.model.policy import Policy
 from onceper.testing import Receiver, Reply, run_until, wait
 from tests.clients import ASYNC_CLIENTS, CLIENTS, MAILERS, MailServer, refusing_port
 from tests.support import until

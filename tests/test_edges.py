@@ -9,8 +9,9 @@ from contextlib import closing
 
 import pytest
 
-from onceper import Period, Request, threads
-from onceper.redact import redact
+from onceper import Period, Request
+from onceper.support import threads
+from onceper.support.redact import redact
 from onceper.testing import Receiver, run_until, wait
 from tests.support import connect, sql, until
 
@@ -114,7 +115,7 @@ def test_a_job_that_can_get_no_thread_is_retried(app, monkeypatch):
         monkeypatch.undo()
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr("onceper.engine.executor.spawn", refuse)
+    monkeypatch.setattr("onceper.engine.worker.executor.spawn", refuse)
     app.job(lambda n: None, name="work").enqueue(1, key="1")
     run_until(app, "2026-10-20T00:00Z")
     assert [attempt.outcome for attempt in app.jobs.get("work:1").attempts] == ["error", "ok"]

@@ -8,9 +8,9 @@ import pytest
 
 from onceper import App, InvalidInput
 from onceper.crontab.table import read
-from onceper.payloads import Json
-from onceper.redact import describe
+from onceper.model.payloads import Json
 from onceper.schedule import daily, parse, seconds
+from onceper.support.redact import describe
 from onceper.testing import Clock, wait
 from tests.web.conftest import client_of, refusal
 
@@ -149,7 +149,7 @@ def peak(call):
 
 
 def test_enqueue_many_holds_no_more_for_ten_times_the_jobs(monkeypatch):
-    monkeypatch.setattr("onceper.enqueueing.CHUNK_BYTES", 200_000)
+    monkeypatch.setattr("onceper.engine.enqueueing.CHUNK_BYTES", 200_000)
     job = new_app()[1]
     job.enqueue(None)
     few, many = (peak(lambda n=n: job.enqueue_many("x" * 2000 for _ in range(n))) for n in (300, 3000))

@@ -40,8 +40,9 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from onceper import App, InvalidInput, payloads
-from onceper.payloads import Codec, Json
+from onceper import App, InvalidInput
+from onceper.model import payloads
+from onceper.model.payloads import Codec, Json
 from onceper.testing import wait
 
 T = TypeVar("T")

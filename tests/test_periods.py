@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onceper import Period, Permanent, Refused, Run, Unknown
-from onceper.engine.prune import confirm_keeps
+from onceper.engine.cluster.prune import confirm_keeps
 from onceper.ops.replay import replay
 from onceper.testing import run_until, wait
 from tests.support import at, until

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from onceper import App, InvalidInput, NotFound, Refused, Request, Run, SpecError
-from onceper.engine.rules import make_due, schedule_of
+from onceper.engine.scheduling.rules import make_due, schedule_of
 from onceper.schedule import monthly, parse
 from onceper.schedule.rrule import recurrence
 from onceper.testing import Receiver, run_until, wait
@@ -484,8 +484,8 @@ def test_a_retry_does_not_make_a_rule_overlap(app, task):
 
 @pytest.mark.parametrize("large_by", ["payload", "occurrences"])
 def test_the_rows_that_are_read_follow_the_number_of_due_rules(app, virtual, monkeypatch, large_by):
-    monkeypatch.setattr("onceper.engine.rules.BATCH_BYTES", 4000)
-    monkeypatch.setattr("onceper.engine.rules.BATCH", 96)
+    monkeypatch.setattr("onceper.engine.scheduling.rules.BATCH_BYTES", 4000)
+    monkeypatch.setattr("onceper.engine.scheduling.rules.BATCH", 96)
     job, runtime, read = app.job(lambda payload: None, name="task"), app.registry.runtime, []
     for _ in range(100):
         if large_by == "payload":

@@ -2,11 +2,11 @@
 
 import pytest
 
-from onceper.engine import outcome
-from onceper.engine.attempt import cut_off
-from onceper.engine.policy import Policy
-from onceper.engine.result import OK, Result, Verdict
-from onceper.store.rows import Row
+from onceper.engine.worker.attempt import cut_off
+from onceper.model import transitions
+from onceper.model.job import Row
+from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.policy import Policy
 
 STARTED, NOW, BACKOFF, TIMEOUT, SETTLE = 1000, 1010, 100, 30, 5
 
@@ -131,7 +131,7 @@ def running(kind, **columns):
 
 @pytest.mark.parametrize(("kind", "columns", "result", "state", "due", "spent", "in_doubt"), TABLE, ids=str)
 def test_what_follows_a_run(kind, columns, result, state, due, spent, in_doubt):
-    row = outcome.decide(running(kind, **columns), RESULTS[result]._replace(delay=BACKOFF), POLICIES[kind], NOW)
+    row = transitions.decide(running(kind, **columns), RESULTS[result]._replace(delay=BACKOFF), POLICIES[kind], NOW)
     assert (row.state, row.spent, row.doubt_since is not None) == (state, spent, in_doubt)
     assert (row.run_at if state == "queued" else None) == due
     assert row.finished_at == (None if state == "queued" else NOW)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
 from onceper.delivery.request import Request
+from onceper.engine.enqueueing import Enqueued
 from onceper.engine.run import Run
-from onceper.enqueueing import Enqueued
 from onceper.errors import (
     BuildError,
     CronRunning,
@@ -22,14 +22,14 @@ from onceper.errors import (
     Unknown,
 )
 from onceper.jobs import Job
+from onceper.model.job import State
 from onceper.schedule import Period, SpecError
-from onceper.store.rows import State
 
-_LATER = {"Event": "onceper.events", "JobRecord": "onceper.ops.records", "Rule": "onceper.ops.rule_records"}
+_LATER = {"Event": "onceper.events", "JobRecord": "onceper.model.records", "Rule": "onceper.ops.rule_records"}
 
 if TYPE_CHECKING:
     from onceper.events import Event
-    from onceper.ops.records import JobRecord
+    from onceper.model.records import JobRecord
     from onceper.ops.rule_records import Rule
 else:
 

@@ -11,31 +11,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
 
-from onceper import keys
 from onceper.crons import Cron, CronOptions
 from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
 from onceper.delivery.request import Request
 from onceper.engine.clock import Clock
-from onceper.engine.identity import Origin
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
 from onceper.fanouts import FanOut, FanOutOptions
-from onceper.functions import Function
 from onceper.inject.providers import Factory, Scope
 from onceper.jobs import Job, JobOptions
-from onceper.lazy import asyncio
 from onceper.life import STOP_SECONDS, Life
-from onceper.redact import storable
+from onceper.model import keys
+from onceper.model.identity import Origin
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
-from onceper.threads import twin
+from onceper.support.functions import Function
+from onceper.support.lazy import asyncio
+from onceper.support.redact import storable
+from onceper.support.threads import twin
 
 if TYPE_CHECKING:  # these are imported at their first use, which a process that only enqueues never comes to
     from onceper.events import Events
+    from onceper.model.records import JobRecord
     from onceper.ops.dry_run import DryRun
     from onceper.ops.jobs import Jobs
-    from onceper.ops.records import JobRecord
     from onceper.ops.rules import Rules
     from onceper.ops.status import Status
 
@@ -192,7 +192,7 @@ class App:
     def on_trouble(self, /, **options: Unpack[JobOptions]) -> Callable[[Hook], Job[str]]: ...
     def on_trouble(self, fn: Any = None, /, **options: Any) -> Any:
         """Register a function that gets the `JobRecord` of each job that ends failed or unknown. It runs as a job."""
-        from onceper.trouble import TroubleHook
+        from onceper.hooks import TroubleHook
 
         return self._register(TroubleHook, fn, options)
 

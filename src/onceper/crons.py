@@ -9,22 +9,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
-from onceper import keys
 from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, did_its_work, duration
-from onceper.engine import history
-from onceper.engine.clock import to_datetime
-from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
-from onceper.engine.limits import Limits
-from onceper.engine.policy import Policy
 from onceper.engine.run import Run
-from onceper.engine.ticks import CatchUp, Timer
-from onceper.functions import Mistakes
+from onceper.engine.scheduling.cron_lock import Claim
 from onceper.inject.injected import Injected
 from onceper.inject.services import Services
+from onceper.model import history, keys
+from onceper.model.job import Row
+from onceper.model.limits import Limits
+from onceper.model.policy import Policy
+from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import Duration, Schedule, parse
-from onceper.store.rows import Row
-from onceper.threads import Loops
+from onceper.support.functions import Mistakes
+from onceper.support.instants import to_datetime
+from onceper.support.threads import Loops
 
 
 class CronOptions(TypedDict, total=False):

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
-from onceper import keys
-from onceper.engine.attempt import Attempt
 from onceper.engine.effects import Sendable
 from onceper.engine.handler import Handler
-from onceper.engine.result import OK, Result, Verdict
-from onceper.engine.ticks import CatchUp, Timer
+from onceper.engine.worker.attempt import Attempt
 from onceper.errors import InvalidInput
-from onceper.functions import Function, Mistakes
+from onceper.model import keys
+from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import Duration, seconds
+from onceper.support.functions import Function, Mistakes
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ from collections import deque
 from concurrent.futures import Future, wait
 from typing import Any, NamedTuple, Self
 
-from onceper import keys
 from onceper.definition import whole
-from onceper.engine.loop import Loop
+from onceper.engine.routine import Loop
 from onceper.engine.runtime import Runtime
-from onceper.payloads import Codec
+from onceper.model import keys
+from onceper.model.payloads import Codec
 from onceper.registry import Registry
 from onceper.schedule import Duration, seconds
 from onceper.store.events import KEPT
-from onceper.threads import twin
+from onceper.support.threads import twin
 
 FELL_BEHIND = "onceper.fell_behind"
 MAX_EVENT_BYTES = 64 << 10

@@ -7,25 +7,25 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from onceper import keys, otel
 from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration, one_of
-from onceper.engine import history, outcome
-from onceper.engine.attempt import Attempt, cut_off
+from onceper.engine import tracing
+from onceper.engine.enqueueing import CHUNK_JOBS
 from onceper.engine.handler import Handler, Step
-from onceper.engine.policy import Policy
-from onceper.engine.result import OK, Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Filled, Filler, ListingCancelled, Subjects
-from onceper.engine.ticks import CatchUp, Timer
-from onceper.enqueueing import CHUNK_JOBS
+from onceper.engine.worker.attempt import Attempt, cut_off
 from onceper.errors import InvalidInput, Permanent, Refused
-from onceper.functions import Mistakes
 from onceper.inject.injected import Injected
 from onceper.jobs import Job
+from onceper.model import history, keys, transitions
+from onceper.model.job import Kind, Row
+from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.policy import Policy
+from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
-from onceper.store.rows import Kind, Row
-from onceper.threads import Loops
+from onceper.support.functions import Mistakes
+from onceper.support.threads import Loops
 
 FIRST_CHUNK = 16  # chunks grow from this, so that the first jobs start while the listing goes on
 TICKS_CHECKED = 800
@@ -115,7 +115,7 @@ class FanOut(Definition):
                 if attempt.cancelled.reason:
                     raise CancelledError
         except ListingCancelled:
-            return cut_off(outcome.CANCELLED)
+            return cut_off(transitions.CANCELLED)
         except Refused as error:
             raise Permanent(str(error)) from None
         except CancelledError:
@@ -132,7 +132,7 @@ class FanOut(Definition):
     def filler(
         self, runtime: Runtime, period: Period, tick: float | None, again: str, by: str | None, listing: str = ""
     ) -> Filler:
-        return Filler(runtime, self.job.lane, period, tick, again, by, listing, otel.columns())
+        return Filler(runtime, self.job.lane, period, tick, again, by, listing, tracing.columns())
 
     def chunks(
         self, listed: Any, loops: Loops, rejects: Rejects, until: Future[None] | None = None

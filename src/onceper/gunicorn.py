@@ -8,9 +8,9 @@ from concurrent.futures import wait
 from typing import Any
 
 from onceper.app import App
-from onceper.engine.loop import Loop
+from onceper.engine.routine import Loop
 from onceper.errors import InvalidInput
-from onceper.threads import in_thread
+from onceper.support.threads import in_thread
 
 MARGIN_SECONDS = 3  # of gunicorn's graceful_timeout: to record what was cut off before the master kills the worker
 

@@ -7,25 +7,26 @@ from datetime import datetime
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from onceper.definition import Built, Definition, Setting, check_options, did_its_work, duration, one_of, whole
-from onceper.engine import log, outcome
-from onceper.engine.attempt import Attempt
+from onceper.engine import log
 from onceper.engine.effects import Conclude
-from onceper.engine.failures import BadPayload, Postponed
+from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
 from onceper.engine.handler import Handler, Step
-from onceper.engine.limits import Limits
-from onceper.engine.policy import FIRST_BACKOFF, Policy
-from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
-from onceper.enqueueing import Enqueued, FanOuts, Queue
+from onceper.engine.worker.attempt import Attempt
+from onceper.engine.worker.failures import BadPayload, Postponed
 from onceper.errors import InvalidInput
-from onceper.functions import Function, Mistakes
 from onceper.inject.injected import Injected
-from onceper.payloads import Codec
-from onceper.redact import describe
+from onceper.model import transitions
+from onceper.model.job import Lane, Row
+from onceper.model.limits import Limits
+from onceper.model.outcome import Result, Verdict
+from onceper.model.payloads import Codec
+from onceper.model.policy import FIRST_BACKOFF, Policy
 from onceper.schedule import Duration, format_duration, seconds
-from onceper.store.rows import Lane, Row
-from onceper.threads import twin
+from onceper.support.functions import Function, Mistakes
+from onceper.support.redact import describe
+from onceper.support.threads import twin
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -255,7 +256,7 @@ def _spacing(rate: object) -> float | None:
 def _answer(attempt: Attempt, answer: object) -> Result:
     clock, row = attempt.place.runtime.clock, attempt.claimed
     asking = max(0, clock.time() - (row.started_at or 0))
-    wait, steady = outcome.wait_before_no(row, attempt.handler.policy), clock.steady_for()
+    wait, steady = transitions.wait_before_no(row, attempt.handler.policy), clock.steady_for()
     if answer is False and steady - asking < wait:
         why = "the clock may have stepped forward, so its no counts only once this worker has timed the wait"
         # A yes may come meanwhile, so it is asked again at doubling intervals.

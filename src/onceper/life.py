@@ -11,19 +11,20 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from onceper import crons, keys, otel
-from onceper.engine import log
+from onceper import crons
+from onceper.engine import log, tracing
 from onceper.engine.drain import Drain
 from onceper.engine.engine import Engine
-from onceper.engine.identity import Code
 from onceper.engine.plan import Plan
-from onceper.engine.result import Verdict
 from onceper.errors import CronRunning, DatabaseError, NotFound, OnceperError, Refused
+from onceper.model import keys
+from onceper.model.identity import Code
+from onceper.model.job import Kind
+from onceper.model.outcome import Verdict
 from onceper.registry import Registry
-from onceper.store.rows import Kind
-from onceper.store.sqlite import MEMORY, Sqlite
-from onceper.suggest import nearest
-from onceper.threads import spawn
+from onceper.store.drivers.sqlite import MEMORY, Sqlite
+from onceper.support.suggest import nearest
+from onceper.support.threads import spawn
 
 STOP_SECONDS = 25  # with what follows the wait, a stop then fits in the 30 seconds that Kubernetes gives
 LAPSE_SECONDS = 6  # enough to see that a worker whose lease has expired is really gone
@@ -47,7 +48,7 @@ class Life:
                 raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
         names = list(self.only or build.handlers)
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
-        middleware = [*otel.middleware(), *self.registry.middleware]
+        middleware = [*tracing.middleware(), *self.registry.middleware]
         built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "middleware": middleware}
         return dataclasses.replace(self.base, code=self.registry.code(), works=names, timers=timers, **built)
 

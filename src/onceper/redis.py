@@ -5,9 +5,9 @@ from collections.abc import Awaitable
 from datetime import datetime
 from typing import Any
 
-from onceper import keys
-from onceper.extras import needs
+from onceper.model import keys
 from onceper.schedule import Duration, seconds
+from onceper.support.extras import needs
 
 # Clients send a command again when its answer is lost, so the winner is known by its token and not by the reply to SET.
 _CLAIM = """

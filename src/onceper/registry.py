@@ -12,22 +12,22 @@ from onceper.definition import Definition, Setting, check_options
 from onceper.delivery.job import Delivery
 from onceper.engine import enrolment
 from onceper.engine.handler import Handler
-from onceper.engine.identity import Code, Origin
 from onceper.engine.middleware import Middleware
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Calendar
-from onceper.engine.ticks import Timer
 from onceper.errors import NotFound, Refused
 from onceper.fanouts import FanOut
-from onceper.functions import Mistakes
 from onceper.inject import providers as providing
 from onceper.inject.providers import Factory, Provider
 from onceper.inject.services import Services
 from onceper.jobs import Job
+from onceper.model.identity import Code, Origin
+from onceper.model.ticks import Timer
 from onceper.schedule import get_zone, parse
-from onceper.suggest import nearest
-from onceper.threads import Loops
+from onceper.support.functions import Mistakes
+from onceper.support.suggest import nearest
+from onceper.support.threads import Loops
 
 _DEFAULTABLE = Delivery.option_names - {"name", "version", "upgrade"}
 

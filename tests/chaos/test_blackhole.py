@@ -1,7 +1,7 @@
 import pytest
 
 from onceper import App
-from onceper.store import pool
+from onceper.store.drivers import pool
 from tests.chaos.network import Proxy
 from tests.support import until
 

@@ -8,8 +8,8 @@ import redis
 from redis.asyncio import Redis as AsyncRedis
 
 from onceper import App, CronLock, MemoryCronLock, Run
-from onceper.engine import gate
 from onceper.engine.phase import Phase
+from onceper.engine.scheduling import cron_lock
 from onceper.redis import RedisCronLock
 from onceper.testing import run_until, wait
 from tests.servers import Redis, free_port
@@ -82,7 +82,7 @@ class HangsOnTheLoop:
     ],
 )
 def test_a_lock_that_raises_or_hangs_skips_the_tick_and_says_why(virtual, caplog, monkeypatch, make_lock, why):
-    monkeypatch.setattr(gate, "LOCK_SECONDS", 0.2 if "answer" in why else 30)
+    monkeypatch.setattr(cron_lock, "LOCK_SECONDS", 0.2 if "answer" in why else 30)
     ticks = []
     app = replica(virtual, make_lock, ticks)
     run_until(app, "2026-10-18T10:25Z")
@@ -119,7 +119,7 @@ class Held:
 
 
 def test_a_lock_that_hangs_for_one_cron_holds_up_no_other_and_a_stop_runs_the_tick_that_it_won(monkeypatch):
-    monkeypatch.setattr(gate, "LOCK_SECONDS", 60)
+    monkeypatch.setattr(cron_lock, "LOCK_SECONDS", 60)
     app, runs = App(":memory:"), []
     app.service(Held)
     for name in ("slow", "quick"):

@@ -1,7 +1,7 @@
 import time
 
 from onceper import App, Request
-from onceper.store.postgres import Postgres
+from onceper.store.drivers.postgres import Postgres
 from onceper.testing import Receiver, Reply
 from tests.support import until
 

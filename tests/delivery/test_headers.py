@@ -7,7 +7,7 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from onceper.delivery.headers import retry_after, signature_headers, signing_keys
-from onceper.keys import wire_key
+from onceper.model.keys import wire_key
 
 OLD, NEW, OTHER = ("whsec_" + base64.b64encode(letter * 32).decode() for letter in (b"o", b"n", b"x"))
 NOW = datetime(2026, 11, 6, 8, 0, tzinfo=UTC).timestamp()

@@ -13,8 +13,8 @@ from onceper.delivery import sender as sender_module
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
 from onceper.delivery.sender import Sender
-from onceper.engine.client_errors import judge_status
-from onceper.engine.result import Result, Verdict
+from onceper.model.client_errors import judge_status
+from onceper.model.outcome import Result, Verdict
 from onceper.testing.receiver import Receiver, Reply
 
 LOOPBACK = Allowed.parse(False).with_loopback()

@@ -11,7 +11,8 @@ from psycopg import sql
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from onceper import App
-from onceper.dev import records, runs
+from onceper.dev import records
+from onceper.engine.capture import runs
 from tests.support import connect, until
 
 log = logging.getLogger("shop")

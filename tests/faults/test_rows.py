@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from onceper import Permanent, Refused, Run, Unknown
-from onceper.engine import upkeep
+from onceper.engine.cluster import upkeep
 from onceper.testing import run_until, wait
 from tests.support import connect, sql, until
 

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from onceper import DatabaseError, Request
-from onceper.engine import loop
-from onceper.store.locks import FileLock
-from onceper.store.postgres import _AdvisoryLock
+from onceper.engine import routine
+from onceper.store.drivers.locks import FileLock
+from onceper.store.drivers.postgres import _AdvisoryLock
 from onceper.testing import Receiver, Reply, wait
 from tests.crons.test_ticks import minutes, ticking
 from tests.support import sql, until
@@ -83,7 +83,7 @@ def test_behind_a_pooler_a_backlog_leaves_no_error_and_no_prepared_statement(mak
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("error", [DatabaseError("it is away"), SystemExit()], ids=repr)
 def test_a_scheduler_that_fails_2000_times_at_a_tick_shows_it_and_goes_on(make_app, virtual, monkeypatch, error):
-    monkeypatch.setattr(loop, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(routine, "RETRY_SECONDS", 0)
     monkeypatch.setattr("onceper.engine.engine.STALL_SECONDS", 0)
     app, failures = make_app(lease="0.4s"), []
     ticks = ticking(app)

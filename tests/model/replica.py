@@ -8,7 +8,7 @@ from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
-from onceper.threads import Loops
+from onceper.support.threads import Loops
 
 
 class Wire:

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from onceper.engine import outcome
+from onceper.model import transitions
 from onceper.store import Store, schema
 from tests.model.outside import MOODS
 from tests.model.replica import Wire
@@ -194,13 +194,13 @@ def test_it_catches_the_removal_of_the_unique_key(search, monkeypatch):
 
 @pytest.mark.parametrize("kind", ["plain", "bare"])
 def test_it_catches_the_removal_of_the_doubt_rule(search, monkeypatch, kind):
-    counted = outcome._counted
-    monkeypatch.setattr(outcome, "_counted", lambda *given: counted(*given)._replace(doubt_since=None))
+    counted = transitions._counted
+    monkeypatch.setattr(transitions, "_counted", lambda *given: counted(*given)._replace(doubt_since=None))
     with pytest.raises(AssertionError, match="no second send"):
         search(":memory:", 1000, [kind])
 
 
 def test_it_catches_a_dedupe_window_that_never_closes(search, monkeypatch):
-    monkeypatch.setattr(outcome, "hold_reason", lambda *given: None)
+    monkeypatch.setattr(transitions, "hold_reason", lambda *given: None)
     with pytest.raises(AssertionError, match="no second send"):
         search(":memory:", 1000, ["window"])

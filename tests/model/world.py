@@ -6,8 +6,9 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 from onceper import App, NotFound, Permanent, Refused, Request, Retry, Unknown
-from onceper.engine import attempt, upkeep
-from onceper.engine.prune import prune, record_keeps
+from onceper.engine.cluster import upkeep
+from onceper.engine.cluster.prune import prune, record_keeps
+from onceper.engine.worker import attempt
 from onceper.errors import DatabaseError
 from onceper.store.clearing import clear
 from onceper.testing import Clock

@@ -8,7 +8,7 @@ import pytest
 PEAK = """
     import sys
     from onceper import App
-    from onceper.engine.prune import prune
+    from onceper.engine.cluster.prune import prune
     from onceper.testing import Clock
 
     def peak():

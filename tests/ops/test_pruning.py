@@ -1,7 +1,7 @@
 import pytest
 
 from onceper import NotFound, Permanent, Refused
-from onceper.engine import prune
+from onceper.engine.cluster import prune
 from onceper.ops.crons import crons, schedules
 from onceper.testing import run_until, wait
 from tests.ops.conftest import Shop

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import pytest
 
-from onceper.store.rows import Rank
+from onceper.store.workers import Rank
 from tests.processes.stage import kill, logged, stop
 from tests.support import sql, until
 
@@ -66,8 +66,8 @@ def test_each_occurrence_makes_one_task_although_the_leader_is_killed_and_the_ne
 def test_two_leaders_are_harmless(stage, project):
     sql(stage.database, "CREATE TABLE tasks (title TEXT)")
     project.write("""
-        from onceper.store.locks import FileLock
-        from onceper.store.postgres import _AdvisoryLock
+        from onceper.store.drivers.locks import FileLock
+        from onceper.store.drivers.postgres import _AdvisoryLock
         from tests.processes.apps.jobs import app
 
         FileLock.hold = _AdvisoryLock.hold = lambda self: True

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from onceper import keys
+from onceper.model import keys
 from onceper.testing import Receiver, Reply
 from tests.processes.stage import Stage, kill, stop
 from tests.processes.test_outages import crashed, own_postgres  # noqa: F401

@@ -10,7 +10,7 @@ import pytest
 
 from onceper import App, Request, Run
 from onceper.engine.drain import Drain
-from onceper.store.postgres import Postgres
+from onceper.store.drivers.postgres import Postgres
 from onceper.testing import Receiver
 from tests.servers import PgBouncer
 from tests.support import connect, until

@@ -8,9 +8,10 @@ from contextlib import closing
 import pytest
 
 from onceper import DatabaseError
+from onceper.model.job import Lane
 from onceper.store import Store
-from onceper.store.jobs import Change, NewJobs
-from onceper.store.rows import Claim, Lane, WorkerRow
+from onceper.store.jobs import Change, Claim, NewJobs
+from onceper.store.workers import WorkerRow
 from tests.support import connect, sql
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite", "postgres", "pgbouncer"], indirect=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from onceper import Refused
+from onceper.model.job import State
 from onceper.store import Store, schema
-from onceper.store.rows import State
 from onceper.testing import Clock, Receiver, run_until, wait
 from tests.stored.shop import Shop
 from tests.support import connect, sql

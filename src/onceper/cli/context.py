@@ -15,8 +15,8 @@ import click
 
 from onceper.app import App
 from onceper.errors import CronRunning, NotFound, OnceperError, Refused
-from onceper.redact import describe, printable
-from onceper.store.sqlite import Sqlite
+from onceper.store.drivers.sqlite import Sqlite
+from onceper.support.redact import describe, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -17,8 +17,8 @@ from onceper.cli.run import work, worker_options
 from onceper.crontab import commands, table
 from onceper.crontab.table import Line, Table
 from onceper.ops.status import plural
-from onceper.redact import redact
 from onceper.schedule import format_duration
+from onceper.support.redact import redact
 
 
 def _passed(ctx: click.Context, option: click.Parameter, names: tuple[str, ...]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from onceper.cli import options
 from onceper.cli.context import F, open_app
 from onceper.cli.output import confirm, progress, report, say
 from onceper.cli.status import show_pauses
-from onceper.engine import prune as pruning
+from onceper.engine.cluster import prune as pruning
 from onceper.engine.runtime import Runtime
 from onceper.ops.pauses import pauses
 from onceper.ops.status import plural

@@ -10,10 +10,10 @@ from onceper.cli.context import open_app, open_app_to_add_work
 from onceper.cli.output import confirm, facts, progress, report, say, say_queued, table
 from onceper.engine import repairs
 from onceper.errors import NotFound
+from onceper.model.payloads import Json
+from onceper.model.records import JobRecord
 from onceper.ops.handles import enqueue_by_name, known_name
-from onceper.ops.records import JobRecord
 from onceper.ops.status import plural
-from onceper.payloads import Json
 
 
 @click.command()

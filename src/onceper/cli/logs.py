@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-from onceper.redact import printable
+from onceper.support.redact import printable
 
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 

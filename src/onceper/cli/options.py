@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from onceper.cli.context import F, kept, target_options
-from onceper.payloads import MAX_TEXT, Json
+from onceper.model.job import State
+from onceper.model.payloads import MAX_TEXT, Json
 from onceper.schedule import seconds
-from onceper.store.rows import State
 
 
 class _Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]

@@ -14,9 +14,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from onceper.cli.context import Failure, given
-from onceper.enqueueing import Enqueued
+from onceper.engine.enqueueing import Enqueued
 from onceper.ops.plain import plain
-from onceper.redact import printable
+from onceper.support.redact import printable
 
 _COLOURS = {"done": "green", "failed": "red", "unknown": "magenta", "broken": "red", "running": "cyan"}
 

@@ -11,7 +11,7 @@ from onceper.ops import dry_run as dry
 from onceper.ops import replay as ops
 from onceper.ops.masking import MASK
 from onceper.ops.status import plural
-from onceper.redact import printable
+from onceper.support.redact import printable
 
 LISTED = 50  # of the missing and of the extra; --json gives them all
 

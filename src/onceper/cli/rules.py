@@ -7,11 +7,11 @@ import click
 from onceper.cli import options
 from onceper.cli.context import F, open_app, open_app_to_add_work
 from onceper.cli.output import facts, report, say, say_queued, table
-from onceper.engine.ticks import CatchUp
+from onceper.model.payloads import Json
+from onceper.model.rules import RuleState
+from onceper.model.ticks import CatchUp
 from onceper.ops.rule_records import Rule
 from onceper.ops.rules import missing
-from onceper.payloads import Json
-from onceper.store.rows import RuleState
 
 
 @click.group()

@@ -100,7 +100,7 @@ def run(dev: bool, **options: Any) -> None:
 
     def load() -> App:
         if dev:
-            from onceper.dev import capture
+            from onceper.engine import capture
 
             capture.install()  # before the user's module opens its connections
         app = open_app(needs_code=True, migrate=True)

@@ -8,11 +8,11 @@ import click
 from onceper.cli import options
 from onceper.cli.context import F, open_app
 from onceper.cli.output import cell, report, say, table
+from onceper.model.job import State
 from onceper.ops.pauses import Pause
 from onceper.ops.periods import Progress
 from onceper.ops.signals import Signals
 from onceper.ops.status import Status, Thresholds, age, classes, plural
-from onceper.store.rows import State
 
 
 def _threshold(name: str, text: str, kind: Any = options.DURATION) -> Callable[[F], F]:

@@ -13,7 +13,7 @@ import click
 
 from onceper.app import App
 from onceper.cli.context import F, Failure, given, open_app, open_app_to_add_work, target_options
-from onceper.extras import needs
+from onceper.support.extras import needs
 
 HOST, PORT = "127.0.0.1", 8470
 

@@ -10,15 +10,15 @@ from onceper.crons import Cron, CronOptions
 from onceper.crontab.process import Ended, execute
 from onceper.crontab.table import PATH, SHELL, Line, Table, account
 from onceper.definition import Built, Setting
-from onceper.engine import outcome
-from onceper.engine.attempt import Attempt, cut_off
-from onceper.engine.identity import Origin
-from onceper.engine.result import Result, Verdict
 from onceper.engine.run import Run
-from onceper.functions import Mistakes
+from onceper.engine.worker.attempt import Attempt, cut_off
+from onceper.model import transitions
+from onceper.model.identity import Origin
+from onceper.model.job import Lane
+from onceper.model.outcome import Result, Verdict
 from onceper.ops.crons import add_run
-from onceper.redact import printable, redact
-from onceper.store.rows import Lane
+from onceper.support.functions import Mistakes
+from onceper.support.redact import printable, redact
 
 TERM_SECONDS = 5.0
 HURRIED_SECONDS = 0.5  # a stop waits one second for the outcome, and after a lost lease another host may start
@@ -53,7 +53,7 @@ class Command(Cron):
         def grace() -> float | None:
             # Reading `reason` does not count as noticing it, so `_result` is asked, and keeps the output.
             if reason := run.cancelled.reason:
-                return TERM_SECONDS if reason in (outcome.TIMEOUT, outcome.CANCELLED) else HURRIED_SECONDS
+                return TERM_SECONDS if reason in (transitions.TIMEOUT, transitions.CANCELLED) else HURRIED_SECONDS
             return None
 
         argv = [_bytes(word) for word in (env["SHELL"], "-c", self.line.command)]
@@ -62,7 +62,7 @@ class Command(Cron):
     def _result(self, attempt: Attempt, ended: Ended) -> Result:
         text = self._tail(ended)
         if ended.cut:
-            result = cut_off(attempt.cancelled.reason or outcome.STOPPED)
+            result = cut_off(attempt.cancelled.reason or transitions.STOPPED)
         elif ended.code:
             kind, how = ("exit", "exit status") if ended.code > 0 else ("signal", "killed by signal")
             detail = ": ".join([f"{how} {abs(ended.code)}", *(last[:200] for last in text.splitlines()[-1:])])

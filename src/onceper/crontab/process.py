@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, NamedTuple
 
-from onceper.threads import spawn
+from onceper.support.threads import spawn
 
 TAIL_BYTES = 4096
 LOOK_SECONDS = 0.05

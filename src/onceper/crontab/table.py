@@ -10,14 +10,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onceper import keys
 from onceper.crontab.names import name_of
 from onceper.errors import InvalidInput
-from onceper.redact import redact
+from onceper.model import keys
 from onceper.schedule import Schedule, SpecError, get_zone, parse, seconds
 from onceper.schedule.cron import NeverFires, Pattern
 from onceper.schedule.errors import quoted
 from onceper.schedule.fields import FIELDS
+from onceper.support.redact import redact
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_LINE_BYTES = 64 * 1024

@@ -9,19 +9,19 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 from onceper.definition import Setting
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
-from onceper.engine import outcome
-from onceper.engine.attempt import UNSTARTED, Attempt, cut_off
 from onceper.engine.effects import Conclude, Effect, Sendable
-from onceper.engine.policy import Policy
-from onceper.engine.result import Result, Verdict
-from onceper.functions import Mistakes
+from onceper.engine.worker.attempt import UNSTARTED, Attempt, cut_off
 from onceper.jobs import Job, JobOptions, Owner
-from onceper.keys import wire_key
+from onceper.model import transitions
+from onceper.model.keys import wire_key
+from onceper.model.outcome import Result, Verdict
+from onceper.model.policy import Policy
+from onceper.support.functions import Mistakes
 
 T = TypeVar("T")
 
-NOTHING_TO_SEND = Result(Verdict.OK, outcome.NOTHING_TO_SEND)
-WITHHELD = Result(Verdict.RETRY, outcome.WITHHELD, "nothing was sent: the database or the event loop was too slow")
+NOTHING_TO_SEND = Result(Verdict.OK, transitions.NOTHING_TO_SEND)
+WITHHELD = Result(Verdict.RETRY, transitions.WITHHELD, "nothing was sent: the database or the event loop was too slow")
 
 
 class DeliveryOptions(JobOptions, total=False):
@@ -62,7 +62,7 @@ class Delivery(Job[T]):
             if not isinstance(request, Request):
                 raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
             if reason := attempt.cancelled.reason:
-                return UNSTARTED if reason == outcome.STOPPED else cut_off(reason)
+                return UNSTARTED if reason == transitions.STOPPED else cut_off(reason)
             return _Post(request, allowed, retry_on)
 
         import onceper.delivery.sender  # noqa: F401  now, since importing it would eat into the first deadline

@@ -22,8 +22,8 @@ from yarl import URL
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.headers import retry_after, signature_headers
 from onceper.delivery.request import Request
-from onceper.engine.client_errors import judge_status
-from onceper.engine.result import Result, Verdict
+from onceper.model.client_errors import judge_status
+from onceper.model.outcome import Result, Verdict
 
 # A request written to a connection that the receiver is closing is in doubt. Servers close idle ones from 2 s on.
 KEEP_ALIVE = 1.0

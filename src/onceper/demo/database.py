@@ -12,7 +12,7 @@ from onceper.store import Store
 from onceper.store.database import Rows
 
 if TYPE_CHECKING:
-    from onceper.store.postgres import Postgres
+    from onceper.store.drivers.postgres import Postgres
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db import connections
 
 from onceper.engine.middleware import Observed
-from onceper.threads import running_loop
+from onceper.support.threads import running_loop
 
 
 @contextmanager

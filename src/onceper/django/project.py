@@ -10,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from onceper.app import App
 from onceper.django.cleanup import cleanup
 from onceper.django.runtime import DjangoRuntime, alias
-from onceper.suggest import nearest
+from onceper.support.suggest import nearest
 
 
 def _made() -> App:

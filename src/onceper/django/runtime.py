@@ -13,9 +13,9 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
 from onceper.store.database import Session
-from onceper.store.links import Django
-from onceper.store.shared_memory import SharedMemory
-from onceper.threads import awaited, running_loop
+from onceper.store.drivers.links import Django
+from onceper.store.drivers.shared_memory import SharedMemory
+from onceper.support.threads import awaited, running_loop
 
 
 def alias() -> str:

@@ -21,7 +21,7 @@ from onceper.django.project import app
 from onceper.engine.run import Run
 from onceper.errors import Permanent
 from onceper.jobs import Job
-from onceper.ops.records import record
+from onceper.model.records import record
 
 _jobs: dict[str, Job["Call"]] = {}  # Django makes a backend for each thread
 _lock = threading.Lock()

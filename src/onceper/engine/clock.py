@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Protocol
+
+from onceper.support.instants import to_datetime
 
 RESYNC_SECONDS = 60
 LEAP_SECONDS = 0.5  # a forward step that is more than noise
@@ -15,10 +17,6 @@ class Sleeper(Protocol):
     def clock_moved(self) -> None: ...
 
     def ticks(self) -> list[float]: ...
-
-
-def to_datetime(instant: float) -> datetime:
-    return datetime.fromtimestamp(instant, UTC)
 
 
 class Clock:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from onceper.engine import log
+from onceper.engine.cluster.upkeep import rescue
 from onceper.engine.engine import STALL_SECONDS, Engine
-from onceper.engine.loop import Loop
 from onceper.engine.middleware import Observed
 from onceper.engine.plan import Plan
-from onceper.engine.result import Verdict
-from onceper.engine.rules import make_due
-from onceper.engine.upkeep import rescue
-from onceper.store.rows import Row, State
+from onceper.engine.routine import Loop
+from onceper.engine.scheduling.rules import make_due
+from onceper.model.job import Row, State
+from onceper.model.outcome import Verdict
 from onceper.store.search import Filter
 
 LOOK_BACK = 3600  # how old the last tick of a new schedule may be, and still be what this drain was started for

@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from onceper.engine.result import Result
+from onceper.model.outcome import Result
 
 if TYPE_CHECKING:
-    from onceper.engine.attempt import Attempt
+    from onceper.engine.worker.attempt import Attempt
 
 
 class Sendable:

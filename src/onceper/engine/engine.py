@@ -5,24 +5,24 @@ import time
 from contextlib import suppress
 
 from onceper.engine import enrolment, log
-from onceper.engine.claims import Claims
-from onceper.engine.gate import Claim
-from onceper.engine.leader import Leader
-from onceper.engine.lease import Lease
-from onceper.engine.loop import Loop
+from onceper.engine.cluster.leader import Leader
+from onceper.engine.cluster.lease import Lease
+from onceper.engine.cluster.prune import record_keeps
+from onceper.engine.cluster.upkeep import Upkeep
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.plan import Plan
-from onceper.engine.prune import record_keeps
-from onceper.engine.rules import RuleRunner
+from onceper.engine.routine import Loop
 from onceper.engine.runtime import Runtime
-from onceper.engine.scheduler import Scheduler
-from onceper.engine.upkeep import Upkeep
-from onceper.engine.watchdog import Watchdog
-from onceper.engine.worker import Worker
+from onceper.engine.scheduling.cron_lock import Claim
+from onceper.engine.scheduling.crons import Scheduler
+from onceper.engine.scheduling.rules import RuleRunner
+from onceper.engine.worker.claims import Claims
+from onceper.engine.worker.watchdog import Watchdog
+from onceper.engine.worker.worker import Worker
 from onceper.errors import DatabaseError
 from onceper.inject.services import Services
-from onceper.redact import describe
-from onceper.threads import Loops, running_loop
+from onceper.support.redact import describe
+from onceper.support.threads import Loops, running_loop
 
 STALL_SECONDS = 10
 FAILED_PASSES = 3  # in a row, before `status` is told of a loop's trouble

@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from onceper import keys
-from onceper.engine import edits, identity, log, subjects
-from onceper.engine.clock import to_datetime
-from onceper.engine.identity import Code, Identity
+from onceper.engine import log, subjects
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import Timer, tick_of
+from onceper.model import edits, identity, keys
+from onceper.model.identity import Code, Identity
+from onceper.model.job import Kind, State
+from onceper.model.ticks import ScheduleRow, Timer, tick_of
 from onceper.schedule import Period
-from onceper.store.rows import Kind, ScheduleRow, State
 from onceper.store.search import Filter
+from onceper.support.instants import to_datetime
 
 BATCH = 2000
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from onceper.engine.effects import Conclude
-from onceper.engine.limits import NO_LIMITS, Limits
-from onceper.engine.policy import Policy
 from onceper.inject.injected import Injected
+from onceper.model.job import Row
+from onceper.model.limits import NO_LIMITS, Limits
+from onceper.model.policy import Policy
 from onceper.schedule import Duration
-from onceper.store.rows import Row
 
 
 @dataclass(frozen=True)

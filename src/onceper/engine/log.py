@@ -9,14 +9,15 @@ from functools import partial
 from logging import DEBUG, ERROR, INFO, WARNING
 from typing import Any
 
-from onceper.engine import history
 from onceper.engine.log_thread import LogThread
-from onceper.engine.outcome import outcome_of
-from onceper.engine.result import Result, Verdict
 from onceper.errors import DatabaseError, Permanent, Retry, Unknown
-from onceper.keys import instant
-from onceper.redact import MAX_ERROR_CHARS, describe, redact, shortened
-from onceper.store.rows import Kind, Row, State, WorkerRow
+from onceper.model import history
+from onceper.model.job import Kind, Row, State
+from onceper.model.keys import instant
+from onceper.model.outcome import Result, Verdict
+from onceper.model.transitions import outcome_of
+from onceper.store.workers import WorkerRow
+from onceper.support.redact import MAX_ERROR_CHARS, describe, redact, shortened
 
 logger = logging.getLogger("onceper")
 

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from onceper.threads import spawn
+from onceper.support.threads import spawn
 
 MAX_WAITING = 50_000
 

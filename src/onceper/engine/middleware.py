@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from onceper.engine.result import Result
-from onceper.store.rows import Row
+from onceper.model.job import Row
+from onceper.model.outcome import Result
 
 
 @dataclass(slots=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from onceper.engine import enrolment
 from onceper.engine.handler import Handler
-from onceper.engine.identity import Code
 from onceper.engine.middleware import Middleware
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import Timer, signatures_of
+from onceper.model.identity import Code
+from onceper.model.ticks import Timer, signatures_of
 
 
 @dataclass(frozen=True)

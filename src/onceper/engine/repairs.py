@@ -7,14 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from onceper.engine import outcome, second_sends, telling
-from onceper.engine.history import noted
-from onceper.engine.policy import Policy
+from onceper.engine import second_sends, telling
 from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
-from onceper.redact import storable
+from onceper.model import transitions
+from onceper.model.history import noted
+from onceper.model.job import MISSED, Kind, Row, State, Version
+from onceper.model.policy import Policy
 from onceper.store.periods import Copy, PeriodRef
-from onceper.store.rows import MISSED, Kind, Row, State, Version
+from onceper.support.redact import storable
 
 BATCH = 500
 LOCKED_SECONDS = 3  # how long a repair waits for a row that an open transaction holds
@@ -41,7 +42,7 @@ class Repaired:
 
 def _afresh(row: Row, now: float) -> Row:
     row = row._replace(spent=0, lost=0, asked=0, only_asking=0, doubt_since=None, failing_since=None)
-    return outcome.queued(row, now)
+    return transitions.queued(row, now)
 
 
 def _retry(row: Row, now: float) -> Row:
@@ -54,7 +55,7 @@ def _retry(row: Row, now: float) -> Row:
         raise Refused(f"it is {row.state}")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
         raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")
-    if policy.asks and not policy.delivers and row.error_class == outcome.CANCELLED:
+    if policy.asks and not policy.delivers and row.error_class == transitions.CANCELLED:
         return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
     return _afresh(row, now)
 
@@ -68,7 +69,7 @@ def _retry_among_many(row: Row, now: float) -> Row:
 def _listed(row: Row, now: float) -> Row:
     if row.state not in (State.SKIPPED, State.FAILED, State.CANCELLED, State.QUEUED):
         raise Refused(row.state)
-    return outcome.done(row, now)
+    return transitions.done(row, now)
 
 
 def _cancel(row: Row, now: float) -> Row:
@@ -77,14 +78,14 @@ def _cancel(row: Row, now: float) -> Row:
     if row.state not in (State.QUEUED, State.RUNNING):
         return _dismiss(row, now)
     row = row._replace(cancelling=1)
-    return row if row.state == State.RUNNING else outcome.ended(row, now)
+    return row if row.state == State.RUNNING else transitions.ended(row, now)
 
 
 def _dismiss(row: Row, now: float) -> Row:
     was_missed = row.state == State.SKIPPED and (row.kind == Kind.FAN_OUT or row.error_class == MISSED)
     if row.state not in (State.FAILED, State.UNKNOWN) and not was_missed:
         raise Refused(f"it is {row.state}")
-    return outcome.ended(row._replace(cancelling=1, doubt_since=None), now)
+    return transitions.ended(row._replace(cancelling=1, doubt_since=None), now)
 
 
 def _check_in_doubt(row: Row) -> None:
@@ -96,7 +97,7 @@ def _check_in_doubt(row: Row) -> None:
 
 def _happened(row: Row, now: float) -> Row:
     _check_in_doubt(row)
-    return outcome.done(row, now)
+    return transitions.done(row, now)
 
 
 def _not_happened(row: Row, now: float) -> Row:
@@ -174,7 +175,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
                 raise Refused(CHANGED)
             new = repair.apply(row, now)
             if repair is NOT_HAPPENED and second_sends.was_made_good(row, copies.get(row.key, [])):
-                new = outcome.done(new, now, second_sends.MADE_GOOD)
+                new = transitions.done(new, now, second_sends.MADE_GOOD)
             elif new.state == State.QUEUED:
                 _check_alone(row, copies.get(row.key, []), repaired)
                 _take_turn(row, busy)

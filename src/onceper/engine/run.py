@@ -6,14 +6,14 @@ from concurrent.futures import Future
 from datetime import datetime
 from typing import Any
 
-from onceper.engine.clock import to_datetime
 from onceper.engine.runtime import Runtime
 from onceper.errors import JobLost
-from onceper.keys import wire_key
-from onceper.lazy import asyncio
+from onceper.model.job import Row
+from onceper.model.keys import wire_key
 from onceper.schedule import Duration, Period, seconds
-from onceper.store.rows import Row
-from onceper.threads import twin
+from onceper.support.instants import to_datetime
+from onceper.support.lazy import asyncio
+from onceper.support.threads import twin
 
 _lock = threading.Lock()
 

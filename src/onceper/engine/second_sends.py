@@ -1,11 +1,11 @@
 """What a deliberate second send means for the other jobs of its subject and period."""
 
-from onceper.engine import outcome
-from onceper.engine.history import entries, noted
 from onceper.engine.runtime import Runtime
+from onceper.model import transitions
+from onceper.model.history import entries, noted
+from onceper.model.job import Kind, Row, State
 from onceper.store.jobs import Change
 from onceper.store.periods import Copy
-from onceper.store.rows import Kind, Row, State
 from onceper.store.search import Filter
 
 BATCH = 500
@@ -70,7 +70,7 @@ def close_made_good(runtime: Runtime, name: str, period: str) -> None:
         copies, changes = others(runtime, rows), []
         for row in rows:
             if _is_open(row) and (other := made_good_by(row, copies[row.key])):
-                closed = row if row.state == State.UNKNOWN else outcome.done(row, now, MADE_GOOD)
+                closed = row if row.state == State.UNKNOWN else transitions.done(row, now, MADE_GOOD)
                 changes.append(Change(noted(closed, now, what=MADE_GOOD, error=f"by {other.key}")))
         if changes:
             store.jobs.exchange(changes=changes)

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
-from onceper import keys
-from onceper.engine import history, repairs
-from onceper.engine.edits import stored_schedule
+from onceper.engine import repairs
 from onceper.engine.runtime import Runtime
 from onceper.engine.second_sends import GOING, SECOND_SEND_FIRST, stands_in_the_way
-from onceper.engine.ticks import INSTANT, Timer, after
 from onceper.errors import Refused
+from onceper.model import history, keys
+from onceper.model.edits import stored_schedule
+from onceper.model.job import Kind, Lane, Row, State, Version
+from onceper.model.ticks import INSTANT, ScheduleRow, Timer, after
 from onceper.schedule import Period, Schedule, Unit
 from onceper.store.jobs import NewJobs
 from onceper.store.periods import SUBJECT_COLUMNS, Copy, PeriodRef
-from onceper.store.rows import Kind, Lane, Row, ScheduleRow, State, Version
 
 BATCH = 2000
 

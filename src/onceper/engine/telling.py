@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from onceper import keys
-from onceper.engine.policy import Policy
+from onceper.model import keys
+from onceper.model.job import MISSED, Kind, Lane, Row, State
+from onceper.model.policy import Policy
 from onceper.store.jobs import Change, Follower, NewJobs
-from onceper.store.rows import MISSED, Kind, Lane, Row, State
 
 # A hook may enqueue a job that fails and so calls the hook again. The chain ends after this many calls.
 MAX_DEPTH = 3

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Protocol
 
-from onceper.functions import Function, Mistakes
-from onceper.suggest import nearest
+from onceper.support.functions import Function, Mistakes
+from onceper.support.suggest import nearest
 
 
 class Instances(Protocol):

@@ -6,8 +6,8 @@ import typing
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from onceper.functions import Function, Mistakes
 from onceper.inject.injected import Injected, type_name
+from onceper.support.functions import Function, Mistakes
 
 Scope = Literal["app", "run"]
 

@@ -9,8 +9,8 @@ from typing import Any
 from onceper.errors import NotFound, Refused
 from onceper.inject.injected import Injected, type_name
 from onceper.inject.providers import Provider
-from onceper.threads import Loops
-from onceper.threads.hosts import Exit, Host, OnThread, drive
+from onceper.support.threads import Loops
+from onceper.support.threads.hosts import Exit, Host, OnThread, drive
 
 CloseFailed = Callable[[str, BaseException], None]  # is given the service's name
 

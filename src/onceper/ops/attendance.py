@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from onceper.engine import edits
-from onceper.engine.ticks import Timer, after
 from onceper.errors import BuildError
+from onceper.model import edits
+from onceper.model.retention import NameRow
+from onceper.model.ticks import ScheduleRow, Timer, after
 from onceper.registry import Registry
-from onceper.store.rows import NameRow, ScheduleRow
 
 
 class Attendance(NamedTuple):

@@ -4,18 +4,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
-from onceper import keys
-from onceper.engine import edits, history
+from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import schedule_of
-from onceper.enqueueing import Enqueued
 from onceper.errors import CronRunning, NotFound, Refused
-from onceper.ops.records import JobRecord, moment, record
+from onceper.model import edits, history, keys
+from onceper.model.job import Kind, Lane, State
+from onceper.model.records import JobRecord, moment, record
+from onceper.model.retention import NameRow
+from onceper.model.ticks import ScheduleRow, schedule_of
 from onceper.registry import Registry
 from onceper.store.jobs import NewJobs
-from onceper.store.rows import Kind, Lane, NameRow, ScheduleRow, State
-from onceper.suggest import nearest
+from onceper.support.suggest import nearest
 
 
 @dataclass(frozen=True)

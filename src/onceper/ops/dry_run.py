@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from onceper import keys
 from onceper.delivery.job import Delivery
 from onceper.delivery.request import Request
 from onceper.errors import InvalidInput
 from onceper.fanouts import Rejects
 from onceper.jobs import Job
+from onceper.model import keys
 from onceper.ops.masking import Mask
 from onceper.ops.replay import Listing, listings
-from onceper.redact import describe, storable
 from onceper.registry import Registry
 from onceper.schedule import Period
+from onceper.support.redact import describe, storable
 
 MAX_BODY_CHARS = 4000
 

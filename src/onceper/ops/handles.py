@@ -3,15 +3,15 @@
 from datetime import datetime
 from typing import Any
 
-from onceper import keys
-from onceper.enqueueing import Enqueued
+from onceper.engine.enqueueing import Enqueued
 from onceper.errors import NotFound
 from onceper.jobs import Job
-from onceper.payloads import Json
+from onceper.model import keys
+from onceper.model.payloads import Json
 from onceper.registry import Registry
 from onceper.schedule import Duration
-from onceper.store.rows import EVERYTHING
-from onceper.suggest import nearest
+from onceper.store.names import EVERYTHING
+from onceper.support.suggest import nearest
 
 
 def handle(registry: Registry, job: "str | Job[Any]") -> Job[Any]:

@@ -5,22 +5,22 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
-from onceper import keys
 from onceper.definition import page
 from onceper.engine import repairs
 from onceper.engine.repairs import Repair
 from onceper.engine.second_sends import MADE_GOOD
 from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Job
-from onceper.ops.records import JobRecord, record
+from onceper.model import keys
+from onceper.model.job import State, Version
+from onceper.model.records import JobRecord, record
 from onceper.ops.selection import Selection
-from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store.periods import PeriodRef
-from onceper.store.rows import State, Version
 from onceper.store.search import Filter
-from onceper.threads import twin
+from onceper.support.redact import storable
+from onceper.support.threads import twin
 
 
 class Where(TypedDict, total=False):

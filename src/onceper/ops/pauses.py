@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from onceper.engine.clock import to_datetime
 from onceper.engine.repairs import operator
 from onceper.errors import InvalidInput
 from onceper.jobs import Job
 from onceper.ops.handles import known_name
 from onceper.registry import Registry
-from onceper.store.rows import EVERYTHING, PauseRow
+from onceper.store.names import EVERYTHING, PauseRow
+from onceper.support.instants import to_datetime
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onceper.engine.outcome import NOTHING_TO_SEND
+from onceper.model.job import Kind, State, Total
+from onceper.model.ticks import ScheduleRow
+from onceper.model.transitions import NOTHING_TO_SEND
 from onceper.schedule import Period
 from onceper.store import Store
-from onceper.store.rows import Kind, ScheduleRow, State, Total
 
 
 @dataclass

@@ -4,7 +4,7 @@ import dataclasses
 from datetime import datetime
 from typing import Any
 
-from onceper.keys import instant
+from onceper.model.keys import instant
 
 
 def plain(value: Any, *, payloads: bool = False) -> Any:

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from onceper import keys
-from onceper.engine import enrolment, history
+from onceper.engine import enrolment
 from onceper.engine.repairs import operator
 from onceper.engine.run import Cancellation, Run
 from onceper.engine.subjects import Calendar, Filled, Filler, Subjects, own_jobs, recognise_keyed_jobs
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.fanouts import FanOut, Rejects
 from onceper.jobs import Job
+from onceper.model import history, keys
+from onceper.model.job import Kind, Lane, Row
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store.jobs import NewJobs
-from onceper.store.rows import Kind, Lane, Row
 
 MAX_LABEL_BYTES = 100
 PATIENCE = 30  # seconds that a replay may make no progress before a worker takes it over

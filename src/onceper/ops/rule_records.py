@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from onceper import keys
-from onceper.engine.clock import to_datetime
 from onceper.engine.runtime import Runtime
-from onceper.engine.ticks import schedule_of
-from onceper.ops.records import JobRecord, moment, record
-from onceper.payloads import plain_text
+from onceper.model import keys
+from onceper.model.job import State
+from onceper.model.payloads import plain_text
+from onceper.model.records import JobRecord, moment, record
+from onceper.model.rules import RuleRow, RuleState
+from onceper.model.ticks import schedule_of
 from onceper.schedule import SpecError
 from onceper.store.database import Session
-from onceper.store.rows import RuleRow, RuleState, State
+from onceper.support.instants import to_datetime
 
 _STUCK = "no live worker reads version {0.version} of its payload: give {0.name} an upgrade=, or update the payload"
 

@@ -6,23 +6,23 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from onceper import keys
 from onceper.definition import check_catch_up, one_of, page, whole
-from onceper.engine import history
+from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
-from onceper.engine.rules import as_jobs, caught_up, from_now, hooks_for, occurrence, skipped
-from onceper.engine.ticks import CatchUp, after
-from onceper.enqueueing import Enqueued
+from onceper.engine.scheduling.rules import as_jobs, caught_up, from_now, hooks_for, occurrence, skipped
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
+from onceper.model import history, keys
+from onceper.model.job import Lane
+from onceper.model.rules import RuleRow, RuleState
+from onceper.model.ticks import CatchUp, after
 from onceper.ops.handles import handle
 from onceper.ops.rule_records import Rule, described
-from onceper.redact import storable
 from onceper.registry import Registry
 from onceper.schedule import Schedule, SpecError, parse
 from onceper.store.database import Session
-from onceper.store.rows import Lane, RuleRow, RuleState
-from onceper.threads import twin
+from onceper.support.redact import storable
+from onceper.support.threads import twin
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ from onceper.engine import repairs
 from onceper.engine.repairs import Repair, Repaired
 from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
-from onceper.ops import seen
+from onceper.model import seen
+from onceper.model.job import Kind, Row, State, Version
 from onceper.store.periods import PeriodRef
-from onceper.store.rows import Kind, Row, State, Version
 from onceper.store.search import Filter
 
 

@@ -5,15 +5,17 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from onceper.engine.clock import to_datetime
 from onceper.engine.second_sends import MADE_GOOD
+from onceper.model.job import Kind, Lane, State, Total
 from onceper.ops.attendance import attendance
 from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.periods import Progress, progress
 from onceper.registry import Registry
 from onceper.store import Store
-from onceper.store.rows import Kind, Lane, Running, State, Total, WorkerRow
+from onceper.store.jobs import Running
+from onceper.store.workers import WorkerRow
+from onceper.support.instants import to_datetime
 
 OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
 # So much must have failed since a name's last success to say that all of its attempts fail.

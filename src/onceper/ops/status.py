@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from onceper.model.job import MISSED, OVERLAP, Kind, State
 from onceper.ops.crons import CronRecord
 from onceper.ops.signals import Facts, Signals, gather
 from onceper.registry import Registry
 from onceper.schedule import Duration, format_duration, seconds
-from onceper.store.rows import MISSED, OVERLAP, Kind, State
 
 
 @dataclass(frozen=True)

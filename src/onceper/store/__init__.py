@@ -3,12 +3,12 @@
 import re
 
 from onceper.errors import DatabaseError
-from onceper.extras import needs
 from onceper.store.apps import Apps
 from onceper.store.database import Database, Session
+from onceper.store.drivers.joined import join
+from onceper.store.drivers.sqlite import MEMORY, Sqlite
 from onceper.store.events import Events
 from onceper.store.jobs import Jobs
-from onceper.store.joined import join
 from onceper.store.minutes import Minutes
 from onceper.store.names import Names
 from onceper.store.periods import Periods
@@ -18,8 +18,8 @@ from onceper.store.replies import Replies
 from onceper.store.rules import Rules
 from onceper.store.schedules import Schedules
 from onceper.store.search import Search
-from onceper.store.sqlite import MEMORY, Sqlite
 from onceper.store.workers import Workers
+from onceper.support.extras import needs
 
 
 class Store:
@@ -60,5 +60,5 @@ def _database(address: str, migrate: bool) -> Database:
     if scheme not in ("postgres", "postgresql"):
         raise DatabaseError(f"{scheme}:// is not a database that onceper can use: name PostgreSQL or SQLite")
     with needs("postgres", "PostgreSQL"):
-        from onceper.store.postgres import Postgres
+        from onceper.store.drivers.postgres import Postgres
     return Postgres(f"postgresql://{rest}", migrate=migrate)

@@ -1,7 +1,7 @@
 """The apps that schedule on this database."""
 
+from onceper.model.identity import AppRow
 from onceper.store.database import Database
-from onceper.store.rows import AppRow
 
 
 class Apps:

@@ -4,9 +4,29 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from onceper.model.job import MUTABLE, Lane, Mark, Row
 from onceper.store import schema
 from onceper.store.database import Database, Hot, Params, Rows, Session, Statement, pack
-from onceper.store.rows import MUTABLE, Claim, Mark, Row, Running
+
+
+class Claim(NamedTuple):
+    """A request for up to `limit` due jobs of one lane."""
+
+    lane: Lane
+    limit: int
+    terms: str
+    timeout: float | None
+    asks: bool  # a job in doubt is claimed for its lookup, which is no attempt
+    since: float = -1e18  # spares the claim the index entries of jobs that are gone, which only a vacuum removes
+
+
+class Running(NamedTuple):
+    name: str
+    kind: str
+    worker: str
+    started_at: float | None
+    deadline: float | None
+
 
 COLUMNS = ", ".join(Row._fields)
 _WITHOUT_PAYLOAD = ", ".join("'null'" if name == "payload" else name for name in Row._fields)

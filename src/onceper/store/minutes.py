@@ -1,9 +1,18 @@
 """What all workers did in each minute."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from onceper.store.database import Database, pack
-from onceper.store.rows import Minute
+
+
+class Minute(NamedTuple):
+    minute: int  # since 1970
+    started: int = 0
+    waited_ms: int = 0  # by all those that started, since they were due
+    done: int = 0
+    retried: int = 0
+    failed: int = 0  # or unknown
 
 
 class Minutes:

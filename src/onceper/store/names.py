@@ -1,9 +1,20 @@
 """What the database knows of each job name, for processes that lack its code: its settings, and its pauses."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+from onceper.model.retention import NameRow
 from onceper.store.database import Database, pack
-from onceper.store.rows import NameRow, PauseRow
+
+EVERYTHING = "*"  # the name of a pause that holds every name
+
+
+class PauseRow(NamedTuple):
+    name: str
+    activity: str
+    at: float
+    by: str
+
 
 _SET = ("name", "version", "keep", "earlier_keeps")
 

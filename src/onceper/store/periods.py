@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onceper.model.job import Row
 from onceper.store.database import Database, Session, Statement, pack
 from onceper.store.jobs import Jobs, NewJobs
-from onceper.store.rows import Row
 
 SUBJECT_COLUMNS = ("key", "subject", "period", "zone", "tick", "payload")
 

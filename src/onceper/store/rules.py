@@ -2,12 +2,19 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from onceper.model.job import Row
+from onceper.model.rules import RuleRow
 from onceper.store import schema
 from onceper.store.database import Database, Session, pack
 from onceper.store.jobs import COLUMNS, Follower, Jobs, NewJobs
-from onceper.store.rows import DueRule, Row, RuleRow
+
+
+class DueRule(NamedTuple):
+    rule: RuleRow  # without its payload
+    payload_size: int
+
 
 _COLUMNS = ", ".join(RuleRow._fields)
 _WITHOUT_PAYLOAD = ", ".join("''" if name == "payload" else name for name in RuleRow._fields)

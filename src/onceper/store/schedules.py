@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from onceper.model.ticks import ScheduleRow
 from onceper.store.database import Database, Session, pack
-from onceper.store.rows import ScheduleRow
 
 _COLUMNS = ", ".join(ScheduleRow._fields)
 

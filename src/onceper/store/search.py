@@ -5,11 +5,20 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from onceper.model.job import Lane, Row, State, Total, Version
 from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs
-from onceper.store.rows import Failing, Lane, Row, State, Total, Version
+
+
+class Failing(NamedTuple):
+    """Some of a name's jobs that are being retried."""
+
+    jobs: int
+    attempts: int  # that they have spent
+    since: float  # the first one's first failure
+
 
 FAILING_SAMPLE = 500
 

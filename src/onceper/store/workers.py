@@ -1,9 +1,33 @@
 """The workers' rows, which are their leases."""
 
 from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
 
 from onceper.store.database import Database, Session, pack
-from onceper.store.rows import WorkerRow
+
+
+class Rank(IntEnum):
+    FOLLOWER = 0
+    STAND_IN = 1
+    HOLDER = 2  # of the leader's lock
+
+
+class WorkerRow(NamedTuple):
+    id: str
+    host: str
+    pid: int
+    concurrency: int
+    lease: float
+    started_at: float
+    seen_at: float
+    beats: int = 0
+    leader: int = 0  # its rank
+    trouble: str | None = None  # why one of its chores keeps failing
+
+    def expired(self, now: float) -> bool:
+        return self.seen_at + self.lease <= now
+
 
 _SELECT = f"SELECT {', '.join(WorkerRow._fields)} FROM onceper_workers"
 _ALL = f"{_SELECT} ORDER BY started_at, id"

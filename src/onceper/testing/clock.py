@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from onceper.engine import clock
 from onceper.errors import InvalidInput
 from onceper.schedule import Duration, seconds
+from onceper.support.instants import to_datetime
 
 Instant = datetime | str
 
@@ -60,7 +61,7 @@ class Clock(clock.Clock):
 
     def next(self) -> datetime | None:
         """The earliest tick that a scheduler is waiting on."""
-        return min(map(clock.to_datetime, self._ticks()), default=None)
+        return min(map(to_datetime, self._ticks()), default=None)
 
     def wait_timers(self, count: int, timeout: Duration = 10) -> None:
         """Wait until schedulers are waiting on this many ticks, one for each cron or fan-out."""

@@ -11,8 +11,8 @@ from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
 from onceper.schedule import Duration, seconds
+from onceper.support.threads import twin
 from onceper.testing.clock import Clock, Instant, instant
-from onceper.threads import twin
 
 
 def run(app: App, name: str) -> None:

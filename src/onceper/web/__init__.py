@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from onceper.app import App
 from onceper.dev import records
 from onceper.errors import InvalidInput
-from onceper.extras import needs
 from onceper.ops.status import Thresholds
+from onceper.support.extras import needs
 from onceper.web.access import Access
 
 if TYPE_CHECKING:

@@ -9,18 +9,18 @@ from typing import Annotated, Any, get_type_hints
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from onceper.app import App
-from onceper.engine import prune as pruning
 from onceper.engine import repairs
+from onceper.engine.cluster import prune as pruning
+from onceper.engine.enqueueing import Enqueued
 from onceper.engine.runtime import Runtime
-from onceper.enqueueing import Enqueued
 from onceper.errors import BuildError, InvalidInput, Refused
+from onceper.model.records import JobRecord
 from onceper.ops import crons
 from onceper.ops.crons import CronRecord
 from onceper.ops.dry_run import DryRun
 from onceper.ops.handles import enqueue_by_name, known_name
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.plain import plain
-from onceper.ops.records import JobRecord
 from onceper.ops.replay import Replayed, replay
 from onceper.ops.rule_records import Rule
 from onceper.ops.rules import UNCHANGED, missing

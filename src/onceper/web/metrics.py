@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector
 from starlette.concurrency import run_in_threadpool
 
 from onceper.errors import DatabaseError
+from onceper.model.job import State
 from onceper.ops.pauses import pauses
 from onceper.ops.status import Status, status
-from onceper.store.rows import State
 from onceper.web.context import TheApp, TheThresholds, problem
 
 router = APIRouter(tags=["monitoring"])

@@ -10,11 +10,11 @@ from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, create_model
 
-from onceper.engine.ticks import CatchUp
 from onceper.errors import InvalidInput
-from onceper.ops.records import JobRecord
+from onceper.model.payloads import MAX_DEPTH, Json
+from onceper.model.records import JobRecord
+from onceper.model.ticks import CatchUp
 from onceper.ops.rule_records import Rule
-from onceper.payloads import MAX_DEPTH, Json
 
 MAX_PAGE = 200
 

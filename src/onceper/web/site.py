@@ -13,9 +13,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from onceper.app import App
 from onceper.engine import log
 from onceper.errors import OnceperError
+from onceper.model.payloads import MAX_DEPTH
 from onceper.ops.status import Thresholds
-from onceper.payloads import MAX_DEPTH
-from onceper.redact import MAX_ERROR_CHARS, describe, storable
+from onceper.support.redact import MAX_ERROR_CHARS, describe, storable
 from onceper.web import api, metrics, pages
 from onceper.web.context import problem, route_path, status_of
 from onceper.web.guard import Guard

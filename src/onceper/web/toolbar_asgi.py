@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from onceper.threads import twin
+from onceper.support.threads import twin
 from onceper.web.toolbar_page import Headers, Page
 from onceper.web.toolbar_panel import PREFIX, Panel, Visit
 

@@ -12,11 +12,11 @@ from urllib.parse import parse_qs, quote
 from jinja2 import Environment, PackageLoader
 
 from onceper.app import App
-from onceper.dev.runs import Records
+from onceper.engine.capture.runs import Records
 from onceper.errors import CronRunning, NotFound, OnceperError
 from onceper.ops import crons
-from onceper.redact import describe, storable
-from onceper.threads import in_thread
+from onceper.support.redact import describe, storable
+from onceper.support.threads import in_thread
 
 PREFIX = "/_onceper/"
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from onceper.engine.clock import to_datetime
 from onceper.engine.runtime import Runtime
 from onceper.ops.status import age
-from onceper.store.rows import Minute
+from onceper.store.minutes import Minute
+from onceper.support.instants import to_datetime
 from onceper.web.pages.view import took
 
 COLUMNS = 60

@@ -7,11 +7,11 @@ from dataclasses import replace
 from fastapi import APIRouter, Response
 
 from onceper import dev
+from onceper.model.job import State
+from onceper.model.records import WAYS_OUT, record
 from onceper.ops.jobs import to_filter
-from onceper.ops.records import WAYS_OUT, record
-from onceper.redact import storable
-from onceper.store.rows import State
 from onceper.store.search import Filter
+from onceper.support.redact import storable
 from onceper.web.pages.view import PAGE_SIZE, View, needs_a_person
 
 router = APIRouter()

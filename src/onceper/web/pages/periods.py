@@ -4,11 +4,11 @@ from fastapi import APIRouter, Response
 
 from onceper.app import App
 from onceper.fanouts import FanOut
+from onceper.model.job import Kind, State
 from onceper.ops import replay as ops
 from onceper.ops.crons import crons, schedules
 from onceper.ops.periods import Progress, progress
 from onceper.ops.status import plural
-from onceper.store.rows import Kind, State
 from onceper.web.pages.view import PAGE_SIZE, Form, View, address
 
 router = APIRouter()

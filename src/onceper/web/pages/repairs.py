@@ -10,7 +10,7 @@ from onceper.engine import repairs
 from onceper.errors import InvalidInput
 from onceper.ops.selection import Selection
 from onceper.ops.status import plural
-from onceper.redact import storable
+from onceper.support.redact import storable
 from onceper.web.pages.jobs import chosen, given
 from onceper.web.pages.view import Form, View, address
 

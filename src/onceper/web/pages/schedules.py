@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from fastapi import APIRouter, Response
 
-from onceper import keys
 from onceper.app import App
 from onceper.errors import InvalidInput
+from onceper.model import keys
+from onceper.model.records import JobRecord, record
+from onceper.model.rules import RuleState
 from onceper.ops import crons as ops
-from onceper.ops.records import JobRecord, record
 from onceper.ops.rule_records import Rule
 from onceper.ops.rules import missing
-from onceper.store.rows import RuleState
 from onceper.web.pages.view import PAGE_SIZE, Form, View
 
 router = APIRouter()

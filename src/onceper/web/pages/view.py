@@ -18,9 +18,9 @@ from starlette.datastructures import QueryParams
 
 from onceper.app import App
 from onceper.errors import OnceperError
+from onceper.model.job import Kind, State, Total
 from onceper.ops.pauses import pauses
 from onceper.ops.status import age, plural
-from onceper.store.rows import Kind, State, Total
 from onceper.web.context import TheApp, Who
 from onceper.web.pages import assets
 

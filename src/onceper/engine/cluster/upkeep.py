@@ -1,0 +1,130 @@
+"""The chores that keep a database in order. Each is safe to do twice at once, and none waits for a lock."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from onceper.engine import enrolment, log, second_sends, telling
+from onceper.engine.cluster.leader import Leader
+from onceper.engine.cluster.prune import prune, record_keeps
+from onceper.engine.handler import Handler
+from onceper.engine.routine import Loop
+from onceper.engine.runtime import Runtime
+from onceper.engine.worker.attempt import cut_off
+from onceper.model import transitions
+from onceper.model.job import State
+from onceper.model.policy import Policy
+from onceper.store.jobs import Change
+from onceper.store.search import Filter
+
+CHORE_SECONDS = 5
+PRUNE_SECONDS = 30
+FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
+REPLY_SECONDS = 86400  # for how long a form or an API call that is sent again gets its first answer
+
+
+def rescue(runtime: Runtime) -> int:
+    """Take back the running jobs that have no worker, deciding from the row alone. Returns how many are left."""
+    rows = runtime.store.jobs.orphans()
+    if not rows:
+        return 0
+    now, lost = runtime.now(), cut_off(transitions.WORKER_LOST)
+    changes = [telling.change(transitions.decide(row, lost, Policy.from_terms(row.terms), now), now) for row in rows]
+    written = runtime.store.jobs.exchange(changes=changes).written
+    for row, (new, _) in zip(rows, changes, strict=True):
+        if row.key in written:
+            log.attempt(row, new, lost, now - (row.started_at or now))
+    runtime.wake(new.lane for new, _ in changes)
+    return len(rows) - len(written)
+
+
+def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
+    """Hand a name's lookup the jobs that ended `unknown` before it had one.
+
+    The receiver may not remember that far back, so only a "yes" counts.
+    """
+    store = runtime.store
+    found = store.search.keys(Filter(name, (State.UNKNOWN,)))
+    for start in range(0, len(found), 500):
+        now, changes = runtime.now(), []
+        for row in store.jobs.get(found[start : start + 500], payloads=False).values():
+            if row.state == State.UNKNOWN and not (row.cancelling or Policy.from_terms(row.terms).asks):
+                settled = max(row.deadline or 0, row.doubt_since or 0) + settle
+                changes.append(Change(transitions.queued(row._replace(only_asking=1), max(now, settled))))
+        if changes:
+            store.jobs.exchange(changes=changes)
+            runtime.wake([""])
+
+
+class Upkeep:
+    def __init__(
+        self,
+        runtime: Runtime,
+        leader: Leader,
+        handlers: Mapping[str, Handler],
+        asking: list[str],
+        tidy_schedules: Callable[[], None],
+    ) -> None:
+        self.loop = Loop("upkeep", self._pass)
+        self.close_made_good = second_sends.Closer(runtime).close
+        self._runtime = runtime
+        self._leader = leader
+        self._handlers = handlers
+        self._asking = asking  # the names whose lookups have yet to be handed the old doubts
+        self._tidy_schedules = tidy_schedules
+        self._done_at = self._tidied_at = 0.0
+        self._pruned_at = self._kept_at = -math.inf  # on the app's clock
+
+    def hurry(self) -> None:
+        self._done_at = 0
+        self.loop.wake()
+
+    def _pass(self) -> float:
+        leader, began = self._leader, self._runtime.clock.monotonic()
+        if began < self._done_at + CHORE_SECONDS:
+            return 0.5
+        self._done_at = began
+        chores = [self._rescue, self._ask, self._finish_renames, self.close_made_good, self._restate_keeps]
+        if leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
+            chores.append(self._tidy_schedules)
+        if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
+            self._tidied_at = began
+            store = self._runtime.store
+            chores += [store.database.fold_totals, store.events.trim, self._prune]
+        errors = []
+        for chore in chores:
+            try:
+                chore()
+            except Exception as error:  # one chore that keeps failing must not stop the others
+                errors.append(error)
+        if errors:
+            self._done_at = self._tidied_at = 0
+            raise errors[0]
+        return 0.5
+
+    def _rescue(self) -> None:
+        if rescue(self._runtime):
+            self._done_at = 0
+
+    def _ask(self) -> None:
+        while self._asking:
+            handler = self._handlers[self._asking[-1]]
+            ask_about_old_doubts(self._runtime, handler.name, handler.policy.settle or 0)
+            self._asking.pop()
+
+    def _finish_renames(self) -> None:
+        enrolment.finish_renames(self._runtime, self._handlers)
+
+    def _restate_keeps(self) -> None:
+        """Code with a shorter `keep` may have run for a minute. Ours holds for as long as we run."""
+        if abs((now := self._runtime.now()) - self._kept_at) >= PRUNE_SECONDS:
+            record_keeps(self._runtime, self._handlers.values(), versions=False)
+            self._kept_at = now
+
+    def _prune(self) -> None:
+        if abs((now := self._runtime.now()) - self._pruned_at) < PRUNE_SECONDS:
+            return
+        self._runtime.store.replies.trim(now - REPLY_SECONDS)
+        if prune(self._runtime, 0.5):
+            self._pruned_at = now
+        else:
+            self.hurry()

@@ -1,0 +1,1 @@
+"""Makes the jobs that crons, fan-outs and rules owe."""

@@ -1,0 +1,68 @@
+"""A span for each attempt, in a process that has set an OpenTelemetry tracer provider. Elsewhere it imports nothing."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from onceper.engine.middleware import Middleware, Observed
+from onceper.model.outcome import Verdict
+from onceper.model.transitions import outcome_of
+
+_FINE = (Verdict.OK, Verdict.UNSTARTED, Verdict.HAPPENED, Verdict.NOT_HAPPENED, Verdict.CANNOT_TELL, Verdict.TOO_EARLY)
+
+
+def _in_use() -> bool:
+    """That it has been imported is not enough, since web frameworks do that unasked."""
+    trace = sys.modules.get("opentelemetry.trace")
+    if not trace or not hasattr(trace, "get_tracer_provider"):  # another thread may be halfway through importing it
+        return False
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
+def middleware() -> list[Middleware]:
+    return [_traced] if _in_use() else []
+
+
+def columns() -> dict[str, str]:
+    """What a new job's row gets, so that its attempts can link to the current span."""
+    if not _in_use():
+        return {}
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    carrier: dict[str, str] = {}
+    TraceContextTextMapPropagator().inject(carrier)
+    return {"trace": carrier["traceparent"]} if carrier else {}
+
+
+@contextmanager
+def _traced(run: Observed) -> Iterator[None]:
+    """The root of a trace of its own, as a job may run days after it was enqueued."""
+    from opentelemetry import context, trace
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    row = run.row
+    carried = TraceContextTextMapPropagator().extract({"traceparent": row.trace or ""})
+    enqueuer = trace.get_current_span(carried).get_span_context()
+    facts: dict[str, str | int | None] = {"key": row.key, "job": row.name, "attempt": row.attempt}
+    facts |= {"subject": row.subject, "period": row.period}
+    span: trace.Span = trace.INVALID_SPAN
+    with suppress(Exception):  # a user's sampler or span processor must not stop the job
+        span = trace.get_tracer("onceper").start_span(
+            row.name,
+            context.Context(),
+            trace.SpanKind.CONSUMER,
+            {f"onceper.{name}": value for name, value in facts.items() if value is not None},
+            [trace.Link(enqueuer)] if enqueuer.is_valid else [],
+        )
+    with trace.use_span(span):
+        yield
+    result = run.result
+    span.set_attribute("onceper.outcome", outcome_of(result))
+    if result.host:
+        span.set_attribute("onceper.host", result.host)
+    if result.error or result.verdict not in _FINE:
+        # An exception's own text may hold a secret. The result's detail is the redacted form.
+        span.set_attribute("error.type", result.error_class or outcome_of(result))
+        span.set_status(trace.StatusCode.ERROR, result.detail)
+    with suppress(Exception):
+        span.end()

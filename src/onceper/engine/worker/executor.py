@@ -1,0 +1,194 @@
+"""The steps of one run. A plain handler takes them on a thread, and an async one in a task."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from types import CoroutineType
+from typing import Any
+
+from onceper.engine import log
+from onceper.engine.effects import Effect
+from onceper.engine.middleware import Observed
+from onceper.engine.run import Run
+from onceper.engine.worker import failures
+from onceper.engine.worker.attempt import UNSTARTED, Attempt, Phase, current
+from onceper.errors import OnceperError
+from onceper.inject.services import RunServices
+from onceper.model import transitions
+from onceper.model.outcome import OK, Result, Verdict
+from onceper.schedule import Period, seconds
+from onceper.support.lazy import asyncio
+from onceper.support.redact import describe
+from onceper.support.threads import spawn
+from onceper.support.threads.hosts import Host, OnLoop, OnThread, drive
+
+_ON_LOOP = OnLoop()
+_SUCCESSES = (Verdict.OK, Verdict.HAPPENED, Verdict.NOT_HAPPENED)
+
+
+def begin(attempts: Sequence[Attempt]) -> None:
+    """Start runs, from the worker's thread."""
+    on_loop = []
+    for attempt in attempts:
+        if refusal := _reason_not_to_run(attempt):
+            attempt.end(refusal)
+        elif attempt.step.function.function.is_async and not attempt.step.in_thread:
+            on_loop.append(attempt)
+        else:
+            try:
+                spawn(partial(_run_on_thread, attempt))
+            except RuntimeError as error:  # the process may start no more threads
+                attempt.end(Result(Verdict.RETRY, "error", describe(error)))
+    if on_loop:
+        on_loop[0].place.loops.start_many([partial(_run, attempt, _ON_LOOP) for attempt in on_loop])
+
+
+def _reason_not_to_run(attempt: Attempt) -> Result | None:
+    row, handler = attempt.row, attempt.handler
+    in_doubt = row.doubt_since is not None and not handler.policy.asks
+    if in_doubt and (reason := transitions.hold_reason(row, handler.policy, attempt.place.runtime.clock.time())):
+        return Result(Verdict.HOLD, detail=reason)
+    if handler.is_stale and handler.is_stale(row):
+        return Result(Verdict.MISSED, "missed", "no replica could start it within its grace")
+    return None
+
+
+def _run_on_thread(attempt: Attempt) -> None:
+    drive(_run(attempt, OnThread(attempt.place.loops)))
+
+
+async def _run(attempt: Attempt, host: Host) -> None:
+    current.set(attempt)
+    place, function = attempt.place, attempt.step.function
+    if place.middleware or (function.needs and not place.services.ready_for(function)):
+        return _finish(attempt, await _run_wrapped(attempt, host))
+    # Nothing has to be closed afterwards, so the thread or task need not wait for an effect.
+    made = await _call(attempt, host, None)
+    return _finish(attempt, made) if isinstance(made, Result) else _send(attempt, made, partial(_finish, attempt))
+
+
+async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
+    """Inside its middleware, and with services of its own."""
+    observed, services = Observed(attempt.claimed, UNSTARTED), RunServices(attempt.place.services, host)
+    try:
+        with ExitStack() as entered:
+            for middleware in attempt.place.middleware:
+                entered.enter_context(middleware(observed))
+            made = await _call(attempt, host, services)
+            observed.result = made if isinstance(made, Result) else await _sent(attempt, made, host)
+            observed.result = await _close(attempt, services, observed.result)
+    except Exception as error:
+        log.middleware_failed(attempt.claimed, error)
+        if attempt.phase is Phase.PREPARING:
+            return Result(Verdict.RETRY, "error", describe(error))
+    return observed.result
+
+
+async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> Result | Effect:
+    """Read the payload, make the services, call the user's function, and see what its value means."""
+    step, process = attempt.step, os.getpid()
+    try:
+        if host is _ON_LOOP:
+            attempt.enter_task()
+        payload = step.payload(attempt.row) if step.payload else None
+        given = _given(attempt) if step.function.given or services else {}
+        if services:
+            await services.open(step.function, given)
+        if attempt.cancelled.reason and attempt.cancelled.is_set():
+            return failures.interrupted(attempt)
+        attempt.phase = Phase.CALLED
+        value = step.function(services or attempt.place.services, given, payload)
+        if value is not None and host is not _ON_LOOP and inspect.isawaitable(value):
+            value = await host.wait(_in_task(attempt, value))
+        while type(value) is CoroutineType:  # more than once if an async wrapper has not awaited what it wraps
+            value = await (value if host is _ON_LOOP else host.wait(_in_task(attempt, value)))
+        if process != os.getpid():
+            failures.exit_forked_child(None)
+        if attempt.cancelled.noticed:
+            return failures.interrupted(attempt)
+        return step.conclude(attempt, value) if step.conclude else OK
+    except BaseException as error:
+        if process != os.getpid():
+            failures.exit_forked_child(error)
+        return failures.result_of(error, attempt)
+    finally:
+        attempt.task = None
+
+
+def _given(attempt: Attempt) -> dict[Any, Any]:
+    run = attempt.run = Run(attempt.claimed, attempt.place.runtime, attempt.cancelled)
+    return {Run: run, Period: run.period} if Period in attempt.step.function.given.values() else {Run: run}
+
+
+async def _in_task(attempt: Attempt, awaitable: Awaitable[Any]) -> Any:
+    """What a plain function returned to be awaited can be cancelled, as an async handler can."""
+    try:
+        attempt.enter_task()
+    except asyncio.CancelledError:
+        if inspect.iscoroutine(awaitable):
+            awaitable.close()
+        raise
+    return await awaitable
+
+
+def _send(attempt: Attempt, effect: Effect, then: Callable[[Result], None]) -> None:
+    async def send() -> None:
+        current.set(attempt)
+        try:
+            attempt.enter_task()
+            result = await effect.perform(attempt)
+        except BaseException as error:
+            result = failures.result_of(error, attempt)
+        attempt.task = None
+        then(failures.interrupted(attempt) if result.verdict is Verdict.CUT else result)
+
+    attempt.phase = Phase.SENDING
+    attempt.place.sending.start_many([send])
+
+
+async def _sent(attempt: Attempt, effect: Effect, host: Host) -> Result:
+    result: Future[Result] = Future()
+    result.set_running_or_notify_cancel()
+    _send(attempt, effect, result.set_result)
+    try:
+        return await host.result(result)
+    except asyncio.CancelledError:  # the caller's loop is closing, and the effect goes on without it
+        return result.result()
+
+
+async def _close(attempt: Attempt, services: RunServices, result: Result) -> Result:
+    def failed(service: str, error: BaseException) -> None:
+        nonlocal result
+        log.close_failed(service, error)
+        result = failures.after_failed_close(result, error, attempt)
+
+    attempt.phase = Phase.CLOSING
+    if services.must_close:
+        unfinished = OnceperError(result.detail or "the run did not finish")
+        await services.close(result.error or (None if result.verdict in _SUCCESSES else unfinished), failed)
+    return result
+
+
+def _finish(attempt: Attempt, result: Result) -> None:
+    """Report the result. The user's `backoff` function is asked first, on a thread, since it may be slow."""
+    backoff = attempt.handler.backoff
+    if not backoff or not (failed := transitions.failures_after(attempt.row, result, attempt.handler.policy)):
+        return attempt.end(result)
+
+    def with_delay() -> None:
+        try:
+            delay: float | None = seconds(backoff(failed), "backoff")
+        except BaseException as error:
+            log.bad_backoff(attempt.row.name, error)
+            delay = None
+        attempt.end(result._replace(delay=delay))
+
+    try:
+        return spawn(with_delay)
+    except RuntimeError:  # the process may start no more threads
+        return attempt.end(result)

@@ -1,0 +1,1 @@
+"""What a job is, and the rules for what becomes of it. Nothing here touches a database, a clock or a thread."""

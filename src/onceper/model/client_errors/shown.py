@@ -1,0 +1,37 @@
+"""What an error can show, and the table of HTTP statuses."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from onceper.model.outcome import Verdict
+
+
+class Shown(Enum):
+    NOTHING_LEFT = auto()
+    RETRY_STATUS = auto()  # the receiver refused for now
+    FAILING_STATUS = auto()  # the receiver refused for good
+    DOUBT = auto()
+    NOTHING_KNOWN = auto()
+
+
+class Evidence(NamedTuple):
+    shown: Shown
+    error_class: str | None
+    after: float | None = None  # seconds that the reply's Retry-After asked us to wait
+
+
+NOTHING_KNOWN = Evidence(Shown.NOTHING_KNOWN, None)
+NOTHING_LEFT = Evidence(Shown.NOTHING_LEFT, "connect")
+TIMEOUT = Evidence(Shown.DOUBT, "timeout")
+DISCONNECT = Evidence(Shown.DOUBT, "disconnect")
+
+
+def judge_status(status: int, has_retry_after: bool, retry_on: frozenset[int] = frozenset()) -> Verdict:
+    """What an HTTP status says about the effect."""
+    if 200 <= status < 300:
+        return Verdict.OK
+    if status in (408, 425, 429) or status in retry_on or (status == 503 and has_retry_after):
+        return Verdict.RETRY
+    if status >= 500 or status in (302, 303):
+        return Verdict.DOUBT
+    return Verdict.PERMANENT

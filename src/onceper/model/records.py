@@ -1,0 +1,140 @@
+"""A job as users see it."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from onceper.model import history
+from onceper.model.job import Row, State
+from onceper.model.keys import wire_key
+from onceper.model.payloads import plain_text
+from onceper.model.seen import token
+from onceper.support.instants import to_datetime
+
+WAYS_OUT = (
+    "It may have happened, so it is not tried again. Find out, then resolve it as happened or not happened. "
+    'To settle such jobs unattended, give the job a lookup, dedupes_for= or if_unknown="retry".'
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing that happened to a job."""
+
+    what: str  # "attempt", "lookup", "hold", "late", or an operator's "retry", "cancel", "resolve", and so on
+    at: datetime  # when it ended
+    state: str  # the job's, afterwards
+    outcome: str | None = None  # "ok", an error class, or a lookup's answer
+    attempt: int | None = None
+    started_at: datetime | None = None
+    error: str | None = None
+    worker: str | None = None
+    host: str | None = None
+    by: str | None = None  # the operator
+    exit_status: int | None = None  # of a crontab's command
+    output: str | None = None  # the end of what it wrote
+
+    @property
+    def error_class(self) -> str | None:
+        return self.outcome if self.what == "attempt" and self.outcome != "ok" else None
+
+    @property
+    def elapsed(self) -> float | None:
+        return (self.at - self.started_at).total_seconds() if self.started_at else None
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    key: str
+    id: int  # never given to another job, as a key is once its job has been pruned
+    revision: int  # grows with each change
+    name: str
+    state: State
+    kind: str
+    version: int
+    attempt: int
+    created_at: datetime
+    run_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    deadline: datetime | None
+    tick: datetime | None
+    period: str | None
+    subject: str | None
+    again: str | None
+    rule_id: str | None
+    worker: str | None
+    error_class: str | None
+    error: str | None
+    in_doubt_since: datetime | None
+    doubted: bool  # a try may have had its effect, and no lookup or person has said otherwise
+    history: tuple[Entry, ...] = field(repr=False)
+    payload_json: str = field(repr=False)
+
+    @property
+    def attempts(self) -> list[Entry]:
+        return [entry for entry in self.history if entry.what == "attempt"]
+
+    @property
+    def seen(self) -> str:
+        """Given to a repair, it makes the repair apply only to the job as it is in this record."""
+        return token([(self.id, self.revision)])
+
+    @property
+    def idempotency_key(self) -> str:
+        return wire_key(self.key, self.version)
+
+    @property
+    def payload(self) -> Any:
+        return json.loads(self.payload_json)
+
+
+def moment(instant: float | None) -> datetime | None:
+    return None if instant is None else to_datetime(instant)
+
+
+def record(row: Row) -> JobRecord:
+    stored = history.entries(row)
+    if row.state == State.DONE and (not stored or stored[-1]["state"] != State.DONE):
+        success = {"what": "attempt", "at": row.finished_at, "state": row.state, "outcome": row.error_class or "ok"}
+        stored.append(success | {"attempt": row.attempt, "started_at": row.started_at, "worker": row.worker})
+    entries = [
+        {
+            name: moment(value) if name in ("at", "started_at") else value
+            for name, value in entry.items()
+            if name in _ENTRY
+        }
+        for entry in stored
+    ]
+    error = f"{(row.error or 'in doubt').rstrip('.')}. {WAYS_OUT}" if row.state == State.UNKNOWN else row.error
+    return JobRecord(
+        key=row.key,
+        id=row.id,
+        revision=row.revision,
+        name=row.name,
+        state=State(row.state),
+        kind=row.kind,
+        version=row.version,
+        attempt=row.attempt,
+        created_at=to_datetime(row.created_at),
+        run_at=to_datetime(row.run_at),
+        started_at=moment(row.started_at),
+        finished_at=moment(row.finished_at),
+        deadline=moment(row.deadline),
+        tick=moment(row.tick),
+        period=row.period,
+        subject=row.subject,
+        again=row.again or None,
+        rule_id=row.rule_id,
+        worker=row.worker,
+        error_class=row.error_class,
+        error=error,
+        in_doubt_since=moment(row.doubt_since),
+        doubted=bool(row.doubted),
+        history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
+        payload_json=plain_text(row.payload),
+    )
+
+
+_ENTRY = Entry.__dataclass_fields__

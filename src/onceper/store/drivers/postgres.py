@@ -1,0 +1,276 @@
+"""PostgreSQL. Nothing depends on a session that outlasts a transaction, so a pooler is safe."""
+
+import functools
+import hashlib
+import itertools
+import math
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import psycopg
+
+from onceper.errors import DatabaseError, InvalidInput
+from onceper.model.job import COLUMN_TYPES
+from onceper.store import schema
+from onceper.store.database import NOTIFY_GAP, PARAMETER, Database, Hot, Params, Rows, Session, Statement, placeholders
+from onceper.store.drivers import locks
+from onceper.store.drivers.pool import Connection, Pool
+from onceper.support.redact import redact
+
+# A queue's statistics are always stale, and every query here has an index made for it. The timeouts keep a user's
+# open transaction, or a frozen replica's, from holding up the rest.
+_SETTINGS = [
+    "SET LOCAL enable_seqscan = off",
+    "SET LOCAL enable_bitmapscan = off",
+    "SET LOCAL jit = off",
+    "SET LOCAL plan_cache_mode = force_generic_plan",
+    "SET LOCAL lock_timeout = '3s'",
+    "SET LOCAL extra_float_digits = 1",  # below that, the server rounds the instants that it sends
+]
+# Tells one server, database and schema from another.
+_IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('onceper_jobs') AS oid) AS text),
+    CAST(extract(epoch FROM pg_postmaster_start_time()) AS text)"""
+
+
+@functools.cache
+def _preparing(sql: str) -> tuple[str, str]:
+    """The statement that prepares this one, and the one that then runs it."""
+    name, params = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}", sorted(set(PARAMETER.findall(sql)))
+    numbered = PARAMETER.sub(lambda found: f"${params.index(found[1]) + 1}", sql)
+    arguments = f"({', '.join(f':{param}' for param in params)})" if params else ""
+    return f"PREPARE {name} AS {numbered}", f"EXECUTE {name}{arguments}"
+
+
+def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]:
+    # A commit that a crash can undo would take a mark with it, and so double a send.
+    flush = [] if connection.flushes else ["SET LOCAL synchronous_commit = on"]
+    return [f"SET TRANSACTION ISOLATION LEVEL {mode}", *_SETTINGS, *flush]
+
+
+def _run(connection: Connection, sql: str, params: Params = {}, /, prepare: bool = False) -> Rows:
+    cursor = connection.execute(placeholders(sql), params, prepare=prepare) if params else connection.execute(sql)
+    return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+def _run_together(connection: Connection, first: list[str], statements: Sequence[Statement]) -> list[Rows]:
+    cursor, texts = psycopg.ClientCursor(connection), []
+    for sql, params in statements:
+        if isinstance(sql, Hot) and connection.direct:
+            prepare, sql = _preparing(sql)
+            if sql not in connection.statements:
+                connection.statements.add(sql)
+                first.append(prepare)
+        texts.append(cursor.mogrify(placeholders(sql), params) if params else sql)
+    cursor.execute(";\n".join([*first, *texts]))
+    for _ in first:
+        cursor.nextset()
+    found = []
+    for _ in texts:
+        found.append(cursor.fetchall() if cursor.rownumber is not None else [])
+        cursor.nextset()
+    return found
+
+
+class Postgres(Database):
+    dialect = "postgres"
+    many_writers = True
+    rows_a_statement = 10_000
+    row_id = "ctid"
+    skip_locked = "FOR UPDATE SKIP LOCKED"
+    among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT
+    lines = "string_agg({}, chr(10))"
+    # to_regclass would answer from a cache that waiting for the migration lock does not refresh.
+    size = "octet_length({})"
+    schema_exists = """SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relname = 'onceper_schema' AND nspname = ANY(current_schemas(false))"""
+    migration_lock = "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('onceper_schema'))"
+    apps_lock = "SELECT pg_advisory_xact_lock(hashtext('onceper_apps'))"
+
+    def __init__(self, url: str, *, migrate: bool) -> None:
+        super().__init__(migrate=migrate)
+        self._pool = Pool(url)
+        self.label = self._pool.label
+        self._notified: dict[str, float] = {}
+        self._here = threading.local()  # the connection of this thread's snapshot
+        self._identity: Rows = []
+        self._adopted: weakref.WeakSet[object] = weakref.WeakSet()
+
+    @staticmethod
+    @functools.cache
+    def rows(columns: tuple[str, ...]) -> str:
+        fields = (f"CAST(e ->> {i} AS {COLUMN_TYPES.get(name, 'text')}) AS {name}" for i, name in enumerate(columns))
+        return f"(SELECT {', '.join(fields)} FROM jsonb_array_elements(CAST(:rows AS jsonb)) AS e) AS r"
+
+    def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
+        if connection := getattr(self._here, "connection", None):
+            return _run_together(connection, [], statements)
+        return self.batch(statements, urgent=urgent)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        if getattr(self._here, "connection", None):
+            yield
+            return
+        self._check()
+        with self._begun("REPEATABLE READ READ ONLY", "batches") as self._here.connection:
+            try:
+                yield
+            finally:
+                self._here.connection = None
+
+    def write(self, sql: str, params: Params = {}, /) -> Rows:
+        """Values are bound on the server here, which keeps payloads out of its log."""
+        self._check()
+        with self.connection("writes") as connection:
+            return _run(connection, sql, params, prepare=connection.direct)
+
+    def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
+        """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
+        self._check()
+        with self.connection("urgent" if urgent else "batches") as connection:
+            # It fails the batch by a division by zero. It comes last, since the others may wait for a migration.
+            guard: Statement = Hot(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
+            try:
+                return _run_together(connection, _settings(connection), [*statements, guard])[:-1]
+            except psycopg.errors.DivisionByZero:
+                schema.require_served(self, functools.partial(_run, connection))
+                raise
+
+    @contextmanager
+    def transaction(self, *, check: bool = True) -> Iterator[Session]:
+        if check:
+            self._check()
+        with self._begun() as connection:
+            yield (session := functools.partial(_run, connection))
+            if check:
+                schema.require_served(self, session)
+
+    def pending(self) -> list[str]:
+        with self.transaction(check=False) as session:
+            return schema.pending(self, session)
+
+    def script(self, session: Session, text: str) -> None:
+        session("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")  # a migration reads whole tables
+        session(text)
+
+    def adopt(self, session: Session, driver: object) -> None:
+        self._check()
+        if driver in self._adopted:
+            return
+        if (theirs := session(_IDENTITY)) != self._identity:
+            self._identity = self.read(_IDENTITY)  # it changes when the server restarts
+        if theirs != self._identity:
+            name = theirs[0][0]
+            place = "another server or schema" if name == self._identity[0][0] else f"the database {name}"
+            raise InvalidInput(f"connection: it is open on {place}, but the jobs live in {self.label}")
+        self._adopted.add(driver)
+
+    def notify(self, lanes: Iterable[str]) -> None:
+        """In a transaction of its own: one that notifies holds a lock of the whole server until it is on disk."""
+        now = time.monotonic()
+        if due := [lane for lane in lanes if now >= self._notified.get(lane, 0)]:
+            self._notified |= dict.fromkeys(due, now + NOTIFY_GAP)
+            with self.connection() as connection:
+                lane = {"lane": due[0] if len(due) == 1 else ""}
+                _run(connection, "SELECT pg_notify('onceper', :lane)", lane, prepare=connection.direct)
+
+    def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
+        with self._translated(), closing(self._pool.connect()) as connection:
+            for turn in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+                if turn % 30 == 0:  # again now and then, to notice a connection that has gone silent
+                    connection.execute("LISTEN onceper")
+                    heard("")
+                for notice in connection.notifies(timeout=0.5):
+                    heard(notice.payload)
+
+    def leader_lock(self) -> "_AdvisoryLock":
+        return _AdvisoryLock(self)
+
+    def server_time(self) -> float:
+        with self.connection() as connection:
+            return float(_run(connection, "SELECT extract(epoch FROM clock_timestamp())")[0][0])
+
+    def fold_totals(self) -> None:
+        group = "name, kind, period, again, state, error_class"
+        fold = f"""
+            WITH changes AS (
+                DELETE FROM onceper_total_changes
+                WHERE (SELECT pg_try_advisory_xact_lock(hashtext('onceper_totals'))) RETURNING *)
+            INSERT INTO onceper_totals AS t
+            SELECT {group}, sum(jobs), sum(pruned) FROM changes GROUP BY {group}
+            ON CONFLICT ({group}) DO UPDATE SET jobs = t.jobs + excluded.jobs, pruned = t.pruned + excluded.pruned"""
+        empty = f"SELECT ctid FROM onceper_totals WHERE jobs = 0 AND pruned = 0 {self.skip_locked}"
+        self.batch([(fold, {}), (f"DELETE FROM onceper_totals WHERE {self.among.format(empty)}", {})])
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @contextmanager
+    def connection(self, group: str = "urgent") -> Iterator[Connection]:
+        with self._translated(), self._pool.connection(group) as connection:
+            yield connection
+
+    @contextmanager
+    def _begun(self, mode: str = "READ COMMITTED", group: str = "urgent") -> Iterator[Connection]:
+        with self.connection(group) as connection:
+            frozen = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+            connection.execute("; ".join(["BEGIN", *_settings(connection, mode), frozen]))
+            yield connection
+            connection.execute("COMMIT")
+
+    def _check(self) -> None:
+        while not self.checked:
+            with self._begun() as connection:
+                try:
+                    if schema.must_migrate(self, session := functools.partial(_run, connection)):
+                        connection.patience = math.inf
+                        schema.migrate(self, session)
+                except psycopg.errors.DeadlockDetected:  # with a running worker, which locks tables in another order
+                    continue
+            self.checked = True
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            if isinstance(error, psycopg.ProgrammingError):
+                self.checked = False
+            if error.sqlstate in ("26000", "42P05"):  # a prepared statement is gone, or is someone else's
+                self._pool.pooled = True
+                self._pool.close()
+            cause = redact(str(error).strip().partition("\n")[0])
+            raise DatabaseError(f"cannot use {self.label}: {cause}") from None
+
+
+class _AdvisoryLock:
+    """Held by a session. A pooler would lend that session to others, so behind one the lock is never taken."""
+
+    # The table's id tells two schemas apart.
+    _TAKE = """SELECT pg_try_advisory_lock(
+        hashtext('onceper_leader'), CAST(CAST(CAST('onceper_jobs' AS regclass) AS oid) AS integer))"""
+
+    def __init__(self, database: Postgres) -> None:
+        self._db = database
+        self._holder: Connection | None = None
+        self._socket = -1
+
+    def hold(self) -> bool:
+        if self._holder and not self._holder.alive:
+            self.release()
+        if not self._holder:
+            with self._db.connection() as connection:
+                if connection.direct and _run(connection, self._TAKE)[0][0]:
+                    self._holder, self._socket = connection, connection.fileno()
+                    locks.held.add(self._socket)
+                    connection.withdrawn = True
+        return self._holder is not None
+
+    def release(self) -> None:
+        holder, self._holder = self._holder, None
+        if holder:
+            locks.held.discard(self._socket)
+            holder.close()

@@ -1,7 +1,0 @@
-"""Crossing between threads and event loops, so that each operation is written once, synchronously."""
-
-from onceper.threads.loops import Loops, running_loop
-from onceper.threads.pool import in_thread, spawn
-from onceper.threads.twins import awaited, from_caller, on_caller, twin
-
-__all__ = ["Loops", "awaited", "from_caller", "in_thread", "on_caller", "running_loop", "spawn", "twin"]
