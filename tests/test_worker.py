@@ -290,11 +290,11 @@ def test_each_attempt_logs_one_record_with_urls_cut_to_their_host(app, caplog):
 
 
 def test_under_async_with_handlers_run_on_the_callers_loop(app):
-    loops = []
+    event_loop = []
 
     @app.job
     async def work(_: int):
-        loops.append(asyncio.get_running_loop())
+        event_loop.append(asyncio.get_running_loop())
 
     async def main():
         async with app:
@@ -303,7 +303,7 @@ def test_under_async_with_handlers_run_on_the_callers_loop(app):
             await await_(app)
             await arun_until(app, NEXT_WEEK)
             assert await app.jobs.acounts() == {"done": 2}
-        assert loops == [asyncio.get_running_loop()] * 2
+        assert event_loop == [asyncio.get_running_loop()] * 2
 
     asyncio.run(main())
 

@@ -316,7 +316,7 @@ class App:
 
     def _lend_loop(self) -> None:
         if not self.life.engine:
-            self.registry.loops.lend(asyncio.get_running_loop())
+            self.registry.event_loop.lend(asyncio.get_running_loop())
 
     def __enter__(self) -> Self:
         self.start()

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypedDict, runtime_checkable
 from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, did_its_work, duration
 from onceper.engine.handler import Handler, Step
 from onceper.engine.run import Run
-from onceper.engine.scheduling.cron_lock import Claim
+from onceper.engine.scheduling.cron_lock import AskLock
 from onceper.inject.injected import Injected
 from onceper.inject.services import Services
 from onceper.model import history, keys
@@ -23,7 +23,7 @@ from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import Duration, Schedule, parse
 from onceper.support.functions import Mistakes
 from onceper.support.instants import to_datetime
-from onceper.support.threads import Loops
+from onceper.support.threads import EventLoop
 
 
 class CronOptions(TypedDict, total=False):
@@ -51,7 +51,11 @@ class Cron(Definition):
             check_catch_up(options.get("catch_up", "none"))
         self.check_not_generator(mistakes)
         work = Step(Injected(self.function, setting.provided, mistakes, [Run]), conclude=did_its_work)
-        policy = Policy(attempts=1, timeout=duration(options.get("timeout"), "timeout", mistakes), tell=setting.tell)
+        policy = Policy(
+            attempts=1,
+            timeout=duration(options.get("timeout"), "timeout", mistakes),
+            trouble_hooks=setting.trouble_hooks,
+        )
         keep = duration(options.get("keep"), "keep", mistakes)
         grace = duration(options.get("grace"), "grace", mistakes)
         jitter = duration(options.get("jitter"), "jitter", mistakes, zero=True) or 0
@@ -111,7 +115,7 @@ def lock_type(provided: Sequence[Any]) -> Any:
     return CronLock if CronLock in locks else next(iter(locks), None)
 
 
-def claim_of(kind: Any, services: Services, loops: Loops) -> Claim:
+def claim_of(kind: Any, services: Services, event_loop: EventLoop) -> AskLock:
     lock = services.get(kind)
 
     async def wait(answer: Awaitable[bool]) -> bool:
@@ -119,6 +123,8 @@ def claim_of(kind: Any, services: Services, loops: Loops) -> Claim:
 
     def ask(name: str, tick: float, deadline: float) -> bool:
         answer = lock.claim(name, to_datetime(tick))
-        return bool(loops.run(wait(answer), deadline - time.monotonic()) if inspect.isawaitable(answer) else answer)
+        return bool(
+            event_loop.run(wait(answer), deadline - time.monotonic()) if inspect.isawaitable(answer) else answer
+        )
 
     return ask

@@ -24,7 +24,7 @@ class Setting:
 
     provided: Collection[Any]  # the types that can be injected
     zone: ZoneInfo | None
-    tell: tuple[str, ...]  # the names of the trouble hooks
+    trouble_hooks: tuple[str, ...]  # the names of the trouble hooks
     sandboxed: bool
 
 

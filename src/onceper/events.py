@@ -13,7 +13,7 @@ from concurrent.futures import Future, wait
 from typing import Any, NamedTuple, Self
 
 from onceper.definition import whole
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.model import keys
 from onceper.model.payloads import Codec
@@ -130,7 +130,7 @@ class _Feed:
 
     def __init__(self, runtime: Runtime) -> None:
         self.owner = runtime, os.getpid()
-        self.loop: Loop | None = None
+        self.routine: Routine | None = None
         self._events = runtime.store.events
         self._subscribers: weakref.WeakSet[Subscription] = weakref.WeakSet()
         self._position: Any = None
@@ -138,21 +138,21 @@ class _Feed:
 
     def add(self, subscriber: Subscription) -> None:
         with self._lock:
-            if self.loop:
+            if self.routine:
                 self._hand_out()  # what is older than this subscriber
             else:
                 self._position = self._events.position()
-                self.loop = Loop("events", self._pass)
-                self.loop.start()
+                self.routine = Routine("events", self._pass)
+                self.routine.start()
             self._subscribers.add(subscriber)
 
     def _pass(self) -> float:
         with self._lock:
             if any(not subscriber.closed for subscriber in self._subscribers):
                 self._hand_out()
-            elif self.loop:
-                self.loop.stop()
-                self.loop = None
+            elif self.routine:
+                self.routine.stop()
+                self.routine = None
         return POLL_SECONDS
 
     def _hand_out(self) -> None:

@@ -25,7 +25,7 @@ from onceper.model.policy import Policy
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
 from onceper.support.functions import Mistakes
-from onceper.support.threads import Loops
+from onceper.support.threads import EventLoop
 
 FIRST_CHUNK = 16  # chunks grow from this, so that the first jobs start while the listing goes on
 TICKS_CHECKED = 800
@@ -75,7 +75,9 @@ class FanOut(Definition):
         leading = first.name if first and first.annotation is first.empty and first.default is first.empty else None
         function = Injected(self.function, setting.provided, mistakes, [Period, Run], leading)
         policy = Policy(
-            timeout=duration(self.options.get("timeout"), "timeout", mistakes), repeatable=True, tell=setting.tell
+            timeout=duration(self.options.get("timeout"), "timeout", mistakes),
+            repeatable=True,
+            trouble_hooks=setting.trouble_hooks,
         )
         if not schedule:
             return None
@@ -105,9 +107,9 @@ class FanOut(Definition):
         row, rejects = attempt.claimed, Rejects()
         replays = row.kind == Kind.REPLAY
         by = next((entry.get("by") for entry in history.entries(row)), None) if replays else None
-        filler = self.filler(attempt.place.runtime, period_of(row), row.tick, row.again, by, row.key)
+        filler = self.filler(attempt.context.runtime, period_of(row), row.tick, row.again, by, row.key)
         try:
-            for chunk in self.chunks(listed, attempt.place.loops, rejects, attempt.cancelled.future()):
+            for chunk in self.chunks(listed, attempt.context.event_loop, rejects, attempt.cancelled.future()):
                 if replays:
                     filler.replay(chunk, Filled(), failed_by=row.created_at)
                 else:
@@ -135,7 +137,7 @@ class FanOut(Definition):
         return Filler(runtime, self.job.lane, period, tick, again, by, listing, tracing.columns())
 
     def chunks(
-        self, listed: Any, loops: Loops, rejects: Rejects, until: Future[None] | None = None
+        self, listed: Any, event_loop: EventLoop, rejects: Rejects, until: Future[None] | None = None
     ) -> Iterator[Subjects]:
         """What the function listed, a chunk at a time. A bad subject is set aside, and the others go on."""
         if isinstance(listed, str | bytes) or not isinstance(listed, Iterable | AsyncIterable):
@@ -149,7 +151,7 @@ class FanOut(Definition):
             failure = None
             try:
                 if isinstance(source, AsyncIterator):
-                    loops.run(_take(source, size, taken), until=until)
+                    event_loop.run(_take(source, size, taken), until=until)
                 else:
                     taken.extend(itertools.islice(source, size))
             except Exception as error:

@@ -8,7 +8,7 @@ from concurrent.futures import wait
 from typing import Any
 
 from onceper.app import App
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.errors import InvalidInput
 from onceper.support.threads import in_thread
 
@@ -43,10 +43,10 @@ class _Beside:
         self._told_at: float | None = None
         self._lock = threading.Lock()
         # The app starts on a thread, and keeps trying: gunicorn halts when a worker fails to boot, as in an outage.
-        self._loop = Loop("start", self._pass)
+        self._routine = Routine("start", self._pass)
 
     def run(self) -> None:
-        self._loop.start()
+        self._routine.start()
         try:
             self._serve()
         except BaseException:  # a quick shutdown, or a request that timed out
@@ -58,7 +58,7 @@ class _Beside:
 
     def _pass(self) -> float:
         with self._lock:
-            if self._worker.alive and not self._loop.stopping.is_set():
+            if self._worker.alive and not self._routine.stopping.is_set():
                 self._app.start()
             elif not self._told_at:  # the last requests may still use the services, so the stop itself must wait
                 self._told_at = time.monotonic()
@@ -71,7 +71,7 @@ class _Beside:
             with self._lock:
                 self._app.stop(timeout)
 
-        self._loop.stop()
+        self._routine.stop()
         stopped = in_thread(stop)
         while not wait([stopped], 0.25).done:
             self._worker.notify()

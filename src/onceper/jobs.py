@@ -216,7 +216,7 @@ class Job(Definition, Generic[T]):
             repeatable=self.options.get("if_unknown") == "retry",
             dedupes_for=window,
             settle=settle if self._lookups else None,
-            tell=setting.tell,
+            trouble_hooks=setting.trouble_hooks,
         )
 
     def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Conclude:
@@ -254,7 +254,7 @@ def _spacing(rate: object) -> float | None:
 
 
 def _answer(attempt: Attempt, answer: object) -> Result:
-    clock, row = attempt.place.runtime.clock, attempt.claimed
+    clock, row = attempt.context.runtime.clock, attempt.claimed
     asking = max(0, clock.time() - (row.started_at or 0))
     wait, steady = transitions.wait_before_no(row, attempt.handler.policy), clock.steady_for()
     if answer is False and steady - asking < wait:

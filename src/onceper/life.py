@@ -49,7 +49,11 @@ class Life:
         names = list(self.only or build.handlers)
         timers = [build.timers[name] for name in names if name in build.timers and self.base.schedules]
         middleware = [*tracing.middleware(), *self.registry.middleware]
-        built: dict[str, Any] = {"handlers": build.handlers, "tell": build.tell, "middleware": middleware}
+        built: dict[str, Any] = {
+            "handlers": build.handlers,
+            "trouble_hooks": build.trouble_hooks,
+            "middleware": middleware,
+        }
         return dataclasses.replace(self.base, code=self.registry.code(), works=names, timers=timers, **built)
 
     def check_shared(self, runner: str) -> None:
@@ -70,9 +74,9 @@ class Life:
                 services, lock = registry.services, registry.build().lock
                 for timer in plan.timers:
                     services.prepare(plan.handlers[timer.name].work.function)
-                claim = crons.claim_of(lock, services, registry.loops) if lock and plan.timers else None
+                claim = crons.claim_of(lock, services, registry.event_loop) if lock and plan.timers else None
                 plan = plan.identified(registry.runtime, record=plan.schedules)
-                engine = Engine(plan, registry.runtime, services, registry.loops, claim)
+                engine = Engine(plan, registry.runtime, services, registry.event_loop, claim)
                 engine.start()
             except BaseException:
                 self.stop(0)
@@ -87,7 +91,7 @@ class Life:
             if engine:
                 engine.stop(timeout, hurry or threading.Event())
             self.engine, self.registry.running = None, False
-            services, loops = self.registry.detach()
+            services, event_loop = self.registry.detach()
             # A run whose services were closed under it would fail after its effect, and be repeated.
             if services and not (engine and engine.in_user_code):
                 services.close(log.close_failed)
@@ -97,7 +101,7 @@ class Life:
                     engine.closed.wait()
                 if services:
                     services.close(log.close_failed)
-                loops.close()
+                event_loop.close()
                 runtime.close()
 
             if engine and not engine.closed.is_set():
@@ -144,7 +148,7 @@ class Life:
             while self.engine and not received and not (drain and drain.over()):
                 time.sleep(0.1)
             if drain:
-                drain.loop.stop()
+                drain.routine.stop()
             self.stop(timeout, hurry or twice)
         finally:
             if main:
@@ -158,7 +162,7 @@ class Life:
         timers = {name: timer for name, timer in self.registry.build().timers.items() if timer.kind == Kind.CRON}
         if name not in timers:
             raise NotFound(f"the app has no cron named {name!r}{nearest(name, timers)}")
-        if self.registry.loops.is_current():
+        if self.registry.event_loop.is_current():
             raise Refused("run_cron would block the loop that the app runs on: use `await app.arun_cron`")
         occasion = keys.asked_for(key)
         with self._any_engine() as engine:
@@ -191,7 +195,7 @@ class Life:
         registry = self.registry
         plan = dataclasses.replace(self.plan(), works=(), timers=(), schedules=False)
         plan = plan.identified(registry.runtime)
-        engine = Engine(plan, registry.runtime, registry.services, registry.loops, None)
+        engine = Engine(plan, registry.runtime, registry.services, registry.event_loop, None)
         engine.start()
         try:
             yield engine

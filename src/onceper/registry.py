@@ -27,7 +27,7 @@ from onceper.model.ticks import Timer
 from onceper.schedule import get_zone, parse
 from onceper.support.functions import Mistakes
 from onceper.support.suggest import nearest
-from onceper.support.threads import Loops
+from onceper.support.threads import EventLoop
 
 _DEFAULTABLE = Delivery.option_names - {"name", "version", "upgrade"}
 
@@ -39,7 +39,7 @@ class Build:
     handlers: Mapping[str, Handler]
     timers: Mapping[str, Timer]
     lock: Any  # the type of the service that is the cron lock, if any
-    tell: tuple[str, ...]
+    trouble_hooks: tuple[str, ...]
 
 
 class Registry:
@@ -56,7 +56,7 @@ class Registry:
         self.middleware: list[Middleware] = []
         self.sandboxed = False
         self.running = False
-        self.loops = Loops()
+        self.event_loop = EventLoop()
         self._build: Build | None = None
         self._services: Services | None = None
 
@@ -116,14 +116,14 @@ class Registry:
 
     @property
     def services(self) -> Services:
-        self._services = self._services or Services(self.ready, self.loops)
+        self._services = self._services or Services(self.ready, self.event_loop)
         self._services.providers = self.build().providers
         return self._services
 
-    def detach(self) -> tuple[Services | None, Loops]:
+    def detach(self) -> tuple[Services | None, EventLoop]:
         """Hand over the instances and the loop for closing. The next use makes new ones."""
-        old = self._services, self.loops
-        self._services, self.loops = None, Loops()
+        old = self._services, self.event_loop
+        self._services, self.event_loop = None, EventLoop()
         return old
 
     def _checked(self) -> Build:
@@ -136,8 +136,8 @@ class Registry:
         providers = providing.plan(self.factories, self.ready, [Run], mistakes)
         with mistakes.about(self.origin.where).caught():
             lock = lock_type([*{**providers, **self.ready}])
-        tell = self.hooks
-        setting = Setting([*providers, *self.ready], zone, tell, self.sandboxed)
+        trouble_hooks = self.hooks
+        setting = Setting([*providers, *self.ready], zone, trouble_hooks, self.sandboxed)
         named: dict[str, Definition] = {}
         handlers, timers = {}, {}
         for definition in self.definitions:
@@ -151,4 +151,4 @@ class Registry:
                 if built.timer:
                     timers[definition.name] = built.timer
         mistakes.raise_any()
-        return Build(zone, providers, handlers, timers, lock, tell)
+        return Build(zone, providers, handlers, timers, lock, trouble_hooks)

@@ -8,7 +8,7 @@ from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
-from onceper.support.threads import Loops
+from onceper.support.threads import EventLoop
 
 
 class Wire:
@@ -64,12 +64,12 @@ class Replica:
         self.runtime = wired(database, app.clock)
         self.wire = self.runtime.store.database
         self.loop = asyncio.new_event_loop()
-        loops = Loops()
-        loops.lend(self.loop)
-        self.engine = engine = Engine(app.life.plan(), self.runtime, app.registry.services, loops, None)
+        event_loop = EventLoop()
+        event_loop.lend(self.loop)
+        self.engine = engine = Engine(app.life.plan(), self.runtime, app.registry.services, event_loop, None)
         self.worker, self.lease = engine.worker, engine.lease
-        self.worker.place.sending.lend(self.loop)
-        self.worker.place.senders[Sender] = Socketless(arrive, app.clock)
+        self.worker.context.sending.lend(self.loop)
+        self.worker.context.senders[Sender] = Socketless(arrive, app.clock)
         self.frozen = False
         self.waiting = False  # its worker's thread is inside a round trip
         self.gates = []  # a future for each piece of user's code or request that is under way

@@ -99,7 +99,7 @@ def test_a_running_worker_touches_nothing_once_the_schema_has_moved_on(make_app,
     release.set()
     virtual.advance("1m")
     engine = app.life.engine
-    until(lambda: not engine.lease.good and "upgrade onceper" in str(engine.worker.loop.error))
+    until(lambda: not engine.lease.good and "upgrade onceper" in str(engine.worker.routine.error))
     assert engine.stalled() and "upgrade onceper" in caplog.text
     assert (contents(database), runs) == (before, ["running"])
 

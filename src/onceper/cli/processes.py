@@ -34,7 +34,7 @@ class Child:
         self._line = line
         threading.Thread(target=self._obey, args=[timeout], name="onceper-parent", daemon=True).start()
 
-    def tell(self, news: bytes) -> None:
+    def report(self, news: bytes) -> None:
         with suppress(OSError):
             self._line.send(news)
 

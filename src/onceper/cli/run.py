@@ -78,11 +78,11 @@ def work(
         web, host, port, read_only = False, None, None, False
     draining = Drain() if drain else None
     with server(web, host, port, read_only)(app):
-        started = partial(child.tell, STARTED) if child else None
+        started = partial(child.report, STARTED) if child else None
         app.life.run(timeout, drain=draining, started=started, hurry=child.hurry if child else None)
         app.life.abandon()
     if child:
-        child.tell(FINISHED)
+        child.report(FINISHED)
     if draining:
         click.get_current_context().exit(draining.report())
 

@@ -94,7 +94,7 @@ class _Post(Effect):
     async def perform(self, attempt: Attempt) -> Result:
         from onceper.delivery.sender import Sender
 
-        place, row = attempt.place, attempt.claimed
+        place, row = attempt.context, attempt.claimed
         if Sender not in place.senders:
             place.senders[Sender] = Sender(place.runtime.clock.monotonic)
         deadline = await attempt.marked(hashlib.sha256(self.request.url.encode()).hexdigest()[:24])

@@ -12,7 +12,7 @@ from onceper.engine.cluster.upkeep import rescue
 from onceper.engine.engine import STALL_SECONDS, Engine
 from onceper.engine.middleware import Observed
 from onceper.engine.plan import Plan
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.scheduling.rules import make_due
 from onceper.model.job import Row, State
 from onceper.model.outcome import Verdict
@@ -25,7 +25,7 @@ COUNTED = 1000  # failures of one name that the summary counts
 
 class Drain:
     def __init__(self) -> None:
-        self.loop = Loop("drain", self._pass)
+        self.routine = Routine("drain", self._pass)
         self._troubles: Counter[str] | None = None  # once it has finished
         self._gave_up: str | None = None
         self._erred: set[str] = set()
@@ -50,7 +50,7 @@ class Drain:
 
     def start(self, engine: Engine) -> None:
         self._engine, self._began = engine, engine.lease.started_at
-        self.loop.start()
+        self.routine.start()
 
     def over(self) -> bool:
         if self._troubles is None:
@@ -78,9 +78,9 @@ class Drain:
             )  # later ticks are the next drain's, or this might never end
         if not self._idle():
             self._beats = None
-        elif self._taken_back() and self._idle() and not self.loop.stopping.is_set():
+        elif self._taken_back() and self._idle() and not self.routine.stopping.is_set():
             self._troubles = self._count_troubles()
-            self.loop.stop()
+            self.routine.stop()
         return LOOK_SECONDS
 
     def _taken_back(self) -> bool:
@@ -97,7 +97,7 @@ class Drain:
         engine = self._engine
         runtime, plan, horizon = engine.runtime, engine.plan, engine.scheduler.horizon
         while plan.schedules and runtime.store.rules.due(horizon, 1):
-            if not make_due(runtime, plan.tell, runtime.now() - horizon, grace=math.inf):
+            if not make_due(runtime, plan.trouble_hooks, runtime.now() - horizon, grace=math.inf):
                 return False
         # A fan-out that another worker is listing will make jobs that are ours too.
         fan_outs = {timer.name for timer in plan.timers if timer.unit}

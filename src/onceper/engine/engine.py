@@ -11,9 +11,9 @@ from onceper.engine.cluster.prune import record_keeps
 from onceper.engine.cluster.upkeep import Upkeep
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.plan import Plan
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
-from onceper.engine.scheduling.cron_lock import Claim
+from onceper.engine.scheduling.cron_lock import AskLock
 from onceper.engine.scheduling.crons import Scheduler
 from onceper.engine.scheduling.rules import RuleRunner
 from onceper.engine.worker.claims import Claims
@@ -22,15 +22,17 @@ from onceper.engine.worker.worker import Worker
 from onceper.errors import DatabaseError
 from onceper.inject.services import Services
 from onceper.support.redact import describe
-from onceper.support.threads import Loops, running_loop
+from onceper.support.threads import EventLoop, running_loop
 
 STALL_SECONDS = 10
-FAILED_PASSES = 3  # in a row, before `status` is told of a loop's trouble
+FAILED_PASSES = 3  # in a row, before `status` is told of a routine's trouble
 UNWIND_SECONDS = 1.0  # after a stop's timeout: for cancelled runs to end and be recorded
 
 
 class Engine:
-    def __init__(self, plan: Plan, runtime: Runtime, services: Services, loops: Loops, claim: Claim | None) -> None:
+    def __init__(
+        self, plan: Plan, runtime: Runtime, services: Services, event_loop: EventLoop, claim: AskLock | None
+    ) -> None:
         self.plan = plan
         self.runtime = runtime
         self.stage = Stage()
@@ -40,23 +42,29 @@ class Engine:
         asking = [handler.name for handler in working.values() if handler.lookup]
 
         self.lease = Lease(runtime, plan, self._on_lease_lost, self._on_lapse, self._trouble)
-        self.leader = Leader(runtime, self.lease, self._on_new_rank, stands=plan.schedules and not plan.drains)
-        self.worker = Worker(runtime, services, loops, self.lease, self.stage, plan.handlers, claims, plan.middleware)
+        self.leader = Leader(runtime, self.lease, self._on_new_rank, is_candidate=plan.schedules and not plan.drains)
+        self.worker = Worker(
+            runtime, services, event_loop, self.lease, self.stage, plan.handlers, claims, plan.middleware
+        )
         self.watchdog = Watchdog(runtime, self.worker, self.lease)
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
-        self.rules = RuleRunner(runtime, self.leader, plan.tell)
+        self.rules = RuleRunner(runtime, self.leader, plan.trouble_hooks)
         self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
-        self._listener = Loop("listener", self._listen)
+        self._listener = Routine("listener", self._listen)
 
-        self._making_jobs = [self.scheduler.loop, self.rules.loop, self.upkeep.loop]
-        self._ending_first = [self.rules.loop, self.upkeep.loop, self.leader.loop, self._listener]
-        self._ending_last = [self.worker.loop, self.lease.loop, self.watchdog.loop]  # runs need these until they end
+        self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine]
+        self._ending_first = [self.rules.routine, self.upkeep.routine, self.leader.routine, self._listener]
+        self._ending_last = [
+            self.worker.routine,
+            self.lease.routine,
+            self.watchdog.routine,
+        ]  # runs need these until they end
         self._closer = threading.Thread(target=self._close, name="onceper-closer", daemon=True)
         self._closing = threading.Event()
 
     @property
-    def loops(self) -> list[Loop]:
-        return [*self._ending_last, self.scheduler.loop, *self._ending_first]
+    def routines(self) -> list[Routine]:
+        return [*self._ending_last, self.scheduler.routine, *self._ending_first]
 
     def start(self) -> None:
         self.scheduler.check_zones()
@@ -68,15 +76,15 @@ class Engine:
         self.stage.advance(Phase.RUNNING)
         self.runtime.listeners.append(self.worker.announce)
         self.runtime.clock.sleepers.append(self)
-        for loop in self.loops:
-            loop.start()
+        for routine in self.routines:
+            routine.start()
         self._closer.start()  # now, since no thread can be started while the interpreter exits
         log.started(self.lease.id, self.runtime.store.database.label)
 
     def wind_down(self) -> None:
         """Take no more work, and let the runs go on."""
         self.stage.advance(Phase.WINDING_DOWN)
-        self.scheduler.loop.wake()
+        self.scheduler.routine.wake()
 
     def stop(self, timeout: float, hurry: threading.Event) -> None:
         """Take no more work, wait for the runs until `timeout` or `hurry`, then cut them off.
@@ -87,16 +95,16 @@ class Engine:
         self.wind_down()
         self.runtime.listeners.remove(self.worker.announce)
         self.runtime.clock.sleepers.remove(self)
-        for loop in self._ending_first:
-            loop.stop()
+        for routine in self._ending_first:
+            routine.stop()
         log.stopping(self.lease.id, len(self.worker.runs), timeout)
         self._closing.set()
-        while (self.scheduler.loop.alive or self.worker.busy) and time.monotonic() < deadline:
+        while (self.scheduler.routine.alive or self.worker.busy) and time.monotonic() < deadline:
             if hurry.wait(0.002):
                 break
 
         self.stage.advance(Phase.CUTTING_OFF)
-        self.scheduler.loop.stop()
+        self.scheduler.routine.stop()
         self.watchdog.cut_all()
         if not self.closed.wait(UNWIND_SECONDS):
             for attempt in self.worker.runs:
@@ -122,16 +130,16 @@ class Engine:
         if not self.lease.good:
             return "its lease has not been renewed"
         patience = max(self.plan.lease, STALL_SECONDS)
-        watched = [self.worker.loop, self.watchdog.loop, self.scheduler.loop]
-        if self.leader.stands:
-            watched.append(self.rules.loop)
-        for loop in watched:
-            if (silence := time.monotonic() - loop.passed_at) > patience:
-                return f"its {loop.name} thread has not finished a pass for {silence:.0f}s"
+        watched = [self.worker.routine, self.watchdog.routine, self.scheduler.routine]
+        if self.leader.is_candidate:
+            watched.append(self.rules.routine)
+        for routine in watched:
+            if (silence := time.monotonic() - routine.passed_at) > patience:
+                return f"its {routine.name} thread has not finished a pass for {silence:.0f}s"
         return self.watchdog.stalled(patience)
 
     def idle(self, *, patient: bool = False) -> bool:
-        """Have each loop make a pass, and tell whether there was and is nothing left to do. It raises a loop's error.
+        """Have each routine make a pass, and tell whether there was and is nothing left to do. It raises a routine's error.
 
         With `patient`, due jobs count even while a rate or a limit holds them back.
         """
@@ -139,13 +147,13 @@ class Engine:
         if worker.runs or self.scheduler.asking:
             return False
         self.upkeep.hurry()
-        for loop in self._making_jobs:
-            loop.sync()
+        for routine in self._making_jobs:
+            routine.sync()
         asked = self.scheduler.asking
-        self.scheduler.loop.sync()  # which may just have taken the last answer
+        self.scheduler.routine.sync()  # which may just have taken the last answer
         worker.look_again()
-        worker.loop.sync()
-        if error := next((loop.error for loop in (*self._making_jobs, worker.loop) if loop.error), None):
+        worker.routine.sync()
+        if error := next((routine.error for routine in (*self._making_jobs, worker.routine) if routine.error), None):
             raise error
         now = self.runtime.clock.time()
         lapsing = any(w.expired(now) and w.id != self.lease.id for w in self.runtime.store.workers.busy())
@@ -157,23 +165,23 @@ class Engine:
 
     def _close(self) -> None:
         self._closing.wait()
-        self.leader.loop.join()
+        self.leader.routine.join()
         self.leader.resign()
-        self.scheduler.loop.join()
+        self.scheduler.routine.join()
         # The first round ends a claim that may be under way. The second finds what a lost answer has left with us.
         for _ in range(2):
             self.worker.look_again()
-            self.worker.loop.sync()
+            self.worker.routine.sync()
             while self.worker.busy:
                 time.sleep(0.005)
-        for loop in self._ending_last:
-            loop.stop()
-        for loop in [*self._ending_last, *self._making_jobs]:
-            loop.join()
+        for routine in self._ending_last:
+            routine.stop()
+        for routine in [*self._ending_last, *self._making_jobs]:
+            routine.join()
         with suppress(DatabaseError):
             self.lease.release()
             self.worker.meter.flush(now=True)
-        self.worker.place.close(UNWIND_SECONDS)
+        self.worker.context.close(UNWIND_SECONDS)
         self.stage.advance(Phase.CLOSED)
         self.closed.set()
 
@@ -182,21 +190,21 @@ class Engine:
         return 0
 
     def _trouble(self) -> str | None:
-        for loop in self._making_jobs:
-            if (error := loop.error) and loop.failures >= FAILED_PASSES:
-                return f"{loop.name}: {describe(error)}"
+        for routine in self._making_jobs:
+            if (error := routine.error) and routine.failures >= FAILED_PASSES:
+                return f"{routine.name}: {describe(error)}"
         return None
 
     def _on_new_rank(self) -> None:
-        self.lease.loop.wake()
-        self.rules.loop.wake()
+        self.lease.routine.wake()
+        self.rules.routine.wake()
 
     def _on_lapse(self) -> None:
         self.upkeep.hurry()
 
     def _on_lease_lost(self) -> None:
         self.watchdog.cut_those_taken_over()
-        self.worker.loop.wake()
+        self.worker.routine.wake()
         self.scheduler.register_again()
         self.upkeep.hurry()
 
@@ -206,19 +214,19 @@ class Engine:
         return self.scheduler.ticks()
 
     def clock_moved(self) -> None:
-        self.watchdog.loop.sync()
+        self.watchdog.routine.sync()
         if running_loop():  # which the scheduler may need, to ask an async lock
-            self.scheduler.loop.wake()
+            self.scheduler.routine.wake()
         else:
-            self.scheduler.loop.sync()
-            while self.scheduler.asking and self.scheduler.loop.alive:
+            self.scheduler.routine.sync()
+            while self.scheduler.asking and self.scheduler.routine.alive:
                 time.sleep(0.001)
-            self.scheduler.loop.sync()
-            self.worker.loop.sync()  # which starts the ticks that the scheduler has won
-        self.rules.loop.sync()
-        self.upkeep.loop.wake()
+            self.scheduler.routine.sync()
+            self.worker.routine.sync()  # which starts the ticks that the scheduler has won
+        self.rules.routine.sync()
+        self.upkeep.routine.wake()
         self.worker.claims.survey_soon()
-        self.worker.loop.wake()
+        self.worker.routine.wake()
 
     def next_event(self) -> float:
         """The next instant at which there is something to do."""

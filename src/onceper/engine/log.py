@@ -238,12 +238,12 @@ def request_failed(error: BaseException) -> None:
     _emit(ERROR, "the dashboard could not answer a request", error)
 
 
-def loop_failed(name: str, error: BaseException) -> None:
+def routine_failed(name: str, error: BaseException) -> None:
     if isinstance(error, DatabaseError):
         _emit(ERROR, f"{name} keeps trying: {error}")
     else:
         _emit(ERROR, f"{name} keeps trying after an unexpected error", error)
 
 
-def loop_recovered(name: str) -> None:
+def routine_recovered(name: str) -> None:
     _emit(INFO, f"{name} works again")

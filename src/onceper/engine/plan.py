@@ -20,7 +20,7 @@ class Plan:
     schedules: bool
     concurrency: int
     lease: float
-    tell: Sequence[str] = ()  # the names of its trouble hooks
+    trouble_hooks: Sequence[str] = ()  # the names of its trouble hooks
     middleware: Sequence[Middleware] = ()
     drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
     app: str = ""  # its id in the database

@@ -46,7 +46,7 @@ def _afresh(row: Row, now: float) -> Row:
 
 
 def _retry(row: Row, now: float) -> Row:
-    policy = Policy.from_terms(row.terms)
+    policy = Policy.restored(row.terms)
     if row.doubt_since is not None and row.state != State.RUNNING:
         raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
     if row.state == State.QUEUED:
@@ -55,7 +55,7 @@ def _retry(row: Row, now: float) -> Row:
         raise Refused(f"it is {row.state}")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
         raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")
-    if policy.asks and not policy.delivers and row.error_class == transitions.CANCELLED:
+    if policy.has_lookup and not policy.delivers and row.error_class == transitions.CANCELLED:
         return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
     return _afresh(row, now)
 

@@ -10,7 +10,7 @@ RETRY_SECONDS = 0.5
 REPORT_SECONDS = 60
 
 
-class Loop:
+class Routine:
     """`step` makes one pass and returns how many seconds may go by before the next."""
 
     def __init__(self, name: str, step: Callable[[], float]) -> None:
@@ -79,10 +79,10 @@ class Loop:
         except BaseException as error:
             if not self.error or time.monotonic() - self._reported_at > REPORT_SECONDS:
                 self._reported_at = time.monotonic()
-                log.loop_failed(self.name, error)
+                log.routine_failed(self.name, error)
             self.error, self.failures = error, self.failures + 1
             return 0
         if self.error:
-            log.loop_recovered(self.name)
+            log.routine_recovered(self.name)
         self.error, self.failures, self.passed_at = None, 0, time.monotonic()
         return delay

@@ -24,7 +24,7 @@ def change(row: Row, now: float) -> Change:
         return Change(row)
     # A key is used again once its job has been pruned, so the id tells one job's trouble from another's.
     event = f"{row.id}.{row.revision}"
-    return Change(row, _calls(Policy.from_terms(row.terms).tell, row.key, event, row.depth + 1, now))
+    return Change(row, _calls(Policy.restored(row.terms).trouble_hooks, row.key, event, row.depth + 1, now))
 
 
 def of_new(key: str, hooks: Sequence[str], now: float) -> list[Follower]:

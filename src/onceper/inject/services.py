@@ -9,7 +9,7 @@ from typing import Any
 from onceper.errors import NotFound, Refused
 from onceper.inject.injected import Injected, type_name
 from onceper.inject.providers import Provider
-from onceper.support.threads import Loops
+from onceper.support.threads import EventLoop
 from onceper.support.threads.hosts import Exit, Host, OnThread, drive
 
 CloseFailed = Callable[[str, BaseException], None]  # is given the service's name
@@ -38,10 +38,10 @@ class Services:
     Making one may block, so the event loop asks for them from a thread.
     """
 
-    def __init__(self, ready: Mapping[Any, Any], loops: Loops) -> None:
+    def __init__(self, ready: Mapping[Any, Any], event_loop: EventLoop) -> None:
         self.providers: Mapping[Any, Provider] = {}
         self._instances = dict(ready)
-        self._loops = loops
+        self._event_loop = event_loop
         self._locks: dict[Any, threading.RLock] = {}
         self._exits: list[tuple[str, Exit]] = []
 
@@ -77,7 +77,7 @@ class Services:
                 raise NotFound(f"nothing provides {type_name(kind)}: register a provider with app.service")
             if self.providers[kind].per_run:
                 raise Refused(f"each run gets its own {type_name(kind)}: to share one, register it with scope='app'")
-            if self._loops.is_current() and self._is_async(kind):
+            if self._event_loop.is_current() and self._is_async(kind):
                 raise Refused(f"{type_name(kind)} is made by an async factory: on the loop, use `await app.aresolve`")
             with self._locks.setdefault(kind, threading.RLock()):
                 if kind not in self._instances:
@@ -98,7 +98,7 @@ class Services:
 
         Unless it `commits`, they are closed with an error whatever happens, and so roll back.
         """
-        services, failures = RunServices(self, OnThread(self._loops)), list[BaseException]()
+        services, failures = RunServices(self, OnThread(self._event_loop)), list[BaseException]()
         try:
             drive(services.open(function, given))
             yield services
@@ -122,7 +122,7 @@ class Services:
 
     def _make(self, kind: Any) -> Any:
         provider = self.providers[kind]
-        instance, leave = drive(opened(provider, provider.make(self, {}), OnThread(self._loops)))
+        instance, leave = drive(opened(provider, provider.make(self, {}), OnThread(self._event_loop)))
         if leave:
             self._exits.append((type_name(kind), leave))
         return instance

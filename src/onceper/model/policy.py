@@ -8,7 +8,14 @@ from dataclasses import dataclass
 FIRST_BACKOFF = 15.0
 MAX_BACKOFF = 4 * 3600.0  # the default attempts then end within 23 hours, and receivers often keep a key for 24
 
-_TERMS = ("delivers", "repeatable", "dedupes_for", "settle", "tell")
+# The options that a claim stores in the job's row, each with its key in that JSON.
+_STORED = {
+    "delivers": "delivers",
+    "repeatable": "repeatable",
+    "dedupes_for": "dedupes_for",
+    "settle": "settle",
+    "trouble_hooks": "tell",
+}
 
 
 @dataclass(frozen=True)
@@ -21,16 +28,16 @@ class Policy:
     repeatable: bool = False
     dedupes_for: float | None = None
     settle: float | None = None  # the wait before its lookup is asked; None if it has no lookup
-    tell: tuple[str, ...] = ()  # the jobs to make when it ends failed or unknown
+    trouble_hooks: tuple[str, ...] = ()  # the jobs to make when it ends failed or unknown
 
     @property
-    def asks(self) -> bool:
+    def has_lookup(self) -> bool:
         return self.settle is not None
 
     @property
     def repeats_freely(self) -> bool:
         """A plain job that is safe to repeat, and has no better way to settle a doubt, is never held up by one."""
-        return self.repeatable and not (self.delivers or self.asks or self.dedupes_for)
+        return self.repeatable and not (self.delivers or self.has_lookup or self.dedupes_for)
 
     @property
     def window(self) -> float:
@@ -42,16 +49,18 @@ class Policy:
         return length - (2 * self.timeout if self.timeout else length / 24)
 
     @functools.cached_property
-    def terms(self) -> str:
+    def stored(self) -> str:
         """The part that a claim stores in the row, for a worker that must take the job back without its handler."""
-        ours = {name: getattr(self, name) for name in _TERMS if getattr(self, name) != getattr(Policy, name)}
+        ours = {
+            key: getattr(self, name) for name, key in _STORED.items() if getattr(self, name) != getattr(Policy, name)
+        }
         return json.dumps(ours, separators=(",", ":"))
 
     @staticmethod
-    def from_terms(terms: str | None) -> "Policy":
+    def restored(terms: str | None) -> "Policy":
         try:
             stored = json.loads(terms or "{}")
-            return Policy(**{name: stored[name] for name in _TERMS if name in stored})
+            return Policy(**{name: stored[key] for name, key in _STORED.items() if key in stored})
         except (ValueError, TypeError):
             return Policy()
 

@@ -24,7 +24,7 @@ _ANSWERS = {
 
 def is_lookup(row: Row, policy: Policy) -> bool:
     """Whether a claimed row is for its lookup, not for its handler."""
-    return row.doubt_since is not None and policy.asks
+    return row.doubt_since is not None and policy.has_lookup
 
 
 def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
@@ -151,7 +151,7 @@ def _may_have_happened(row: Row, result: Result, policy: Policy) -> bool:
     if result.verdict is Verdict.CUT:
         return result.error_class != CANCELLED
     # A handler may have had its effect before any error. Only a job with a lookup can afford to wonder.
-    return result.verdict is Verdict.ERROR and policy.asks
+    return result.verdict is Verdict.ERROR and policy.has_lookup
 
 
 def failures_after(row: Row, result: Result, policy: Policy) -> int:

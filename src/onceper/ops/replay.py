@@ -53,12 +53,12 @@ class Listing:
         function, given = self.registry.build().handlers[name].work.function, {Run: run, Period: self.period}
         with self.registry.services.for_one_call(function, given, commits=commits) as services:
             value = function(services, given, first)
-            yield self.registry.loops.run(_awaited(value)) if inspect.isawaitable(value) else value
+            yield self.registry.event_loop.run(_awaited(value)) if inspect.isawaitable(value) else value
 
     def chunks(self, rejects: Rejects) -> Iterator[Subjects]:
         name = self.fan_out.name
         with self.calling(name, self.run(f"{name}:{self.period}"), self.period) as listed:
-            yield from self.fan_out.chunks(listed, self.registry.loops, rejects)
+            yield from self.fan_out.chunks(listed, self.registry.event_loop, rejects)
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:

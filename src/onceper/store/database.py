@@ -25,7 +25,7 @@ def placeholders(sql: str) -> str:
     return PARAMETER.sub(r"%(\1)s", sql.replace("%", "%%"))
 
 
-class Hot(str):
+class Prepared(str):
     """A statement that runs often enough to be worth preparing."""
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from onceper.model.job import MUTABLE, Lane, Mark, Row
 from onceper.store import schema
-from onceper.store.database import Database, Hot, Params, Rows, Session, Statement, pack
+from onceper.store.database import Database, Params, Prepared, Rows, Session, Statement, pack
 
 
 class Claim(NamedTuple):
@@ -16,7 +16,7 @@ class Claim(NamedTuple):
     limit: int
     terms: str
     timeout: float | None
-    asks: bool  # a job in doubt is claimed for its lookup, which is no attempt
+    has_lookup: bool  # a job in doubt is claimed for its lookup, which is no attempt
     since: float = -1e18  # spares the claim the index entries of jobs that are gone, which only a vacuum removes
 
 
@@ -80,23 +80,23 @@ class Jobs:
     def __init__(self, database: Database) -> None:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
-        self._finish = Hot(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
+        self._finish = Prepared(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
             FROM {db.rows(("key", "job_id", "microsecond"))} WHERE {by_key} AND j.id = r.job_id AND {_HELD}
             RETURNING {db.returned("j", "key")}""")
 
-        def changing(columns: tuple[str, ...]) -> Hot:
+        def changing(columns: tuple[str, ...]) -> Prepared:
             changes = ", ".join(f"{name} = r.{name}" for name in columns)
             sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
                 FROM {db.rows(("key", "job_id", "revision", *columns))}
                 WHERE {by_key} AND j.id = r.job_id AND j.revision = r.revision
                 RETURNING {db.returned("j", "key")}"""
-            return Hot(sql)
+            return Prepared(sql)
 
         self._mark, self._change = changing(Mark._fields[3:]), changing(Row._fields[MUTABLE.start + 1 : MUTABLE.stop])
         due = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
             ORDER BY run_at LIMIT :limit {db.skip_locked}"""
-        self._claim = Hot(f"""UPDATE onceper_jobs
+        self._claim = Prepared(f"""UPDATE onceper_jobs
             SET state = 'running', revision = revision + 1, worker = :worker, terms = :terms, started_at = :now,
                 deadline = :deadline, attempt = attempt + CASE WHEN doubt_since IS NULL THEN 1 ELSE :if_doubted END
             WHERE {db.among.format(due)}
@@ -186,7 +186,7 @@ class Jobs:
             "since": claim.since,
             "terms": claim.terms,
             "deadline": None if claim.timeout is None else now + claim.timeout,
-            "if_doubted": 0 if claim.asks else 1,
+            "if_doubted": 0 if claim.has_lookup else 1,
             "worker": worker,
             "now": now,
         }
@@ -261,7 +261,7 @@ class Jobs:
 
     def held_by(self, worker: str) -> dict[str, bool]:
         """The keys that a worker is running, and whether someone asked to cancel each."""
-        sql = Hot("SELECT key, cancelling FROM onceper_jobs WHERE state = 'running' AND worker = :worker")
+        sql = Prepared("SELECT key, cancelling FROM onceper_jobs WHERE state = 'running' AND worker = :worker")
         return {key: bool(flag) for key, flag in self._db.read(sql, {"worker": worker}, urgent=True)}
 
     def orphans(self) -> list[Row]:
@@ -280,4 +280,4 @@ class Jobs:
                 FROM lanes WHERE lane IS NOT NULL)
             SELECT lane, (SELECT min(run_at) FROM onceper_jobs j WHERE state = 'queued' AND j.lane = lanes.lane)
             FROM lanes WHERE lane IS NOT NULL"""
-        return dict(self._db.read(Hot(sql), urgent=True))
+        return dict(self._db.read(Prepared(sql), urgent=True))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onceper.store.database import Database, Statement, pack
 
 
-class Shelf(NamedTuple):
+class ExpiryGroup(NamedTuple):
     """The jobs of one name, state and kind that finished before `at`."""
 
     name: str
@@ -23,7 +23,7 @@ class Expired(NamedTuple):
     rule_id: str | None
 
 
-_ON_SHELF = """onceper_jobs j WHERE finished_at IS NOT NULL
+_IN_GROUP = """onceper_jobs j WHERE finished_at IS NOT NULL
     AND j.name = {0}name AND j.state = {0}state AND j.kind = {0}kind AND finished_at < {0}at
     AND coalesce(kept_from, 0) < {0}at"""
 
@@ -32,17 +32,17 @@ class Pruning:
     def __init__(self, database: Database) -> None:
         self._db = database
 
-    def counts(self, shelves: Sequence[Shelf], limit: int) -> list[tuple[Shelf, int]]:
-        """The shelves that are not empty, each counted up to `limit`."""
-        some = f"SELECT 1 FROM {_ON_SHELF.format('r.')} LIMIT :limit"
-        sql = f"SELECT r.*, (SELECT count(*) FROM ({some}) AS few) FROM {self._db.rows(Shelf._fields)}"
-        rows = self._db.read(sql, {"rows": pack(shelves), "limit": limit}) if shelves else []
-        return [(Shelf._make(row[:-1]), row[-1]) for row in rows if row[-1]]
+    def counts(self, groups: Sequence[ExpiryGroup], limit: int) -> list[tuple[ExpiryGroup, int]]:
+        """The groups that are not empty, each counted up to `limit`."""
+        some = f"SELECT 1 FROM {_IN_GROUP.format('r.')} LIMIT :limit"
+        sql = f"SELECT r.*, (SELECT count(*) FROM ({some}) AS few) FROM {self._db.rows(ExpiryGroup._fields)}"
+        rows = self._db.read(sql, {"rows": pack(groups), "limit": limit}) if groups else []
+        return [(ExpiryGroup._make(row[:-1]), row[-1]) for row in rows if row[-1]]
 
-    def oldest(self, shelf: Shelf, limit: int) -> list[Expired]:
-        sql = f"""SELECT {", ".join(Expired._fields)} FROM {_ON_SHELF.format(":")}
+    def oldest(self, group: ExpiryGroup, limit: int) -> list[Expired]:
+        sql = f"""SELECT {", ".join(Expired._fields)} FROM {_IN_GROUP.format(":")}
             ORDER BY finished_at LIMIT :limit"""
-        return list(map(Expired._make, self._db.read(sql, {**shelf._asdict(), "limit": limit})))
+        return list(map(Expired._make, self._db.read(sql, {**group._asdict(), "limit": limit})))
 
     def keep_from(self, instants: Sequence[tuple[str, float]]) -> None:
         """Have each of these jobs kept as if it had finished at that instant."""
@@ -53,14 +53,14 @@ class Pruning:
 
     def delete(
         self,
-        shelf: Shelf,
+        group: ExpiryGroup,
         keys: Sequence[str],
         *,
         seal: Sequence[tuple[str, str]] = (),
         successes: Sequence[tuple[str, str]] = (),
         last_run: str | None = None,
     ) -> int:
-        """Delete those still on the shelf, and leave behind what must outlast them.
+        """Delete those still in the group, and leave behind what must outlast them.
 
         That is a seal on each period and label, each rule's newest success, and the key of a cron's last run.
         """
@@ -70,7 +70,7 @@ class Pruning:
                 SELECT :name, period, again, 1 FROM {db.rows(("period", "again"))}
                 WHERE TRUE ON CONFLICT (name, period, again) DO UPDATE SET sealed = 1"""
             # It commits first. An enqueue takes no lock, so it must see the seal before it can find the key free.
-            db.batch([(sql, {"name": shelf.name, "rows": pack(sorted(seal))})])
+            db.batch([(sql, {"name": group.name, "rows": pack(sorted(seal))})])
         if successes:
             sql = f"""UPDATE onceper_rules AS s SET pruned_success = r.success FROM {db.rows(("id", "success"))}
                 WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_rules WHERE id = r.id {db.skip_locked})
@@ -79,11 +79,11 @@ class Pruning:
         if last_run:
             sql = """UPDATE onceper_names SET pruned_key = :key, pruned_state = :state
                 WHERE name = :name AND coalesce(pruned_key, '') < :key"""
-            statements.append((sql, {"name": shelf.name, "state": shelf.state, "key": last_run}))
+            statements.append((sql, {"name": group.name, "state": group.state, "key": last_run}))
         found = f"""SELECT (SELECT {db.row_id} FROM onceper_jobs
             WHERE key = r.key AND state || '' = :state AND finished_at + 0 < :at {db.skip_locked})
             FROM {db.rows(("key",))}"""
         sql = f"DELETE FROM onceper_jobs WHERE {db.among.format(found)} RETURNING 1"
-        params = {"state": shelf.state, "at": shelf.at}
+        params = {"state": group.state, "at": group.at}
         deletions = [(sql, {**params, "rows": piece}) for piece in db.pieces([[key] for key in keys])]
         return sum(map(len, db.batch([*statements, *deletions])[len(statements) :]))

@@ -90,7 +90,7 @@ def sandbox(
 
 @contextmanager
 def _started(app: App) -> Iterator[Engine]:
-    if app.registry.loops.is_current():
+    if app.registry.event_loop.is_current():
         raise Refused("this would block the loop that the app runs on: await `await_(app)` or `arun_until(app, when)`")
     ours = not app.life.engine and not app.registry.sandboxed
     app.start()

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from onceper.engine import log
 from onceper.engine.cluster.lease import Lease
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.store.workers import Rank
 
@@ -18,9 +18,9 @@ class Leader:
     That covers a frozen holder, and a pooler, behind which nobody can hold the lock.
     """
 
-    def __init__(self, runtime: Runtime, lease: Lease, on_change: Callable[[], None], *, stands: bool) -> None:
-        self.loop = Loop("leader", self.elect)
-        self.stands = stands
+    def __init__(self, runtime: Runtime, lease: Lease, on_change: Callable[[], None], *, is_candidate: bool) -> None:
+        self.routine = Routine("leader", self.elect)
+        self.is_candidate = is_candidate
         self._on_change = on_change
         self._lock = runtime.store.database.leader_lock()
         self._lease = lease
@@ -34,7 +34,7 @@ class Leader:
         return any(worker.leader for worker in self._lease.heard or ())
 
     def elect(self) -> float:
-        if not self.stands:
+        if not self.is_candidate:
             return 3600
         lease = self._lease
         rank = Rank.HOLDER if self._lock.hold() else Rank.STAND_IN if self._should_stand_in() else Rank.FOLLOWER

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from onceper.engine import log
 from onceper.engine.plan import Plan
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseLocked
 from onceper.store.workers import Rank, WorkerRow
@@ -35,7 +35,7 @@ class Lease:
         on_lapse: Callable[[], None],
         trouble: Callable[[], str | None],
     ) -> None:
-        self.loop = Loop("lease", self.renew)
+        self.routine = Routine("lease", self.renew)
         self.id = ""  # new for each lease, so that nothing can renew a dead one
         self.rank = Rank.FOLLOWER
         self.started_at = 0.0

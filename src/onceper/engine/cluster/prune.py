@@ -13,7 +13,7 @@ from onceper.model import keys
 from onceper.model.job import MISSED, Kind, State
 from onceper.model.retention import SHORTER_KEEP_WAITS, NameRow, earlier_keeps, kept_for
 from onceper.schedule import Period
-from onceper.store.pruning import Expired, Shelf
+from onceper.store.pruning import Expired, ExpiryGroup
 
 BATCH = 2000
 
@@ -39,7 +39,7 @@ def confirm_keeps(runtime: Runtime) -> None:
     names.put(name._replace(earlier_keeps=None) for name in names.all().values() if name.earlier_keeps)
 
 
-def expired(runtime: Runtime, limit: int, *, confirmed: bool = False) -> list[tuple[Shelf, int]]:
+def expired(runtime: Runtime, limit: int, *, confirmed: bool = False) -> list[tuple[ExpiryGroup, int]]:
     """The groups of jobs that may go, or would after `confirm_keeps`, each counted up to `limit`."""
     store, now = runtime.store, runtime.now()
     totals, names = store.search.totals(), store.names.all()
@@ -54,7 +54,7 @@ def expired(runtime: Runtime, limit: int, *, confirmed: bool = False) -> list[tu
         if total.jobs and kept < math.inf:
             group = total.name, total.state, total.kind
             cutoffs[group] = min(now - kept, cutoffs.get(group, now))
-    return store.pruning.counts([Shelf(*group, at) for group, at in cutoffs.items()], limit)
+    return store.pruning.counts([ExpiryGroup(*group, at) for group, at in cutoffs.items()], limit)
 
 
 def count_expired(runtime: Runtime, *, confirmed: bool = False) -> int:
@@ -63,41 +63,41 @@ def count_expired(runtime: Runtime, *, confirmed: bool = False) -> int:
 
 def prune(runtime: Runtime, seconds: float = math.inf, progress: Callable[[int], None] = lambda count: None) -> bool:
     """Delete what has expired, a batch of each group in turn. Returns false if the time ran out first."""
-    deadline, shelves = time.monotonic() + seconds, [shelf for shelf, _ in expired(runtime, 1)]
-    for shelf in shelves:
+    deadline, groups = time.monotonic() + seconds, [group for group, _ in expired(runtime, 1)]
+    for group in groups:
         if time.monotonic() > deadline:
             return False
-        jobs = runtime.store.pruning.oldest(shelf, BATCH)
-        periods = {job.key: period for job in jobs if (period := _period_of(job, shelf))}
+        jobs = runtime.store.pruning.oldest(group, BATCH)
+        periods = {job.key: period for job in jobs if (period := _period_of(job, group))}
         # A job that ran before its period is kept as if it had run in it, or the period would make it again.
         starts = {period: period.start.timestamp() for period in set(periods.values())}
-        early = {key: starts[period] for key, period in periods.items() if starts[period] >= shelf.at}
-        spared = early | dict.fromkeys(_open_misses(runtime, shelf, jobs), runtime.now())
+        early = {key: starts[period] for key, period in periods.items() if starts[period] >= group.at}
+        spared = early | dict.fromkeys(_open_misses(runtime, group, jobs), runtime.now())
         if spared:
             runtime.store.pruning.keep_from(list(spared.items()))
         going = [job for job in jobs if job.key not in spared]
-        progress(deleted := _delete(runtime, shelf, going, periods) if going else 0)
+        progress(deleted := _delete(runtime, group, going, periods) if going else 0)
         if (deleted or spared) and len(jobs) == BATCH:
-            shelves.append(shelf)
+            groups.append(group)
     return True
 
 
-def _open_misses(runtime: Runtime, shelf: Shelf, jobs: list[Expired]) -> set[str]:
+def _open_misses(runtime: Runtime, group: ExpiryGroup, jobs: list[Expired]) -> set[str]:
     """The misses that no run has followed. `status` reports them, and would turn healthy if they went."""
     store, found = runtime.store, {job.key for job in jobs}
-    if (shelf.state, shelf.kind) == (State.SKIPPED, Kind.RULE):
+    if (group.state, group.kind) == (State.SKIPPED, Kind.RULE):
         return store.rules.newest_misses(list(found))
-    if (shelf.state, shelf.kind) == (State.SKIPPED, Kind.CRON):
-        newest = store.search.newest([shelf.name], 1).get(shelf.name, [])
+    if (group.state, group.kind) == (State.SKIPPED, Kind.CRON):
+        newest = store.search.newest([group.name], 1).get(group.name, [])
         return {job.key for job in newest if job.key in found and job.error_class == MISSED}
     return set()
 
 
-def _period_of(job: Expired, shelf: Shelf) -> Period | None:
+def _period_of(job: Expired, group: ExpiryGroup) -> Period | None:
     """A subject's period, or the one that a given key names for a fan-out that may yet be written."""
-    if shelf.kind == Kind.SUBJECT:
+    if group.kind == Kind.SUBJECT:
         return _period(job.period or "", job.zone or "UTC")
-    parts = keys.subject_and_period(job.key) if shelf.kind == Kind.KEYED else None
+    parts = keys.subject_and_period(job.key) if group.kind == Kind.KEYED else None
     period = _period(parts[1], "UTC") if parts else None
     return period if period and period.unit != "year" else None  # any four digits would pass for a year
 
@@ -109,14 +109,14 @@ def _period(label: str, zone: str) -> Period | None:
     return None
 
 
-def _delete(runtime: Runtime, shelf: Shelf, jobs: list[Expired], periods: dict[str, Period]) -> int:
+def _delete(runtime: Runtime, group: ExpiryGroup, jobs: list[Expired], periods: dict[str, Period]) -> int:
     seal = {(job.period or str(periods[job.key]), job.again) for job in jobs if job.period or job.key in periods}
-    ran = shelf.state != State.SKIPPED
-    newest = {job.rule_id: job.key for job in sorted(jobs) if job.rule_id and shelf.state == State.DONE}
+    ran = group.state != State.SKIPPED
+    newest = {job.rule_id: job.key for job in sorted(jobs) if job.rule_id and group.state == State.DONE}
     return runtime.store.pruning.delete(
-        shelf,
+        group,
         [job.key for job in jobs],
-        seal=[] if shelf.kind == Kind.REPLAY else list(seal),
-        successes=[(id, key.removeprefix(f"{keys.of_rule(shelf.name, id)}:")) for id, key in newest.items()],
-        last_run=max(jobs).key if shelf.kind == Kind.CRON and ran else None,
+        seal=[] if group.kind == Kind.REPLAY else list(seal),
+        successes=[(id, key.removeprefix(f"{keys.of_rule(group.name, id)}:")) for id, key in newest.items()],
+        last_run=max(jobs).key if group.kind == Kind.CRON and ran else None,
     )

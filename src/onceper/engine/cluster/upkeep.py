@@ -7,7 +7,7 @@ from onceper.engine import enrolment, log, second_sends, telling
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.prune import prune, record_keeps
 from onceper.engine.handler import Handler
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker.attempt import cut_off
 from onceper.model import transitions
@@ -28,7 +28,7 @@ def rescue(runtime: Runtime) -> int:
     if not rows:
         return 0
     now, lost = runtime.now(), cut_off(transitions.WORKER_LOST)
-    changes = [telling.change(transitions.decide(row, lost, Policy.from_terms(row.terms), now), now) for row in rows]
+    changes = [telling.change(transitions.decide(row, lost, Policy.restored(row.terms), now), now) for row in rows]
     written = runtime.store.jobs.exchange(changes=changes).written
     for row, (new, _) in zip(rows, changes, strict=True):
         if row.key in written:
@@ -47,7 +47,7 @@ def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
     for start in range(0, len(found), 500):
         now, changes = runtime.now(), []
         for row in store.jobs.get(found[start : start + 500], payloads=False).values():
-            if row.state == State.UNKNOWN and not (row.cancelling or Policy.from_terms(row.terms).asks):
+            if row.state == State.UNKNOWN and not (row.cancelling or Policy.restored(row.terms).has_lookup):
                 settled = max(row.deadline or 0, row.doubt_since or 0) + settle
                 changes.append(Change(transitions.queued(row._replace(only_asking=1), max(now, settled))))
         if changes:
@@ -64,7 +64,7 @@ class Upkeep:
         asking: list[str],
         tidy_schedules: Callable[[], None],
     ) -> None:
-        self.loop = Loop("upkeep", self._pass)
+        self.routine = Routine("upkeep", self._pass)
         self.close_made_good = second_sends.Closer(runtime).close
         self._runtime = runtime
         self._leader = leader
@@ -76,7 +76,7 @@ class Upkeep:
 
     def hurry(self) -> None:
         self._done_at = 0
-        self.loop.wake()
+        self.routine.wake()
 
     def _pass(self) -> float:
         leader, began = self._leader, self._runtime.clock.monotonic()
@@ -84,7 +84,7 @@ class Upkeep:
             return 0.5
         self._done_at = began
         chores = [self._rescue, self._ask, self._finish_renames, self.close_made_good, self._restate_keeps]
-        if leader.stands:  # a replica that schedules nothing cannot tell which schedules are gone
+        if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)
         if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
             self._tidied_at = began

@@ -14,7 +14,7 @@ from onceper.support.threads import in_thread
 LOCK_SECONDS = 5
 AT_ONCE = 32
 
-Claim = Callable[[str, float, float], bool]  # takes the name, the tick, and a deadline on the monotonic clock
+AskLock = Callable[[str, float, float], bool]  # takes the name, the tick, and a deadline on the monotonic clock
 
 
 class Firing(NamedTuple):
@@ -28,8 +28,8 @@ class _Question(NamedTuple):
     answer: Future[bool]
 
 
-class Gate:
-    def __init__(self, claim: Claim, answered: Callable[[], None]) -> None:
+class LockClient:
+    def __init__(self, claim: AskLock, answered: Callable[[], None]) -> None:
         self._claim = claim
         self._answered = answered
         self._unasked: deque[tuple[Firing, float]] = deque()

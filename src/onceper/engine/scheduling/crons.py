@@ -10,9 +10,9 @@ from onceper.engine import enrolment, log, telling
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.plan import Plan
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
-from onceper.engine.scheduling.cron_lock import Claim, Firing, Gate
+from onceper.engine.scheduling.cron_lock import AskLock, Firing, LockClient
 from onceper.engine.worker.worker import Worker
 from onceper.model import history, keys
 from onceper.model.job import MISSED, OVERLAP, Kind, Lane, State
@@ -34,9 +34,9 @@ class Skip(NamedTuple):
 
 class Scheduler:
     def __init__(
-        self, runtime: Runtime, plan: Plan, stage: Stage, worker: Worker, lease: Lease, claim: Claim | None
+        self, runtime: Runtime, plan: Plan, stage: Stage, worker: Worker, lease: Lease, claim: AskLock | None
     ) -> None:
-        self.loop = Loop("scheduler", self._pass)
+        self.routine = Routine("scheduler", self._pass)
         self.registered = False
         self.horizon = -math.inf if plan.drains else math.inf  # no timer wakes after this instant
         self._runtime = runtime
@@ -47,17 +47,17 @@ class Scheduler:
         self._handlers = plan.handlers
         self._worker = worker
         self._lease = lease
-        self._gate = claim and Gate(claim, self.loop.wake)
+        self._lock_client = claim and LockClient(claim, self.routine.wake)
         self._rows: dict[str, ScheduleRow] = {}  # how far this replica has got with each
         self._seen = -math.inf
 
     @property
     def asking(self) -> bool:
-        return bool(self._gate and self._gate.pending)
+        return bool(self._lock_client and self._lock_client.pending)
 
     def register_again(self) -> None:
         self.registered = False
-        self.loop.wake()
+        self.routine.wake()
 
     def fire_until(self, horizon: float) -> None:
         self.horizon = horizon
@@ -99,7 +99,7 @@ class Scheduler:
         schedules.retire(self._app, self._runtime.now())
         if self._rows and not schedules.unattended(self._app).isdisjoint(self._rows):
             self.registered = False
-            self.loop.wake()
+            self.routine.wake()
 
     def run_now(self, name: str, schedule_id: str, occasion: str | None, by: str | None) -> "Future[Result] | None":
         """Start a cron outside its schedule. None if it has a run going, or has had one for this occasion."""
@@ -119,7 +119,7 @@ class Scheduler:
                 self._admit(clock.time())
             finally:
                 if not self.asking:
-                    self.loop.stop()
+                    self.routine.stop()
             return LOOK_SECONDS
         if not self.registered or clock.time() < self._seen - 1:
             self.register()
@@ -151,8 +151,8 @@ class Scheduler:
             missed += [Skip(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
             moved.append(timer.moved_to(having_run(row, debt.run), now - timer.offset))
         self._record_missed(missed, now)
-        if self._gate:
-            self._gate.ask(runs)
+        if self._lock_client:
+            self._lock_client.ask(runs)
         else:
             self._dispatch(runs, now)
         ran_for = [(row.name, row.ran_for or "") for row in moved if row.ran_for != stored[row.name].ran_for]
@@ -180,7 +180,7 @@ class Scheduler:
             log.ticks_missed(name, ticks[0], ticks[-1])
 
     def _admit(self, now: float) -> None:
-        answers = self._gate.answers() if self._gate else []
+        answers = self._lock_client.answers() if self._lock_client else []
         # Neither leaves a row under the tick's own key, which the replica that holds the lock may need.
         for (timer, tick), answer in answers:
             if answer is False:
@@ -224,7 +224,7 @@ class Scheduler:
 
     def _as_running(self, name: str, now: float) -> dict[str, Any]:
         policy = self._handlers[name].policy
-        return {"terms": policy.terms, "deadline": policy.timeout and now + policy.timeout}
+        return {"terms": policy.stored, "deadline": policy.timeout and now + policy.timeout}
 
     def _skip(self, skips: Sequence[Skip], error_class: str, now: float) -> list[Skip]:
         """Record ticks that did not run, and return those that no other replica had run or recorded."""
@@ -254,7 +254,7 @@ class Scheduler:
         hooks = []
         for timer, tick, key, _ in newest.values():
             if telling.is_worth_telling(tick.at, after(timer.schedule, tick.at)):
-                hooks += telling.of_new(key, self._handlers[timer.name].policy.tell, now)
+                hooks += telling.of_new(key, self._handlers[timer.name].policy.trouble_hooks, now)
         return hooks
 
     def _new(self, runs: Sequence[Firing], shared: dict[str, Any], own: Callable[[Firing], dict[str, Any]]) -> NewJobs:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onceper.engine import log, telling
 from onceper.engine.cluster.leader import OVERDUE_SECONDS, Leader
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.model import keys
 from onceper.model.job import MISSED, OVERLAP, Kind, Lane, State
@@ -98,17 +98,17 @@ def caught_up(
     return moved, [*missed, *(occurrence(rule, tick) for tick in running), *overlaps]
 
 
-def hooks_for(rule: RuleRow, jobs: Sequence[Occurrence], tell: Sequence[str], now: float) -> list[Follower]:
+def hooks_for(rule: RuleRow, jobs: Sequence[Occurrence], trouble_hooks: Sequence[str], now: float) -> list[Follower]:
     """The jobs that tell of the trouble among what `caught_up` made."""
     hooks = []
-    for job in jobs if tell else ():
+    for job in jobs if trouble_hooks else ():
         is_gap = job.error_class == MISSED and telling.is_worth_telling(job.tick, after(_schedule(rule), job.tick))
         if is_gap or job.state == State.FAILED:
-            hooks += telling.of_new(job.key, tell, now)
+            hooks += telling.of_new(job.key, trouble_hooks, now)
     return hooks
 
 
-def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0, grace: float | None = None) -> int:
+def make_due(runtime: Runtime, trouble_hooks: Sequence[str], late: float = 0, grace: float | None = None) -> int:
     """One pass over a batch of the rules that are at least `late` seconds overdue. Returns how many it moved on."""
     store, now = runtime.store, runtime.now()
     rules: list[RuleRow] = []
@@ -119,7 +119,7 @@ def make_due(runtime: Runtime, tell: Sequence[str], late: float = 0, grace: floa
         rule, made = caught_up(due.rule, now, is_busy=is_busy, grace=grace)
         rules.append(rule)
         jobs += made
-        hooks += hooks_for(rule, made, tell, now)
+        hooks += hooks_for(rule, made, trouble_hooks, now)
         size += len(made) * due.payload_size
         if len(jobs) >= BATCH or size > BATCH_BYTES:
             break
@@ -167,22 +167,22 @@ def rewind(runtime: Runtime) -> None:
 
 
 class RuleRunner:
-    def __init__(self, runtime: Runtime, leader: Leader, tell: Sequence[str]) -> None:
-        self.loop = Loop("rules", self._pass)
+    def __init__(self, runtime: Runtime, leader: Leader, trouble_hooks: Sequence[str]) -> None:
+        self.routine = Routine("rules", self._pass)
         self.rested = True
         self._runtime = runtime
         self._leader = leader
-        self._tell = tell
+        self._trouble_hooks = trouble_hooks
         self._rewound_at = 0.0
         self._seen = math.inf  # the clock may have gone back before we came to lead
 
     def next_event(self) -> float:
-        at = self._runtime.store.rules.first_due(self._runtime.clock.time()) if self._leader.stands else None
+        at = self._runtime.store.rules.first_due(self._runtime.clock.time()) if self._leader.is_candidate else None
         return math.inf if at is None else at
 
     def _pass(self) -> float:
         clock = self._runtime.clock
-        if not self._leader.stands:
+        if not self._leader.is_candidate:
             return 3600
         if self._leader.leads:
             if clock.time() < self._seen - STEP_SECONDS or clock.elapsed() > self._rewound_at + REWIND_SECONDS:
@@ -193,7 +193,7 @@ class RuleRunner:
         late = 0 if self._leader.leads or clock.virtual else OVERDUE_SECONDS
         first = self._runtime.store.rules.first_due()
         wait = math.inf if first is None else first + late - clock.time()
-        self.rested = wait > 0 or not make_due(self._runtime, self._tell, late)
+        self.rested = wait > 0 or not make_due(self._runtime, self._trouble_hooks, late)
         if not self.rested:
             return 0
         return min(wait, LOOK_SECONDS) if wait > 0 and not clock.virtual else LOOK_SECONDS

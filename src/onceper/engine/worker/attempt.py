@@ -19,7 +19,7 @@ from onceper.model import transitions
 from onceper.model.job import Row
 from onceper.model.outcome import Result, Verdict
 from onceper.support.lazy import asyncio
-from onceper.support.threads import Loops
+from onceper.support.threads import EventLoop
 
 UNSTARTED = Result(Verdict.UNSTARTED)
 
@@ -48,13 +48,13 @@ class Phase(Enum):
 
 
 @dataclass
-class Workplace:
+class WorkerContext:
     """What attempts are given by their worker."""
 
     runtime: Runtime
     services: Services
-    loops: Loops  # for users' async code
-    sending: Loops  # for effects, where no user's code can hold them up
+    event_loop: EventLoop  # for users' async code
+    sending: EventLoop  # for effects, where no user's code can hold them up
     report: Callable[[Attempt, Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
     middleware: Sequence[Middleware]
@@ -71,12 +71,12 @@ class Attempt:
     __slots__ = (
         "cancelled",
         "claimed",
+        "context",
         "destination",
         "ended_at",
         "expires",
         "handler",
         "phase",
-        "place",
         "recorded",
         "result",
         "row",
@@ -85,15 +85,17 @@ class Attempt:
         "task",
     )
 
-    def __init__(self, row: Row, handler: Handler, place: Workplace, recorded: Future[Result] | None = None) -> None:
+    def __init__(
+        self, row: Row, handler: Handler, context: WorkerContext, recorded: Future[Result] | None = None
+    ) -> None:
         self.claimed = self.row = row  # `row` follows the stored one
         self.handler = handler
-        self.place = place
+        self.context = context
         self.step = handler.lookup if handler.lookup and row.doubt_since is not None else handler.work
         self.phase = Phase.PREPARING
         self.cancelled = Cancellation()
         timeout = handler.policy.timeout
-        self.expires = None if timeout is None else place.runtime.clock.elapsed() + timeout
+        self.expires = None if timeout is None else context.runtime.clock.elapsed() + timeout
         self.task: asyncio.Task[Any] | None = None  # the one that is at work for it, if any
         self.run: Run | None = None  # once a function has asked for it
         self.destination = ""
@@ -128,16 +130,16 @@ class Attempt:
         """Report the result, unless the run has been given up on before."""
         if self.phase is not Phase.ENDED:
             self.phase, self.task = Phase.ENDED, None
-            self.ended_at = self.place.runtime.clock.time()
+            self.ended_at = self.context.runtime.clock.time()
             self.result = result
-            self.place.report(self, result)
+            self.context.report(self, result)
 
     async def marked(self, destination: str) -> float | Result:
         """Have the row marked as sending. Returns the deadline on the monotonic clock, or why nothing may be sent."""
         self.expires = None  # from here on, the request has a deadline of its own
         self.destination = destination
         mark: asyncio.Future[float | Result] = asyncio.get_running_loop().create_future()
-        self.place.report(self, mark)
+        self.context.report(self, mark)
         try:
             return await mark
         except asyncio.CancelledError:

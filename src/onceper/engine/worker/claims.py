@@ -125,4 +125,4 @@ class Claims:
         policy = handler.policy
         # A cron's ticks must run in order, so none may be skipped.
         since = 0 if handler.is_cron else min(self._oldest.get(lane, now), self._just_before_survey)
-        return Claim(lane, count, policy.terms, policy.timeout, policy.asks, since)
+        return Claim(lane, count, policy.stored, policy.timeout, policy.has_lookup, since)

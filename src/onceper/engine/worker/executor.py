@@ -45,13 +45,13 @@ def begin(attempts: Sequence[Attempt]) -> None:
             except RuntimeError as error:  # the process may start no more threads
                 attempt.end(Result(Verdict.RETRY, "error", describe(error)))
     if on_loop:
-        on_loop[0].place.loops.start_many([partial(_run, attempt, _ON_LOOP) for attempt in on_loop])
+        on_loop[0].context.event_loop.start_many([partial(_run, attempt, _ON_LOOP) for attempt in on_loop])
 
 
 def _reason_not_to_run(attempt: Attempt) -> Result | None:
     row, handler = attempt.row, attempt.handler
-    in_doubt = row.doubt_since is not None and not handler.policy.asks
-    if in_doubt and (reason := transitions.hold_reason(row, handler.policy, attempt.place.runtime.clock.time())):
+    in_doubt = row.doubt_since is not None and not handler.policy.has_lookup
+    if in_doubt and (reason := transitions.hold_reason(row, handler.policy, attempt.context.runtime.clock.time())):
         return Result(Verdict.HOLD, detail=reason)
     if handler.is_stale and handler.is_stale(row):
         return Result(Verdict.MISSED, "missed", "no replica could start it within its grace")
@@ -59,13 +59,13 @@ def _reason_not_to_run(attempt: Attempt) -> Result | None:
 
 
 def _run_on_thread(attempt: Attempt) -> None:
-    drive(_run(attempt, OnThread(attempt.place.loops)))
+    drive(_run(attempt, OnThread(attempt.context.event_loop)))
 
 
 async def _run(attempt: Attempt, host: Host) -> None:
     current.set(attempt)
-    place, function = attempt.place, attempt.step.function
-    if place.middleware or (function.needs and not place.services.ready_for(function)):
+    context, function = attempt.context, attempt.step.function
+    if context.middleware or (function.needs and not context.services.ready_for(function)):
         return _finish(attempt, await _run_wrapped(attempt, host))
     # Nothing has to be closed afterwards, so the thread or task need not wait for an effect.
     made = await _call(attempt, host, None)
@@ -74,10 +74,10 @@ async def _run(attempt: Attempt, host: Host) -> None:
 
 async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
     """Inside its middleware, and with services of its own."""
-    observed, services = Observed(attempt.claimed, UNSTARTED), RunServices(attempt.place.services, host)
+    observed, services = Observed(attempt.claimed, UNSTARTED), RunServices(attempt.context.services, host)
     try:
         with ExitStack() as entered:
-            for middleware in attempt.place.middleware:
+            for middleware in attempt.context.middleware:
                 entered.enter_context(middleware(observed))
             made = await _call(attempt, host, services)
             observed.result = made if isinstance(made, Result) else await _sent(attempt, made, host)
@@ -102,7 +102,7 @@ async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> R
         if attempt.cancelled.reason and attempt.cancelled.is_set():
             return failures.interrupted(attempt)
         attempt.phase = Phase.CALLED
-        value = step.function(services or attempt.place.services, given, payload)
+        value = step.function(services or attempt.context.services, given, payload)
         if value is not None and host is not _ON_LOOP and inspect.isawaitable(value):
             value = await host.wait(_in_task(attempt, value))
         while type(value) is CoroutineType:  # more than once if an async wrapper has not awaited what it wraps
@@ -121,7 +121,7 @@ async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> R
 
 
 def _given(attempt: Attempt) -> dict[Any, Any]:
-    run = attempt.run = Run(attempt.claimed, attempt.place.runtime, attempt.cancelled)
+    run = attempt.run = Run(attempt.claimed, attempt.context.runtime, attempt.cancelled)
     return {Run: run, Period: run.period} if Period in attempt.step.function.given.values() else {Run: run}
 
 
@@ -148,7 +148,7 @@ def _send(attempt: Attempt, effect: Effect, then: Callable[[Result], None]) -> N
         then(failures.interrupted(attempt) if result.verdict is Verdict.CUT else result)
 
     attempt.phase = Phase.SENDING
-    attempt.place.sending.start_many([send])
+    attempt.context.sending.start_many([send])
 
 
 async def _sent(attempt: Attempt, effect: Effect, host: Host) -> Result:

@@ -2,7 +2,7 @@
 
 from onceper.engine import log
 from onceper.engine.cluster.lease import Lease
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker import failures
 from onceper.engine.worker.attempt import Attempt
@@ -14,7 +14,7 @@ LOOK_SECONDS = 0.25
 
 class Watchdog:
     def __init__(self, runtime: Runtime, worker: Worker, lease: Lease) -> None:
-        self.loop = Loop("timeouts", self.look)
+        self.routine = Routine("timeouts", self.look)
         self._runtime = runtime
         self._worker = worker
         self._lease = lease
@@ -22,7 +22,7 @@ class Watchdog:
     def look(self) -> float:
         """Enforce timeouts and the lease, and return how soon to look again."""
         now, soonest = self._runtime.clock.elapsed(), LOOK_SECONDS
-        self._worker.place.loops.silent_for()
+        self._worker.context.event_loop.silent_for()
         if (safe_for := self._lease.safe_for) > 0:
             soonest = min(soonest, safe_for)
         else:
@@ -49,7 +49,7 @@ class Watchdog:
         """With the lease lost, end the runs that another worker may begin again. The others may yet settle a doubt."""
         for attempt in self._worker.runs:
             policy = attempt.handler.policy
-            runs_again = policy.repeatable or policy.dedupes_for or policy.asks or attempt.handler.is_cron
+            runs_again = policy.repeatable or policy.dedupes_for or policy.has_lookup or attempt.handler.is_cron
             if runs_again and not attempt.destination and attempt.claimed.worker != self._lease.id:
                 attempt.cut(transitions.WORKER_LOST)
 
@@ -60,7 +60,7 @@ class Watchdog:
 
     def stalled(self, seconds: float) -> str | None:
         """Runs that ignore their timeout hold their slots for good, and so do those on a blocked event loop."""
-        if (silence := self._worker.place.loops.silent_for()) > seconds:
+        if (silence := self._worker.context.event_loop.silent_for()) > seconds:
             return f"the event loop of its async handlers has been blocked or stopped for {silence:.0f}s"
         stuck = len(self.stuck(seconds))
         return f"{stuck} runs are long past their timeout" if stuck >= self._worker.claims.slots.size else None
@@ -69,6 +69,8 @@ class Watchdog:
         """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no."""
         for attempt in self._worker.runs:
             handler = attempt.handler
-            asks = handler.policy.asks and not handler.policy.delivers  # a delivery sends nothing past its deadline
+            asks = (
+                handler.policy.has_lookup and not handler.policy.delivers
+            )  # a delivery sends nothing past its deadline
             if (asks or (handler.is_cron and not handler.outlasts_outages)) and attempt.cut(transitions.WORKER_LOST):
                 log.cut_before_lapse(attempt.row)

@@ -15,10 +15,10 @@ from onceper.engine.cluster.lease import Lease
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.phase import Phase, Stage
-from onceper.engine.routine import Loop
+from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker import executor
-from onceper.engine.worker.attempt import UNSTARTED, Attempt, Report, Workplace
+from onceper.engine.worker.attempt import UNSTARTED, Attempt, Report, WorkerContext
 from onceper.engine.worker.claims import Claims
 from onceper.engine.worker.meter import Meter
 from onceper.engine.worker.recorder import Recorder
@@ -27,7 +27,7 @@ from onceper.model import transitions
 from onceper.model.job import Row, State
 from onceper.model.outcome import Result
 from onceper.store.jobs import Claim, NewJobs
-from onceper.support.threads import Loops, in_thread
+from onceper.support.threads import EventLoop, in_thread
 
 AUDIT_SECONDS = 0.5
 RETRY_SECONDS = 0.05
@@ -54,15 +54,17 @@ class Worker:
         self,
         runtime: Runtime,
         services: Services,
-        loops: Loops,
+        event_loop: EventLoop,
         lease: Lease,
         stage: Stage,
         handlers: Mapping[str, Handler],
         claims: Claims,
         middleware: Sequence[Middleware],
     ) -> None:
-        self.loop = Loop("worker", self._round)
-        self.place = Workplace(runtime, services, loops, Loops("sending"), self._report, self._holds, middleware)
+        self.routine = Routine("worker", self._round)
+        self.context = WorkerContext(
+            runtime, services, event_loop, EventLoop("sending"), self._report, self._holds, middleware
+        )
         self.claims = claims
         self.meter = Meter(runtime)
         self.rested = True  # the last round left no lane untried
@@ -104,7 +106,7 @@ class Worker:
         self._post(_Inserting())
         try:
             rows = self._runtime.store.jobs.start(jobs._replace(shared={**jobs.shared, **ours}))
-            attempts = [Attempt(row, self._handlers[row.name], self.place, Future()) for row in rows]
+            attempts = [Attempt(row, self._handlers[row.name], self.context, Future()) for row in rows]
         finally:
             self._post(_Inserted(attempts))
         return [attempt.recorded for attempt in attempts if attempt.recorded]
@@ -116,13 +118,13 @@ class Worker:
 
     def _post(self, message: _Message) -> None:
         self._inbox.append((None, message))
-        self.loop.wake()
+        self.routine.wake()
 
     def _report(self, attempt: Attempt, report: Report) -> None:
         self._inbox.append((attempt, report))
         if not self._is_woken:
             self._is_woken = True
-            self.loop.wake()
+            self.routine.wake()
 
     def _holds(self, row: Row) -> bool:
         return row.worker == self._lease.id and self._lease.good
@@ -220,12 +222,12 @@ class Worker:
                     attempt.recorded.set_result(attempt.result)
 
     def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
-        handler, place = self._handlers[claim.lane.name], self.place
+        handler, context = self._handlers[claim.lane.name], self.context
         self.claims.got(claim, len(rows), now)
         self.meter.started(rows, now)
         if not handler.is_cron:
             self.claims.slots.take(claim.lane, len(rows))
-        attempts = [Attempt(row, handler, place) for row in rows]
+        attempts = [Attempt(row, handler, context) for row in rows]
         self._adopt(attempts, takes_slot=not handler.is_cron)
         self._begin(attempts, Phase.RUNNING)
 
@@ -255,7 +257,7 @@ class Worker:
         if strays := stored.keys() - ours.keys():
             rows = [row for row in jobs.get(list(strays)).values() if row.state == State.RUNNING and self._holds(row)]
             self._adopt(
-                attempts := [Attempt(row, self._handlers[row.name], self.place) for row in rows], takes_slot=False
+                attempts := [Attempt(row, self._handlers[row.name], self.context) for row in rows], takes_slot=False
             )
             for attempt in attempts:
                 attempt.end(UNSTARTED)

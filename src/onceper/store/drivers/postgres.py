@@ -15,7 +15,17 @@ import psycopg
 from onceper.errors import DatabaseError, InvalidInput
 from onceper.model.job import COLUMN_TYPES
 from onceper.store import schema
-from onceper.store.database import NOTIFY_GAP, PARAMETER, Database, Hot, Params, Rows, Session, Statement, placeholders
+from onceper.store.database import (
+    NOTIFY_GAP,
+    PARAMETER,
+    Database,
+    Params,
+    Prepared,
+    Rows,
+    Session,
+    Statement,
+    placeholders,
+)
 from onceper.store.drivers import locks
 from onceper.store.drivers.pool import Connection, Pool
 from onceper.support.redact import redact
@@ -58,7 +68,7 @@ def _run(connection: Connection, sql: str, params: Params = {}, /, prepare: bool
 def _run_together(connection: Connection, first: list[str], statements: Sequence[Statement]) -> list[Rows]:
     cursor, texts = psycopg.ClientCursor(connection), []
     for sql, params in statements:
-        if isinstance(sql, Hot) and connection.direct:
+        if isinstance(sql, Prepared) and connection.direct:
             prepare, sql = _preparing(sql)
             if sql not in connection.statements:
                 connection.statements.add(sql)
@@ -132,7 +142,7 @@ class Postgres(Database):
         self._check()
         with self.connection("urgent" if urgent else "batches") as connection:
             # It fails the batch by a division by zero. It comes last, since the others may wait for a migration.
-            guard: Statement = Hot(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
+            guard: Statement = Prepared(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
             try:
                 return _run_together(connection, _settings(connection), [*statements, guard])[:-1]
             except psycopg.errors.DivisionByZero:

@@ -35,7 +35,7 @@ class _Unbounded(ThreadPoolExecutor):
         return in_thread(functools.partial(function, *args, **kwargs))
 
 
-class Loops:
+class EventLoop:
     """The caller's loop if one is lent, else one of our own."""
 
     def __init__(self, name: str = "loop") -> None:

@@ -12,7 +12,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar, cast
 
 from onceper.support.lazy import asyncio
-from onceper.support.threads.event_loop import Loops
+from onceper.support.threads.event_loop import EventLoop
 from onceper.support.threads.pool import in_thread
 
 R = TypeVar("R")
@@ -58,8 +58,8 @@ class OnLoop:
 
 
 class OnThread:
-    def __init__(self, loops: Loops) -> None:
-        self._loops = loops
+    def __init__(self, event_loop: EventLoop) -> None:
+        self._event_loop = event_loop
 
     async def blocking(self, call: Callable[[], R]) -> R:
         return call()
@@ -101,5 +101,5 @@ class OnThread:
             except BaseException as error:
                 outcome.set_exception(error)
 
-        self._loops.start(run())
+        self._event_loop.start(run())
         return outcome

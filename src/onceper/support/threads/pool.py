@@ -54,8 +54,8 @@ class _Pool:
                     raise
 
     def _serve(self) -> None:
-        bell, calls = threading.Lock(), self._calls
-        bell.acquire()
+        wake_up, calls = threading.Lock(), self._calls
+        wake_up.acquire()
         while True:
             self._rousing.release()
             while calls:
@@ -68,11 +68,11 @@ class _Pool:
                     pass  # the other calls wait for a thread that is free
                 contextvars.Context().run(call)
                 del call
-            self._idle.append(bell)
-            if not bell.acquire(timeout=IDLE_SECONDS):
+            self._idle.append(wake_up)
+            if not wake_up.acquire(timeout=IDLE_SECONDS):
                 with suppress(ValueError):  # it is being woken just now
-                    return self._idle.remove(bell)
-                bell.acquire()
+                    return self._idle.remove(wake_up)
+                wake_up.acquire()
 
 
 spawn = _Pool().spawn
