@@ -35,7 +35,7 @@ import urllib3
 import werkzeug.exceptions
 
 from onceper.model.client_errors import Evidence, Shown, evidence, judge_status
-from onceper.model.outcome import Verdict
+from onceper.model.outcome import Cause
 from onceper.testing import Receiver, Reply
 from tests.clients import (
     ASYNC_CLIENTS,
@@ -309,10 +309,10 @@ def test_retry_after_is_read_as_seconds(text, after):
 @pytest.mark.parametrize(
     ("verdict", "statuses"),
     [
-        (Verdict.OK, [200, 204, 299]),
-        (Verdict.RETRY, [408, 425, 429]),
-        (Verdict.DOUBT, [302, 303, 500, 503, 599, 600, 999]),
-        (Verdict.PERMANENT, [101, 301, 307, 400, 409, 499]),
+        (Cause.OK, [200, 204, 299]),
+        (Cause.RETRY, [408, 425, 429]),
+        (Cause.DOUBT, [302, 303, 500, 503, 599, 600, 999]),
+        (Cause.PERMANENT, [101, 301, 307, 400, 409, 499]),
     ],
 )
 def test_the_table_of_statuses(verdict, statuses):
@@ -320,10 +320,10 @@ def test_the_table_of_statuses(verdict, statuses):
 
 
 def test_retry_after_clears_only_a_503_and_retry_on_any_failure():
-    assert judge_status(503, True) is Verdict.RETRY
-    assert judge_status(500, True) is Verdict.DOUBT
-    assert judge_status(500, False, frozenset({500})) is Verdict.RETRY
-    assert judge_status(200, False, frozenset({200})) is Verdict.OK
+    assert judge_status(503, True) is Cause.RETRY
+    assert judge_status(500, True) is Cause.DOUBT
+    assert judge_status(500, False, frozenset({500})) is Cause.RETRY
+    assert judge_status(200, False, frozenset({200})) is Cause.OK
 
 
 @each_client_that_follows_redirects

@@ -67,3 +67,9 @@ def check_extras(python, folder):
         ("redis", [python, "-c", "from onceper.redis import RedisCronLock; RedisCronLock('redis://127.0.0.1:1')"]),
     ]:
         assert f"install onceper[{extra}]" in run(*command, cwd=folder, fails=True).splitlines()[-1]
+
+
+def test_importing_the_package_loads_nothing_that_only_a_worker_needs(tmp_path):
+    """A web process or a command that only enqueues should not pay for them."""
+    loaded = run(sys.executable, "-c", "import sys, onceper; onceper.App(); print(*sys.modules)", cwd=tmp_path).split()
+    assert {"asyncio", "aiohttp", "pydantic", "psycopg", "onceper.engine.engine"}.isdisjoint(loaded)

@@ -1,13 +1,20 @@
 """The next state of a running job, for each kind of job and each kind of result."""
 
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import get_type_hints
+
 import pytest
 
-from onceper.engine.worker.attempt import cut_off
+from onceper import Refused
 from onceper.model import transitions
 from onceper.model.job import Row
-from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.outcome import NOTHING_TO_SEND, OK, WITHHELD, Cause, Result, cut_off
 from onceper.model.policy import Policy
 
+DOCS = Path(__file__).parents[1] / "docs"
+DIAGRAM = r"```text\n(queued +--> running[^`]*)```"
 STARTED, NOW, BACKOFF, TIMEOUT, SETTLE = 1000, 1010, 100, 30, 5
 
 
@@ -28,24 +35,24 @@ POLICIES = {
 }
 RESULTS = {
     "ok": OK,
-    "error": Result(Verdict.ERROR, "error"),
-    "no service": Result(Verdict.RETRY, "error"),
-    "too early": Result(Verdict.TOO_EARLY, after=9),
-    "retry": Result(Verdict.RETRY, "retry"),
-    "retry in 7": Result(Verdict.RETRY, "retry", after=7),
-    "429 for 500": Result(Verdict.RETRY, "http_429", after=500),
-    "connect": Result(Verdict.RETRY, "connect"),
-    "withheld": Result(Verdict.RETRY, "withheld"),
-    "nothing to send": Result(Verdict.OK, "nothing_to_send"),
-    "permanent": Result(Verdict.PERMANENT, "permanent"),
-    "doubt": Result(Verdict.DOUBT, "unknown"),
-    "unstarted": Result(Verdict.UNSTARTED),
-    "missed": Result(Verdict.MISSED, "missed"),
-    "hold": Result(Verdict.HOLD),
-    "yes": Result(Verdict.HAPPENED),
-    "no": Result(Verdict.NOT_HAPPENED),
-    "cannot tell": Result(Verdict.CANNOT_TELL),
-    **{cause: cut_off(cause) for cause in ("timeout", "stopped", "cancelled", "worker_lost")},
+    "error": Result(Cause.ERROR, "error"),
+    "no service": Result(Cause.RETRY, "error"),
+    "too early": Result(Cause.TOO_EARLY, after=9),
+    "retry": Result(Cause.ASKED_TO_RETRY, "retry"),
+    "retry in 7": Result(Cause.ASKED_TO_RETRY, "retry", after=7),
+    "429 for 500": Result(Cause.RETRY, "http_429", after=500),
+    "connect": Result(Cause.UNREACHABLE, "connect"),
+    "withheld": WITHHELD,
+    "nothing to send": NOTHING_TO_SEND,
+    "permanent": Result(Cause.PERMANENT, "permanent"),
+    "doubt": Result(Cause.DOUBT, "unknown"),
+    "unstarted": Result(Cause.UNSTARTED),
+    "missed": Result(Cause.MISSED, "missed"),
+    "hold": Result(Cause.HOLD),
+    "yes": Result(Cause.HAPPENED),
+    "no": Result(Cause.NOT_HAPPENED),
+    "cannot tell": Result(Cause.CANNOT_TELL),
+    **{cause: cut_off(Cause(cause)) for cause in ("timeout", "stopped", "cancelled", "worker_lost")},
 }
 MARKED = {"sending": 1, "first_sent_at": STARTED, "deadline": STARTED + TIMEOUT}
 IN_DOUBT = {"doubt_since": 900, "first_sent_at": 890, "spent": 1}
@@ -123,7 +130,7 @@ TABLE = [
 
 
 def running(kind, **columns):
-    blank = {name: 0 if annotation is int else None for name, annotation in Row.__annotations__.items()}
+    blank = {name: 0 if annotation is int else None for name, annotation in get_type_hints(Row).items()}
     job = {"key": "job:1", "name": "job", "version": 1, "lane": "job:1", "kind": "cron" if kind == "cron" else "job"}
     run = {"state": "running", "attempt": 1, "run_at": STARTED, "started_at": STARTED}
     return Row(**blank | job | run | columns)
@@ -135,3 +142,28 @@ def test_what_follows_a_run(kind, columns, result, state, due, spent, in_doubt):
     assert (row.state, row.spent, row.doubt_since is not None) == (state, spent, in_doubt)
     assert (row.run_at if state == "queued" else None) == due
     assert row.finished_at == (None if state == "queued" else NOW)
+
+
+def test_the_manuals_diagram_has_exactly_the_changes_of_state_that_there_are():
+    found = {("queued", "running")}
+    waiting = [
+        transitions.decide(running(kind, **columns), RESULTS[result], POLICIES[kind], NOW)
+        for kind, columns, result, *_ in TABLE
+    ]
+    found |= {("running", row.state) for row in waiting}
+    waiting.append(running("plain", kind="subject", state="skipped"))
+    seen = set()
+    while waiting:
+        row = waiting.pop()._replace(history=None)
+        if row in seen or row.state == "done":
+            continue
+        seen.add(row)
+        after = [transitions.late(row, OK, NOW), transitions.for_a_new_lookup(row, SETTLE, NOW)]
+        for action in transitions.Action:
+            with suppress(Refused):
+                after.append(transitions.repair(row, action, NOW))
+        found |= {(row.state, new.state) for new in after if new and new.state != row.state}
+        waiting += filter(None, after)
+
+    [diagram] = [text for page in DOCS.rglob("*.md") for text in re.findall(DIAGRAM, page.read_text())]
+    assert set(re.findall(r"(\w+) +--> (\w+)", diagram)) == found

@@ -27,9 +27,8 @@ from onceper.model.identity import Origin
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
 from onceper.support.functions import Function
-from onceper.support.lazy import asyncio
 from onceper.support.redact import storable
-from onceper.support.threads import twin
+from onceper.support.threads import running_loop, twin
 
 if TYPE_CHECKING:  # these are imported at their first use, which a process that only enqueues never comes to
     from onceper.events import Events
@@ -101,9 +100,7 @@ class App:
             lease=seconds(lease),
         )
         if dev:
-            from onceper.dev import enable
-
-            enable(self)
+            self.registry.record_runs()
 
     @property
     def clock(self) -> Clock:
@@ -315,8 +312,8 @@ class App:
             await twin(Life.abandon)(self.life)
 
     def _lend_loop(self) -> None:
-        if not self.life.engine:
-            self.registry.event_loop.lend(asyncio.get_running_loop())
+        if not self.life.engine and (loop := running_loop()):
+            self.registry.event_loop.lend(loop)
 
     def __enter__(self) -> Self:
         self.start()

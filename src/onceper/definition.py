@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
-from onceper.engine.effects import Sendable
+from onceper.engine.effects import Sendable, Underway
 from onceper.engine.handler import Handler
-from onceper.engine.worker.attempt import Attempt
 from onceper.errors import InvalidInput
 from onceper.model import keys
-from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.outcome import OK, Cause, Result
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import Duration, seconds
 from onceper.support.functions import Function, Mistakes
@@ -59,15 +58,15 @@ class Definition(ABC):
         """Add each mistake to `mistakes`. What it returns is used only if there were none."""
 
 
-def did_its_work(attempt: Attempt, value: object) -> Result:
+def did_its_work(attempt: Underway, value: object) -> Result:
     """The result of a plain job or a cron that has returned, unless what it returned is work that is still to do."""
     if value is None:
         return OK
     if isinstance(value, Sendable):
         why = f"it returned a {type(value).__name__}, which is sent only if it is registered with @app.delivery"
-        return Result(Verdict.PERMANENT, "not_sent", why)
+        return Result(Cause.PERMANENT, "not_sent", why)
     if inspect.isgenerator(value) or inspect.isasyncgen(value):
-        return Result(Verdict.PERMANENT, "not_run", "it returned a generator, whose code has not run")
+        return Result(Cause.PERMANENT, "not_run", "it returned a generator, whose code has not run")
     return OK
 
 

@@ -1,4 +1,4 @@
-"""Development records: what each run did. Until `enable`, the rest of this package is not even imported."""
+"""Development records: what each run did."""
 
 from typing import TYPE_CHECKING
 
@@ -19,10 +19,5 @@ def records(app: "App") -> "Records | None":
 
 
 def enable(app: "App") -> None:
-    from onceper.engine import capture
-    from onceper.engine.capture.runs import Records
-
-    capture.install()
     app.dev = True
-    if not records(app):
-        app.registry.middleware.append(Records())
+    app.registry.record_runs()

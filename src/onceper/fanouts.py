@@ -9,18 +9,18 @@ from typing import Any, TypedDict
 
 from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration, one_of
 from onceper.engine import tracing
+from onceper.engine.effects import Underway
 from onceper.engine.enqueueing import CHUNK_JOBS
 from onceper.engine.handler import Handler, Step
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Filled, Filler, ListingCancelled, Subjects
-from onceper.engine.worker.attempt import Attempt, cut_off
 from onceper.errors import InvalidInput, Permanent, Refused
 from onceper.inject.injected import Injected
 from onceper.jobs import Job
-from onceper.model import history, keys, transitions
+from onceper.model import history, keys
 from onceper.model.job import Kind, Row
-from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.outcome import OK, Cause, Result, cut_off
 from onceper.model.policy import Policy
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import UNITS, Duration, Period, Schedule, Unit, parse
@@ -103,13 +103,13 @@ class FanOut(Definition):
             tick, last = schedule.next(tick), period
         return schedule
 
-    def _conclude(self, attempt: Attempt, listed: Any) -> Result:
+    def _conclude(self, attempt: Underway, listed: Any) -> Result:
         row, rejects = attempt.claimed, Rejects()
         replays = row.kind == Kind.REPLAY
         by = next((entry.get("by") for entry in history.entries(row)), None) if replays else None
-        filler = self.filler(attempt.context.runtime, period_of(row), row.tick, row.again, by, row.key)
+        filler = self.filler(attempt.runtime, period_of(row), row.tick, row.again, by, row.key)
         try:
-            for chunk in self.chunks(listed, attempt.context.event_loop, rejects, attempt.cancelled.future()):
+            for chunk in self.chunks(listed, attempt.event_loop, rejects, attempt.cancelled.future()):
                 if replays:
                     filler.replay(chunk, Filled(), failed_by=row.created_at)
                 else:
@@ -117,7 +117,7 @@ class FanOut(Definition):
                 if attempt.cancelled.reason:
                     raise CancelledError
         except ListingCancelled:
-            return cut_off(transitions.CANCELLED)
+            return cut_off(Cause.CANCELLED)
         except Refused as error:
             raise Permanent(str(error)) from None
         except CancelledError:
@@ -126,7 +126,7 @@ class FanOut(Definition):
         if attempt.cancelled.reason:  # even at the end, since the function may have seen it and stopped short
             return cut_off(attempt.cancelled.reason)
         if rejects.count:
-            return Result(Verdict.PERMANENT, "bad_subject", str(rejects))
+            return Result(Cause.PERMANENT, "bad_subject", str(rejects))
         if replays:
             filler.replayed_whole(row.name)
         return OK
@@ -134,7 +134,7 @@ class FanOut(Definition):
     def filler(
         self, runtime: Runtime, period: Period, tick: float | None, again: str, by: str | None, listing: str = ""
     ) -> Filler:
-        return Filler(runtime, self.job.lane, period, tick, again, by, listing, tracing.columns())
+        return Filler(runtime, self.job.lane, period, tick, again, by, listing, tracing.traceparent())
 
     def chunks(
         self, listed: Any, event_loop: EventLoop, rejects: Rejects, until: Future[None] | None = None

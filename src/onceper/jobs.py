@@ -8,19 +8,17 @@ from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
 from onceper.definition import Built, Definition, Setting, check_options, did_its_work, duration, one_of, whole
 from onceper.engine import log
-from onceper.engine.effects import Conclude
+from onceper.engine.effects import Conclude, Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
-from onceper.engine.handler import Handler, Step
+from onceper.engine.handler import BadPayload, Handler, Postponed, Step
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
-from onceper.engine.worker.attempt import Attempt
-from onceper.engine.worker.failures import BadPayload, Postponed
 from onceper.errors import InvalidInput
 from onceper.inject.injected import Injected
 from onceper.model import transitions
 from onceper.model.job import Lane, Row
 from onceper.model.limits import Limits
-from onceper.model.outcome import Result, Verdict
+from onceper.model.outcome import Cause, Result
 from onceper.model.payloads import Codec
 from onceper.model.policy import FIRST_BACKOFF, Policy
 from onceper.schedule import Duration, format_duration, seconds
@@ -253,15 +251,15 @@ def _spacing(rate: object) -> float | None:
         ) from None
 
 
-def _answer(attempt: Attempt, answer: object) -> Result:
-    clock, row = attempt.context.runtime.clock, attempt.claimed
+def _answer(attempt: Underway, answer: object) -> Result:
+    clock, row = attempt.runtime.clock, attempt.claimed
     asking = max(0, clock.time() - (row.started_at or 0))
-    wait, steady = transitions.wait_before_no(row, attempt.handler.policy), clock.steady_for()
+    wait, steady = transitions.wait_before_no(row, attempt.policy), clock.steady_for()
     if answer is False and steady - asking < wait:
         why = "the clock may have stepped forward, so its no counts only once this worker has timed the wait"
         # A yes may come meanwhile, so it is asked again at doubling intervals.
-        return Result(Verdict.TOO_EARLY, detail=why, after=max(0, min(wait - steady, max(steady, 1))))
+        return Result(Cause.TOO_EARLY, detail=why, after=max(0, min(wait - steady, max(steady, 1))))
     if answer is True or answer is False:
-        return Result(Verdict.HAPPENED if answer else Verdict.NOT_HAPPENED)
+        return Result(Cause.HAPPENED if answer else Cause.NOT_HAPPENED)
     wrong = f"a lookup must return True, False or None, not a {type(answer).__name__}"
-    return Result(Verdict.CANNOT_TELL, detail=None if answer is None else wrong)
+    return Result(Cause.CANNOT_TELL, detail=None if answer is None else wrong)

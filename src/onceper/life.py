@@ -1,5 +1,7 @@
 """Starting and stopping an app's engine, and running a cron on demand."""
 
+from __future__ import annotations
+
 import atexit
 import dataclasses
 import os
@@ -9,22 +11,24 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onceper import crons
 from onceper.engine import log, tracing
-from onceper.engine.drain import Drain
-from onceper.engine.engine import Engine
 from onceper.engine.plan import Plan
 from onceper.errors import CronRunning, DatabaseError, NotFound, OnceperError, Refused
 from onceper.model import keys
 from onceper.model.identity import Code
 from onceper.model.job import Kind
-from onceper.model.outcome import Verdict
+from onceper.model.outcome import Cause
 from onceper.registry import Registry
 from onceper.store.drivers.sqlite import MEMORY, Sqlite
 from onceper.support.suggest import nearest
 from onceper.support.threads import spawn
+
+if TYPE_CHECKING:  # a process that only enqueues never needs these
+    from onceper.engine.drain import Drain
+    from onceper.engine.engine import Engine
 
 STOP_SECONDS = 25  # with what follows the wait, a stop then fits in the 30 seconds that Kubernetes gives
 LAPSE_SECONDS = 6  # enough to see that a worker whose lease has expired is really gone
@@ -66,6 +70,8 @@ class Life:
             )
 
     def start(self, drain: Drain | None = None) -> None:
+        from onceper.engine.engine import Engine
+
         with self._lock:
             if self.engine:
                 return
@@ -182,13 +188,15 @@ class Life:
                     raise CronRunning(f"{name} is still running, on worker {holder}")
                 time.sleep(0.05)
             result = run.result()
-        if result.verdict is not Verdict.OK:
+        if result.cause is not Cause.OK:
             failure = TimeoutError if result.error_class == "timeout" else OnceperError
             raise result.error or failure(f"{name} did not finish: {result.detail or 'its worker lost its lease'}")
 
     @contextmanager
     def _any_engine(self) -> Iterator[Engine]:
         """The running engine, or one that lives for this call and seeks no work."""
+        from onceper.engine.engine import Engine
+
         if self.engine:
             yield self.engine
             return

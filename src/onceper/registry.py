@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from onceper.crons import lock_type
 from onceper.definition import Definition, Setting, check_options
 from onceper.delivery.job import Delivery
-from onceper.engine import enrolment
+from onceper.engine import capture, enrolment
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.run import Run
@@ -64,6 +64,14 @@ class Registry:
         if self.running:
             raise Refused("the app has started, so this would never run: register everything before start")
         self._build = None
+
+    def record_runs(self) -> None:
+        """Have each run's statements, log lines and error recorded, for development."""
+        from onceper.engine.capture.runs import Records
+
+        capture.install()
+        if not any(isinstance(one, Records) for one in self.middleware):
+            self.middleware.append(Records())
 
     def add(self, definition: Definition) -> None:
         self.changed()

@@ -14,7 +14,7 @@ from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
 from onceper.delivery.sender import Sender
 from onceper.model.client_errors import judge_status
-from onceper.model.outcome import Result, Verdict
+from onceper.model.outcome import Cause, Result
 from onceper.testing.receiver import Receiver, Reply
 
 LOOPBACK = Allowed.parse(False).with_loopback()
@@ -84,10 +84,10 @@ async def raw_server(reply=b""):
 @pytest.mark.parametrize(
     ("verdict", "statuses"),
     [
-        (Verdict.OK, [200, 202, 204, 299]),
-        (Verdict.RETRY, [408, 425, 429]),
-        (Verdict.DOUBT, [302, 303, 500, 502, 503, 504, 599]),
-        (Verdict.PERMANENT, [301, 304, 307, 308, 400, 401, 404, 409, 410, 422]),
+        (Cause.OK, [200, 202, 204, 299]),
+        (Cause.RETRY, [408, 425, 429]),
+        (Cause.DOUBT, [302, 303, 500, 502, 503, 504, 599]),
+        (Cause.PERMANENT, [301, 304, 307, 308, 400, 401, 404, 409, 410, 422]),
     ],
 )
 def test_each_status_has_its_verdict(verdict, statuses):
@@ -95,16 +95,16 @@ def test_each_status_has_its_verdict(verdict, statuses):
 
 
 def test_retry_after_clears_the_doubt_of_a_503_alone():
-    assert judge_status(503, True, frozenset()) is Verdict.RETRY
-    assert judge_status(500, True, frozenset()) is Verdict.DOUBT
+    assert judge_status(503, True, frozenset()) is Cause.RETRY
+    assert judge_status(500, True, frozenset()) is Cause.DOUBT
 
 
 def test_retry_on_overrides_everything_but_success():
     listed = frozenset({200, 404, 500})
     assert [judge_status(status, False, listed) for status in (200, 404, 500)] == [
-        Verdict.OK,
-        Verdict.RETRY,
-        Verdict.RETRY,
+        Cause.OK,
+        Cause.RETRY,
+        Cause.RETRY,
     ]
 
 
@@ -115,7 +115,7 @@ async def test_a_request_arrives_as_it_was_built_with_its_key_and_signature(send
     with Receiver() as receiver:
         result = await send(receiver.url + path, json={"a": "é"}, headers={"Token": "t"}, secret=secret)
     [got] = receiver.requests
-    assert result == Result(Verdict.OK, host=receiver.url.removeprefix("http://"))
+    assert result == Result(Cause.OK, host=receiver.url.removeprefix("http://"))
     assert (got.method, got.path, got.key, got.headers["Token"]) == ("POST", path, "a.b:1", "t")
     assert got.headers["Content-Type"] == "application/json"
     assert Webhook(secret).verify(got.body, dict(got.headers)) == {"a": "é"}
@@ -125,27 +125,27 @@ async def test_a_request_arrives_as_it_was_built_with_its_key_and_signature(send
 async def test_a_large_body_arrives_whole(send):
     body = bytes(range(256)) * 20_000
     with Receiver() as receiver:
-        assert (await send(receiver.url, body=body)).verdict is Verdict.OK
+        assert (await send(receiver.url, body=body)).cause is Cause.OK
     assert receiver.requests[0].body == body
 
 
 @pytest.mark.parametrize(
     ("reply", "verdict", "after"),
     [
-        (Reply(429, headers={"Retry-After": 7}), Verdict.RETRY, 7),
-        (Reply(503, headers={"Retry-After": 0}), Verdict.RETRY, 0),
-        (Reply(503, headers={"Retry-After": "hunter2"}), Verdict.DOUBT, None),
-        (Reply(400, body="hunter2"), Verdict.PERMANENT, None),
-        (Reply(404), Verdict.RETRY, None),
-        (Reply(303, headers={"Location": "/hunter2"}), Verdict.DOUBT, None),
-        (Reply(307, headers={"Location": "/hunter2"}), Verdict.PERMANENT, None),
+        (Reply(429, headers={"Retry-After": 7}), Cause.RETRY, 7),
+        (Reply(503, headers={"Retry-After": 0}), Cause.RETRY, 0),
+        (Reply(503, headers={"Retry-After": "hunter2"}), Cause.DOUBT, None),
+        (Reply(400, body="hunter2"), Cause.PERMANENT, None),
+        (Reply(404), Cause.RETRY, None),
+        (Reply(303, headers={"Location": "/hunter2"}), Cause.DOUBT, None),
+        (Reply(307, headers={"Location": "/hunter2"}), Cause.PERMANENT, None),
     ],
 )
 @on_a_loop
 async def test_the_first_reply_is_the_result(send, reply, verdict, after):
     with Receiver(reply) as receiver:
         result = await send(receiver.url, retry_on=[404])
-    assert (result.verdict, result.error_class, result.after) == (verdict, f"http_{reply.status}", after)
+    assert (result.cause, result.error_class, result.after) == (verdict, f"http_{reply.status}", after)
     assert len(receiver.requests) == 1
 
 
@@ -156,21 +156,21 @@ async def test_a_broken_connection_is_in_doubt_and_nothing_is_sent_twice(send, m
     with Receiver(*[200] * earlier, Reply(disconnect=True)) as receiver:
         for _ in range(earlier + 1):
             result = await send(receiver.url + "/hunter2", method=method)
-    assert result[:2] == (Verdict.DOUBT, "disconnect")
+    assert result[:2] == (Cause.DOUBT, "disconnect")
     assert len(receiver.requests) == earlier + 1
 
 
 @on_a_loop
 async def test_no_reply_by_the_deadline_is_in_doubt(send):
     with Receiver(Reply(hold=threading.Event())) as receiver:
-        assert (await send(receiver.url, seconds=0.5))[:2] == (Verdict.DOUBT, "timeout")
+        assert (await send(receiver.url, seconds=0.5))[:2] == (Cause.DOUBT, "timeout")
         assert len(receiver.wait_for(1)) == 1
 
 
 @on_a_loop
 async def test_a_reply_that_is_not_http_is_in_doubt(send):
     async with raw_server(b"hunter2\r\n\r\n") as server:
-        assert (await send(server.url))[:2] == (Verdict.DOUBT, "disconnect")
+        assert (await send(server.url))[:2] == (Cause.DOUBT, "disconnect")
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ async def test_a_reply_that_is_not_http_is_in_doubt(send):
 @on_a_loop
 async def test_once_there_is_a_status_it_alone_decides(send, rest, caplog):
     async with raw_server(b"HTTP/1.1 200 OK\r\n" + rest) as server:
-        assert (await send(server.url)).verdict is Verdict.OK
+        assert (await send(server.url)).cause is Cause.OK
     assert not caplog.records
 
 
@@ -196,7 +196,7 @@ async def test_an_endless_reply_is_dropped_long_before_the_deadline(send, body):
     async with raw_server(ENDLESS + body) as server:
         sending = asyncio.create_task(send(server.url, seconds=3600))
         await asyncio.wait_for(server.hung_up.wait(), 20)
-        assert (await sending).verdict is Verdict.OK
+        assert (await sending).cause is Cause.OK
 
 
 @on_a_loop
@@ -204,14 +204,14 @@ async def test_a_refused_connection_is_safe_to_retry(send):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         result = await send(f"http://127.0.0.1:{unheard.getsockname()[1]}/hunter2")
-    assert result[:3] == (Verdict.RETRY, "connect", "no connection was made: Connection refused")
+    assert result[:3] == (Cause.RETRY, "connect", "no connection was made: Connection refused")
 
 
 @pytest.mark.parametrize("reply", [b"", OK], ids=["stalled", "not TLS"])
 @on_a_loop
 async def test_a_failed_handshake_is_safe_to_retry(send, reply):
     async with raw_server(reply) as server:
-        assert (await send(server.url.replace("http:", "https:"), seconds=0.5))[:2] == (Verdict.RETRY, "connect")
+        assert (await send(server.url.replace("http:", "https:"), seconds=0.5))[:2] == (Cause.RETRY, "connect")
 
 
 @pytest.mark.parametrize(
@@ -221,7 +221,7 @@ async def test_a_failed_handshake_is_safe_to_retry(send, reply):
 async def test_a_private_address_is_blocked_however_it_is_spelled(send, host):
     async with raw_server(OK) as server:
         result = await send(server.url.replace("127.0.0.1", host), allowed=Allowed.parse(False))
-    assert result[:2] == (Verdict.PERMANENT, "blocked")
+    assert result[:2] == (Cause.PERMANENT, "blocked")
     assert "allow_private" in result.detail
     assert server.connections == 0
 
@@ -235,7 +235,7 @@ async def test_a_name_with_a_refused_and_a_permitted_address_uses_the_permitted_
     allowed = Allowed.parse("127.0.0.1")
     with Receiver() as receiver, socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
-        assert (await send(receiver.url.replace("127.0.0.1", "localhost"), allowed=allowed)).verdict is Verdict.OK
+        assert (await send(receiver.url.replace("127.0.0.1", "localhost"), allowed=allowed)).cause is Cause.OK
         assert (await send(f"http://localhost:{unheard.getsockname()[1]}", allowed=allowed)).error_class == "connect"
 
 
@@ -243,7 +243,7 @@ async def test_a_name_with_a_refused_and_a_permitted_address_uses_the_permitted_
 async def test_a_connection_is_used_again_but_never_under_a_stricter_rule(send, monkeypatch):
     monkeypatch.setattr(sender_module, "KEEP_ALIVE", 3600)
     async with raw_server(OK) as server:
-        assert [(await send(server.url)).verdict for _ in range(3)] == [Verdict.OK] * 3
+        assert [(await send(server.url)).cause for _ in range(3)] == [Cause.OK] * 3
         assert (await send(server.url, allowed=Allowed.parse(False))).error_class == "blocked"
     assert server.connections == 1
 
@@ -268,7 +268,7 @@ async def test_no_cookie_is_kept(send):
 @on_a_loop
 async def test_a_send_that_is_already_too_late_is_unstarted(send, options):
     async with raw_server(OK) as server:
-        assert (await send(server.url, **options))[:2] == (Verdict.UNSTARTED, None)
+        assert (await send(server.url, **options))[:2] == (Cause.UNSTARTED, None)
     assert server.connections == 0
 
 
@@ -279,11 +279,11 @@ async def test_no_byte_leaves_when_the_right_to_send_ends_after_connecting(send,
     async with raw_server(OK) as server:
         result = await send(server.url, method="PUT", body=body, may_start=lambda: next(answers, False))
         await server.hung_up.wait()
-    assert result[:2] == (Verdict.UNSTARTED, None)
+    assert result[:2] == (Cause.UNSTARTED, None)
     assert (server.got, server.connections) == (b"", 1)
 
 
-@pytest.mark.parametrize(("scheme", "verdict"), [("https:", Verdict.UNSTARTED), ("http:", Verdict.CUT)])
+@pytest.mark.parametrize(("scheme", "verdict"), [("https:", Cause.UNSTARTED), ("http:", Cause.CUT)])
 @on_a_loop
 async def test_cancelling_tells_a_handshake_from_a_request_that_left(send, scheme, verdict):
     async with raw_server() as server:
@@ -304,7 +304,7 @@ async def test_cancelling_after_the_status_keeps_its_result(send, monkeypatch):
 
     monkeypatch.setattr(sender_module, "_discard_body", cancel_then_discard)
     async with raw_server(ENDLESS) as server:
-        assert (await asyncio.create_task(send(server.url))).verdict is Verdict.OK
+        assert (await asyncio.create_task(send(server.url))).cause is Cause.OK
 
 
 @pytest.mark.parametrize("turns", range(1, 16))
@@ -315,10 +315,10 @@ async def test_whenever_it_is_cancelled_unstarted_means_that_nothing_left(send, 
         for _ in range(turns):
             await asyncio.sleep(0)
         sending.cancel()
-        verdict = (await sending).verdict
+        verdict = (await sending).cause
         server.reply = OK
         await send(server.url, method="GET")  # by its reply, the server has read whatever came before
-    assert verdict is Verdict.CUT or (verdict is Verdict.UNSTARTED and b"POST" not in server.got)
+    assert verdict is Cause.CUT or (verdict is Cause.UNSTARTED and b"POST" not in server.got)
 
 
 @on_a_loop
@@ -328,5 +328,5 @@ async def test_hundreds_are_in_flight_at_once(send):
         sending = asyncio.gather(*(send(receiver.url, json=n) for n in range(200)))
         await asyncio.to_thread(receiver.wait_for, 200)
         hold.set()
-        assert {result.verdict for result in await sending} == {Verdict.OK}
+        assert {result.cause for result in await sending} == {Cause.OK}
     assert sorted(got.json for got in receiver.requests) == list(range(200))

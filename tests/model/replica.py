@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from onceper.delivery.job import _new_sender
 from onceper.delivery.sender import Sender
 from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
@@ -69,7 +70,7 @@ class Replica:
         self.engine = engine = Engine(app.life.plan(), self.runtime, app.registry.services, event_loop, None)
         self.worker, self.lease = engine.worker, engine.lease
         self.worker.context.sending.lend(self.loop)
-        self.worker.context.senders[Sender] = Socketless(arrive, app.clock)
+        self.worker.context.clients[_new_sender] = Socketless(arrive, app.clock)
         self.frozen = False
         self.waiting = False  # its worker's thread is inside a round trip
         self.gates = []  # a future for each piece of user's code or request that is under way

@@ -10,13 +10,13 @@ from onceper.crons import Cron, CronOptions
 from onceper.crontab.process import Ended, execute
 from onceper.crontab.table import PATH, SHELL, Line, Table, account
 from onceper.definition import Built, Setting
+from onceper.engine.effects import Underway
 from onceper.engine.run import Run
-from onceper.engine.worker.attempt import Attempt, cut_off
-from onceper.model import transitions
 from onceper.model.identity import Origin
 from onceper.model.job import Lane
-from onceper.model.outcome import Result, Verdict
-from onceper.ops.crons import add_run
+from onceper.model.outcome import Cause, Result, cut_off
+from onceper.model.ticks import run_by_hand
+from onceper.store.jobs import NewJobs
 from onceper.support.functions import Mistakes
 from onceper.support.redact import printable, redact
 
@@ -53,22 +53,22 @@ class Command(Cron):
         def grace() -> float | None:
             # Reading `reason` does not count as noticing it, so `_result` is asked, and keeps the output.
             if reason := run.cancelled.reason:
-                return TERM_SECONDS if reason in (transitions.TIMEOUT, transitions.CANCELLED) else HURRIED_SECONDS
+                return TERM_SECONDS if reason in (Cause.TIMEOUT, Cause.CANCELLED) else HURRIED_SECONDS
             return None
 
         argv = [_bytes(word) for word in (env["SHELL"], "-c", self.line.command)]
         return execute(argv, _bytes(self.line.input), {_bytes(k): _bytes(v) for k, v in env.items()}, grace)
 
-    def _result(self, attempt: Attempt, ended: Ended) -> Result:
+    def _result(self, attempt: Underway, ended: Ended) -> Result:
         text = self._tail(ended)
         if ended.cut:
-            result = cut_off(attempt.cancelled.reason or transitions.STOPPED)
+            result = cut_off(attempt.cancelled.reason or Cause.STOPPED)
         elif ended.code:
             kind, how = ("exit", "exit status") if ended.code > 0 else ("signal", "killed by signal")
             detail = ": ".join([f"{how} {abs(ended.code)}", *(last[:200] for last in text.splitlines()[-1:])])
-            result = Result(Verdict.PERMANENT, f"{kind}_{abs(ended.code)}", detail)
+            result = Result(Cause.PERMANENT, f"{kind}_{abs(ended.code)}", detail)
         else:
-            result = Result(Verdict.OK)
+            result = Result(Cause.OK)
         if ended.left_behind:
             text += "\n[a process that it started is still running; its further output is dropped]"
         status = ended.code if ended.code >= 0 else 128 - ended.code  # as a shell reports a signal
@@ -102,7 +102,7 @@ def queue_start(app: App) -> None:
     for command in app.registry.definitions:
         lane = str(Lane(command.name))
         if isinstance(command, Command) and command.line.at_start and command.name in names and lane not in waiting:
-            add_run(runtime, command.name, now)
+            runtime.store.jobs.add(NewJobs.like(run_by_hand(command.name, now)))
 
 
 def _bytes(text: str) -> bytes:

@@ -4,24 +4,23 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
-from typing import Any, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin
 
 from onceper.definition import Setting
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
-from onceper.engine.effects import Conclude, Effect, Sendable
-from onceper.engine.worker.attempt import UNSTARTED, Attempt, cut_off
+from onceper.engine.effects import Conclude, Effect, Sendable, Underway
+from onceper.engine.runtime import Runtime
 from onceper.jobs import Job, JobOptions, Owner
-from onceper.model import transitions
 from onceper.model.keys import wire_key
-from onceper.model.outcome import Result, Verdict
+from onceper.model.outcome import NOTHING_TO_SEND, UNSTARTED, WITHHELD, Cause, Result, cut_off
 from onceper.model.policy import Policy
 from onceper.support.functions import Mistakes
 
-T = TypeVar("T")
+if TYPE_CHECKING:  # aiohttp is slow to import, and only a worker needs it
+    from onceper.delivery.sender import Sender
 
-NOTHING_TO_SEND = Result(Verdict.OK, transitions.NOTHING_TO_SEND)
-WITHHELD = Result(Verdict.RETRY, transitions.WITHHELD, "nothing was sent: the database or the event loop was too slow")
+T = TypeVar("T")
 
 
 class DeliveryOptions(JobOptions, total=False):
@@ -54,7 +53,7 @@ class Delivery(Job[T]):
 
         must_send = self._rules_out_none()
 
-        def conclude(attempt: Attempt, request: object) -> Result | Effect:
+        def conclude(attempt: Underway, request: object) -> Result | Effect:
             if request is None and must_send:
                 raise TypeError("the handler returned None, which its annotation rules out: is a `return` missing?")
             if request is None:
@@ -62,7 +61,7 @@ class Delivery(Job[T]):
             if not isinstance(request, Request):
                 raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
             if reason := attempt.cancelled.reason:
-                return UNSTARTED if reason == transitions.STOPPED else cut_off(reason)
+                return UNSTARTED if reason == Cause.STOPPED else cut_off(reason)
             return _Post(request, allowed, retry_on)
 
         import onceper.delivery.sender  # noqa: F401  now, since importing it would eat into the first deadline
@@ -91,23 +90,25 @@ class _Post(Effect):
     allowed: Allowed
     retry_on: frozenset[int]
 
-    async def perform(self, attempt: Attempt) -> Result:
-        from onceper.delivery.sender import Sender
-
-        place, row = attempt.context, attempt.claimed
-        if Sender not in place.senders:
-            place.senders[Sender] = Sender(place.runtime.clock.monotonic)
+    async def perform(self, attempt: Underway) -> Result:
+        sender, row = attempt.client(_new_sender), attempt.claimed
         deadline = await attempt.marked(hashlib.sha256(self.request.url.encode()).hexdigest()[:24])
         if isinstance(deadline, Result):
             return deadline
-        if deadline - place.runtime.clock.monotonic() < (attempt.handler.policy.timeout or 0) / 2:
+        if deadline - attempt.runtime.clock.monotonic() < (attempt.policy.timeout or 0) / 2:
             return WITHHELD  # with so little time, the request would only end in doubt
-        result: Result = await place.senders[Sender].send(
+        result = await sender.send(
             self.request,
             key=wire_key(row.key, row.version),
             deadline=deadline,
             allowed=self.allowed,
             retry_on=self.retry_on,
-            may_start=lambda: place.holds(row),
+            may_start=attempt.is_held,
         )
-        return WITHHELD if result.verdict is Verdict.UNSTARTED and not attempt.cancelled.reason else result
+        return WITHHELD if result.cause is Cause.UNSTARTED and not attempt.cancelled.reason else result
+
+
+def _new_sender(runtime: Runtime) -> "Sender":
+    from onceper.delivery.sender import Sender
+
+    return Sender(runtime.clock.monotonic)

@@ -23,7 +23,7 @@ from onceper.delivery.addresses import Allowed
 from onceper.delivery.headers import retry_after, signature_headers
 from onceper.delivery.request import Request
 from onceper.model.client_errors import judge_status
-from onceper.model.outcome import Result, Verdict
+from onceper.model.outcome import Cause, Result
 
 # A request written to a connection that the receiver is closing is in doubt. Servers close idle ones from 2 s on.
 KEEP_ALIVE = 1.0
@@ -61,26 +61,26 @@ class _Exchange:
         self.left = True
 
     def answer(self, status: int, retry_on: frozenset[int], host: str) -> Result:
-        verdict = judge_status(status, self.after is not None, retry_on)
-        if verdict is Verdict.OK:
-            return Result(verdict, host=host)
+        cause = judge_status(status, self.after is not None, retry_on)
+        if cause is Cause.OK:
+            return Result(cause, host=host)
         note = "; redirects are not followed" if 300 <= status < 400 else ""
-        return Result(verdict, f"http_{status}", f"the receiver answered {status}{note}", self.after, host=host)
+        return Result(cause, f"http_{status}", f"the receiver answered {status}{note}", self.after, host=host)
 
     def failure(self, error: BaseException) -> Result:
         """What an exchange that got no status came to."""
         if self.withheld:
-            return Result(Verdict.UNSTARTED)
+            return Result(Cause.UNSTARTED)
         if isinstance(error, asyncio.CancelledError):
-            return Result(Verdict.CUT if self.left else Verdict.UNSTARTED)
+            return Result(Cause.STOPPED if self.left else Cause.UNSTARTED)
         if self.left and isinstance(error, TimeoutError):
-            return Result(Verdict.DOUBT, "timeout", "the request left, and no reply came by the deadline")
+            return Result(Cause.DOUBT, "timeout", "the request left, and no reply came by the deadline")
         if self.left:
-            return Result(Verdict.DOUBT, "disconnect", f"the request left, and no reply could be read: {_name(error)}")
+            return Result(Cause.DOUBT, "disconnect", f"the request left, and no reply could be read: {_name(error)}")
         if self.refused and not self.dialled:
             detail = f"{self.refused} is not a public address; to send there, list its network in allow_private"
-            return Result(Verdict.PERMANENT, "blocked", detail)
-        return Result(Verdict.RETRY, "connect", f"no connection was made: {_name(error)}")
+            return Result(Cause.PERMANENT, "blocked", detail)
+        return Result(Cause.UNREACHABLE, "connect", f"no connection was made: {_name(error)}")
 
 
 _current: ContextVar[_Exchange] = ContextVar("exchange")

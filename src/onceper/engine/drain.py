@@ -15,7 +15,7 @@ from onceper.engine.plan import Plan
 from onceper.engine.routine import Routine
 from onceper.engine.scheduling.rules import make_due
 from onceper.model.job import Row, State
-from onceper.model.outcome import Verdict
+from onceper.model.outcome import SUCCESSES, Cause
 from onceper.store.search import Filter
 
 LOOK_BACK = 3600  # how old the last tick of a new schedule may be, and still be what this drain was started for
@@ -109,9 +109,9 @@ class Drain:
     def _observe(self, run: Observed) -> Iterator[None]:
         yield
         result = run.result
-        if result.verdict is Verdict.TOO_EARLY:  # a later drain would be just as young, so this one must wait
+        if result.cause is Cause.TOO_EARLY:  # a later drain would be just as young, so this one must wait
             self._stays_until = max(self._stays_until, time.monotonic() + (result.after or 0) + 0.5)
-        elif result.verdict not in (Verdict.OK, Verdict.UNSTARTED) and result.error_class != "retry":
+        elif result.cause not in (*SUCCESSES, Cause.UNSTARTED, Cause.ASKED_TO_RETRY):
             self._erred.add(run.row.key)
 
     def _stuck(self) -> str | None:

@@ -1,15 +1,54 @@
-"""What a delivery's handler returns is sent from a loop of the engine's own."""
-
-from __future__ import annotations
+"""What a run's steps may know of it, and the effects that a delivery's handler asks for."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import Any, Protocol, TypeVar
 
+from onceper.engine.run import Cancellation
+from onceper.engine.runtime import Runtime
+from onceper.model.job import Row
 from onceper.model.outcome import Result
+from onceper.model.policy import Policy
+from onceper.support.threads import EventLoop
 
-if TYPE_CHECKING:
-    from onceper.engine.worker.attempt import Attempt
+
+class Client(Protocol):
+    """Keeps a worker's connections of one kind. It is made on the sending loop, and closed there."""
+
+    async def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=Client)
+
+
+class Underway(Protocol):
+    """A run that is under way."""
+
+    claimed: Row
+    cancelled: Cancellation
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def runtime(self) -> Runtime: ...
+
+    @property
+    def event_loop(self) -> EventLoop:
+        """Where users' async code runs."""
+
+    def is_held(self) -> bool:
+        """Whether the lease that it was claimed under is still good."""
+
+    def client(self, make: Callable[[Runtime], C]) -> C:
+        """The one that this worker has made with `make`."""
+
+    async def marked(self, destination: str) -> float | Result:
+        """Have the row marked as sending. Returns the deadline on the monotonic clock, or why nothing may be sent."""
+
+
+current: ContextVar[Underway | None] = ContextVar("onceper_attempt", default=None)
 
 
 class Sendable:
@@ -19,12 +58,14 @@ class Sendable:
 
 
 class Effect(ABC):
+    """Something to send. It is performed on a loop of the engine's own, where no user's code can hold it up."""
+
     @abstractmethod
-    async def perform(self, attempt: Attempt) -> Result:
+    async def perform(self, attempt: Underway) -> Result:
         """Have the attempt marked, and only then let anything leave.
 
         The result says one of four things: nothing was sent, it is done, it was refused, or it is in doubt.
         """
 
 
-Conclude = Callable[["Attempt", Any], Result | Effect]
+Conclude = Callable[[Underway, Any], Result | Effect]

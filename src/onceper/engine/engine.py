@@ -139,7 +139,7 @@ class Engine:
         return self.watchdog.stalled(patience)
 
     def idle(self, *, patient: bool = False) -> bool:
-        """Have each routine make a pass, and tell whether there was and is nothing left to do. It raises a routine's error.
+        """Have each routine make a pass, and tell whether there was and is nothing left to do. Raises a pass's error.
 
         With `patient`, due jobs count even while a rate or a limit holds them back.
         """

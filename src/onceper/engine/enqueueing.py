@@ -5,15 +5,15 @@ import marshal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from onceper.engine import tracing
+from onceper.engine.effects import current
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Calendar, spelled_by
-from onceper.engine.worker.attempt import current
 from onceper.errors import InvalidInput, Refused
 from onceper.model import history, keys
-from onceper.model.job import Kind, Lane
+from onceper.model.job import Kind, Lane, NewJob
 from onceper.model.ticks import Timer
 from onceper.schedule import Duration, seconds
 from onceper.store.database import Session
@@ -61,16 +61,16 @@ class Queue:
     ) -> Enqueued:
         """Queue a payload that is already JSON. `by` is the operator, if one did it."""
         whole_key = self._generated() if key is None else keys.given(self.lane.name, key)
-        shared = self._shared(key is not None, at, delay)
+        job = self._new(key is not None, at, delay, whole_key, payload)
         if by:
-            shared["history"] = history.begun(shared["created_at"], what="enqueue", by=by)
+            job = job._replace(history=history.begun(job.created_at, what="enqueue", by=by))
         session = self.runtime.joined(connection)
         if key is not None and keys.subject_and_period(whole_key):
-            created = self._insert(shared, [(whole_key, payload)], self._calendars([whole_key], session), session)
+            created = self._insert(job, [(whole_key, payload)], self._calendars([whole_key], session), session)
         else:
-            created = self.runtime.store.jobs.add(NewJobs({**shared, "key": whole_key, "payload": payload}), session)
+            created = self.runtime.store.jobs.add(NewJobs.like(job), session)
         if created and not session:
-            self.runtime.wake([shared["lane"]])
+            self.runtime.wake([str(self.lane)])
         return Enqueued(whole_key, bool(created))
 
     def add_many(
@@ -85,7 +85,7 @@ class Queue:
     ) -> int:
         if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
             raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
-        self._shared(key is not None, at, delay)  # which checks them, before the first payload is read
+        self._new(key is not None, at, delay)  # which checks them, before the first payload is read
         import tempfile
 
         # The chunks wait on disk until the last payload has passed, so memory stays flat.
@@ -112,7 +112,7 @@ class Queue:
             added = 0
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
                 rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
-                added += self._insert(self._shared(key is not None, at, delay), rows, calendars, session)
+                added += self._insert(self._new(key is not None, at, delay), rows, calendars, session)
                 if not session:
                     self.runtime.wake([str(self.lane)])
         return added
@@ -140,7 +140,7 @@ class Queue:
 
     def _insert(
         self,
-        shared: dict[str, Any],
+        like: NewJob,
         rows: Sequence[tuple[str, str]],
         calendars: list[Calendar],
         session: Session | None,
@@ -151,16 +151,18 @@ class Queue:
                 subjects.append((key, *columns, payload))
             else:
                 plain.append((key, payload))
-        added = store.jobs.add(NewJobs(shared, ("key", "payload"), plain), session) if plain else 0
+        added = store.jobs.add(NewJobs.like(like, ("key", "payload"), plain), session) if plain else 0
         if subjects:
-            shared = {**shared, "kind": Kind.SUBJECT.value, "again": ""}
-            added += store.periods.add(NewJobs(shared, SUBJECT_COLUMNS, subjects), session)
+            like = like._replace(kind=Kind.SUBJECT)
+            added += store.periods.add(NewJobs.like(like, SUBJECT_COLUMNS, subjects), session)
         return added
 
     def _generated(self) -> str:
         return f"{self.lane.name}:{keys.unique()}"
 
-    def _shared(self, keyed: bool, at: datetime | None, delay: Duration | None) -> dict[str, Any]:
+    def _new(
+        self, keyed: bool, at: datetime | None, delay: Duration | None, key: str = "", payload: str = ""
+    ) -> NewJob:
         if at is not None and delay is not None:
             raise InvalidInput("give at= or delay=, not both")
         if at is not None and not isinstance(at, datetime):
@@ -173,14 +175,6 @@ class Queue:
         now, kind = self.runtime.now(), Kind.KEYED if keyed else Kind.JOB
         attempt = current.get()
         # What a trouble hook enqueues may fail and call the hook again, so it must know how long that chain is.
-        chain = {"depth": attempt.row.depth} if attempt and attempt.row.depth else {}
-        return {
-            "name": self.lane.name,
-            "version": self.lane.version,
-            "lane": str(self.lane),
-            "kind": kind.value,
-            "created_at": now,
-            "run_at": at.timestamp() if at else round(now + wait, 6),
-            **chain,
-            **tracing.columns(),
-        }
+        depth = attempt.claimed.depth if attempt else 0
+        run_at = at.timestamp() if at else round(now + wait, 6)
+        return NewJob(key, self.lane, kind, now, run_at, payload, trace=tracing.traceparent(), depth=depth)

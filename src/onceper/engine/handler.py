@@ -36,3 +36,14 @@ class Handler:
     is_cron: bool = False
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run
+
+
+class BadPayload(Exception):
+    """The stored payload cannot be read by today's code."""
+
+
+class Postponed(Exception):
+    """The job is better left to another worker for now."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds

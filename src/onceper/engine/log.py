@@ -14,8 +14,7 @@ from onceper.errors import DatabaseError, Permanent, Retry, Unknown
 from onceper.model import history
 from onceper.model.job import Kind, Row, State
 from onceper.model.keys import instant
-from onceper.model.outcome import Result, Verdict
-from onceper.model.transitions import outcome_of
+from onceper.model.outcome import Cause, Result
 from onceper.store.workers import WorkerRow
 from onceper.support.redact import MAX_ERROR_CHARS, describe, redact, shortened
 
@@ -96,7 +95,7 @@ def successes() -> bool:
 
 def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> None:
     """One record for each attempt or lookup. `stored` is the row as this result left it, None if it came too late."""
-    if result.verdict is Verdict.UNSTARTED:
+    if result.cause is Cause.UNSTARTED:
         return
     noun = "cron" if ran.kind == Kind.CRON else "job"
     level, ending = _ENDINGS[stored.state] if stored else (WARNING, "ended after it was taken from this worker")
@@ -104,7 +103,7 @@ def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> Non
         ending = "in doubt" if stored.doubt_since is not None else ending
     if noun == "cron" and level == INFO:
         level = DEBUG
-    outcome = outcome_of(result)
+    outcome = result.word
     facts = [f"attempt {ran.attempt}", outcome, f"{elapsed:.3f}s", result.host]
     if stored and stored.state == State.QUEUED:
         facts.append(f"next at {instant(int(stored.run_at))}")
@@ -136,7 +135,7 @@ def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> Non
 
 
 def unrecorded(row: Row, result: Result) -> None:
-    outcome = outcome_of(result)
+    outcome = result.word
     _emit(ERROR, f"outcome not recorded at stop: {row.key} ({outcome})", key=row.key, job=row.name, outcome=outcome)
 
 

@@ -10,10 +10,11 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import JobLost
 from onceper.model.job import Row
 from onceper.model.keys import wire_key
+from onceper.model.outcome import Cause
 from onceper.schedule import Duration, Period, seconds
 from onceper.support.instants import to_datetime
-from onceper.support.lazy import asyncio
 from onceper.support.threads import twin
+from onceper.support.threads.event_loop import wrapped
 
 _lock = threading.Lock()
 
@@ -27,7 +28,7 @@ class Cancellation:
     __slots__ = ("_future", "noticed", "reason")
 
     def __init__(self) -> None:
-        self.reason: str | None = None
+        self.reason: Cause | None = None
         self.noticed = False
         self._future: Future[None] | None = None  # few runs ever wait, so it is made on demand
 
@@ -46,10 +47,10 @@ class Cancellation:
         return self.is_set()
 
     def __await__(self) -> Generator[Any, None, bool]:
-        yield from asyncio.wrap_future(self.future()).__await__()
+        yield from wrapped(self.future()).__await__()
         return self.is_set()
 
-    def trigger(self, reason: str) -> bool:
+    def trigger(self, reason: Cause) -> bool:
         with _lock:
             if self.reason:
                 return False

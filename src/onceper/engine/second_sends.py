@@ -3,15 +3,11 @@
 from onceper.engine.runtime import Runtime
 from onceper.model import transitions
 from onceper.model.history import entries, noted
-from onceper.model.job import Kind, Row, State
-from onceper.store.jobs import Change
+from onceper.model.job import GOING, MADE_GOOD, Change, Kind, Row, State
 from onceper.store.periods import Copy
 from onceper.store.search import Filter
 
 BATCH = 500
-GOING = (State.QUEUED, State.RUNNING)
-MADE_GOOD = "made_good"  # the class of a job that is done because another send was
-SECOND_SEND_FIRST = "second_send_first"  # the class of an original that only holds its key
 
 
 def stands_in_the_way(other: Copy, job: Copy | Row) -> bool:
@@ -70,7 +66,7 @@ def close_made_good(runtime: Runtime, name: str, period: str) -> None:
         copies, changes = others(runtime, rows), []
         for row in rows:
             if _is_open(row) and (other := made_good_by(row, copies[row.key])):
-                closed = row if row.state == State.UNKNOWN else transitions.done(row, now, MADE_GOOD)
+                closed = transitions.made_good(row, now)
                 changes.append(Change(noted(closed, now, what=MADE_GOOD, error=f"by {other.key}")))
         if changes:
             store.jobs.exchange(changes=changes)

@@ -2,17 +2,16 @@
 
 import functools
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from onceper.engine import repairs
 from onceper.engine.runtime import Runtime
-from onceper.engine.second_sends import GOING, SECOND_SEND_FIRST, stands_in_the_way
+from onceper.engine.second_sends import stands_in_the_way
 from onceper.errors import Refused
 from onceper.model import history, keys
 from onceper.model.edits import stored_schedule
-from onceper.model.job import Kind, Lane, Row, State, Version
+from onceper.model.job import GOING, SECOND_SEND_FIRST, Kind, Lane, NewJob, Row, State, Version
 from onceper.model.ticks import INSTANT, ScheduleRow, Timer, after
 from onceper.schedule import Period, Schedule, Unit
 from onceper.store.jobs import NewJobs
@@ -84,7 +83,7 @@ class Filler:
     again: str = ""
     by: str | None = None  # the operator who replays
     listing: str = ""  # the key of the job whose cancellation stops this
-    columns: Mapping[str, Any] = field(default_factory=dict)  # further ones, the same for each job
+    trace: str | None = None
 
     @property
     def ref(self) -> PeriodRef:
@@ -93,11 +92,13 @@ class Filler:
     def add(self, subjects: Subjects, *, repeats: bool = False) -> int:
         """Make the jobs that are missing, and count them."""
         now = self.runtime.now()
-        noted = self.by and history.begun(now, what="replay", by=self.by)
-        jobs, originals = self._jobs(subjects, self.again, now, history=noted, repeats=int(repeats)), None
+        noted = history.begun(now, what="replay", by=self.by) if self.by else None
+        blank = NewJob("", self.lane, Kind.SUBJECT, created_at=now, run_at=now, trace=self.trace)
+        jobs = self._jobs(subjects, blank._replace(again=self.again, repeats=int(repeats), history=noted))
+        originals = None
         if self.again:
-            why = {"error_class": SECOND_SEND_FIRST, "error": f"the second send {self.again!r} was made before it"}
-            originals = self._jobs(subjects, "", now, state=State.SKIPPED, finished_at=now, **why)
+            why = f"the second send {self.again!r} was made before it"
+            originals = self._jobs(subjects, blank.skipped(SECOND_SEND_FIRST, why))
         filled = self.runtime.store.periods.fill(self.ref, jobs, self.listing, originals)
         if filled.sealed:
             raise self._pruned()
@@ -147,15 +148,13 @@ class Filler:
         if self.runtime.store.periods.sealed(self.ref):
             raise self._pruned()
 
-    def _jobs(self, subjects: Subjects, again: str, now: float, **columns: Any) -> NewJobs:
+    def _jobs(self, subjects: Subjects, like: NewJob) -> NewJobs:
         name, label, zone = self.lane.name, str(self.period), self.period.zone.key
-        shared = {"name": name, "version": self.lane.version, "lane": str(self.lane), "kind": Kind.SUBJECT}
-        shared |= {"again": again, "created_at": now, "run_at": now, **self.columns, **columns}
         rows = [
-            (keys.of_subject(name, subject, label, again), subject, label, zone, self.tick, payload)
+            (keys.of_subject(name, subject, label, like.again), subject, label, zone, self.tick, payload)
             for subject, payload in subjects.items()
         ]
-        return NewJobs(shared, SUBJECT_COLUMNS, sorted(rows))
+        return NewJobs.like(like, SUBJECT_COLUMNS, sorted(rows))
 
     def _pruned(self) -> Refused:
         what, label = (f"the second send {self.again!r}", "another") if self.again else (self.period, "an `again`")

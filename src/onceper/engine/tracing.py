@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from onceper.engine.middleware import Middleware, Observed
-from onceper.model.outcome import Verdict
-from onceper.model.transitions import outcome_of
+from onceper.model.outcome import ANSWERS, SUCCESSES, Cause
 
-_FINE = (Verdict.OK, Verdict.UNSTARTED, Verdict.HAPPENED, Verdict.NOT_HAPPENED, Verdict.CANNOT_TELL, Verdict.TOO_EARLY)
+_FINE = {*SUCCESSES, *ANSWERS, Cause.UNSTARTED}
 
 
 def _in_use() -> bool:
@@ -23,15 +22,15 @@ def middleware() -> list[Middleware]:
     return [_traced] if _in_use() else []
 
 
-def columns() -> dict[str, str]:
+def traceparent() -> str | None:
     """What a new job's row gets, so that its attempts can link to the current span."""
     if not _in_use():
-        return {}
+        return None
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     carrier: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(carrier)
-    return {"trace": carrier["traceparent"]} if carrier else {}
+    return carrier.get("traceparent")
 
 
 @contextmanager
@@ -57,12 +56,12 @@ def _traced(run: Observed) -> Iterator[None]:
     with trace.use_span(span):
         yield
     result = run.result
-    span.set_attribute("onceper.outcome", outcome_of(result))
+    span.set_attribute("onceper.outcome", result.word)
     if result.host:
         span.set_attribute("onceper.host", result.host)
-    if result.error or result.verdict not in _FINE:
+    if result.error or result.cause not in _FINE:
         # An exception's own text may hold a secret. The result's detail is the redacted form.
-        span.set_attribute("error.type", result.error_class or outcome_of(result))
+        span.set_attribute("error.type", result.error_class or result.word)
         span.set_status(trace.StatusCode.ERROR, result.detail)
     with suppress(Exception):
         span.end()

@@ -1,7 +1,10 @@
-"""The rows that cross between the store and the engine. Instants are seconds since 1970 UTC."""
+"""A job: its states and kinds, its columns, and what it takes to make one. Instants are seconds since 1970 UTC."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 class State(StrEnum):
@@ -12,6 +15,9 @@ class State(StrEnum):
     UNKNOWN = "unknown"
     CANCELLED = "cancelled"
     SKIPPED = "skipped"
+
+
+GOING = (State.QUEUED, State.RUNNING)
 
 
 class Kind(StrEnum):
@@ -29,82 +35,72 @@ class Kind(StrEnum):
 
 # Why a tick or an occurrence was skipped.
 MISSED, OVERLAP = "missed", "overlap"
+MADE_GOOD = "made_good"  # the class of a job that is done because another send was
+SECOND_SEND_FIRST = "second_send_first"  # the class of an original that only holds its key
+
+# Both marks only save work. A column with neither is read by every claim and written by every change.
+Fixed = Annotated[T, "fixed"]  # no transition changes it, so none writes it
+Later = Annotated[T, "later"]  # it is None or 0 in a new job, so that job's first claim need not read it
 
 
 class Row(NamedTuple):
-    """One job. The fields from `revision` up to `name` are the ones that change."""
+    """One job, and the table of its columns. The store builds its SQL from these names and types, in any order.
 
-    key: str
-    id: int  # never given to another job, as a key is once its job has been pruned
-    kind: str
-    payload: str
-    created_at: float
-    tick: float | None
-    period: str | None
-    zone: str | None  # of the period
-    subject: str | None
-    again: str  # the label of a deliberate second send
-    repeats: int  # that second send was asked for although its subject had already been served
-    rule_id: str | None
-    max_attempts: int | None  # overrides the handler's, unless it is 0
-    trace: str | None  # the W3C traceparent of the span that enqueued it
-    depth: int  # how many trouble hooks lie in the chain of jobs that led to it, itself included
-    next_tick: float | None  # of a cron or a fan-out: when its schedule was to fire again
+    To add a column, add it here and to the migrations. If a job can be born with it, add it to `NewJob` too.
+    """
 
+    key: Fixed[str]
+    id: Fixed[int]  # never given to another job, as a key is once its job has been pruned
+    name: Fixed[str]
+    version: Fixed[int]  # of the payload
+    kind: Fixed[str]
+    payload: Fixed[str]
+    created_at: Fixed[float]
+    max_attempts: Fixed[int | None]  # overrides the handler's, unless it is 0
+    trace: Fixed[str | None]  # the W3C traceparent of the span that enqueued it
+    depth: Fixed[int]  # how many trouble hooks lie in the chain of jobs that led to it, itself included
+
+    # What it was scheduled for.
+    tick: Fixed[float | None]
+    next_tick: Fixed[float | None]  # of a cron or a fan-out: when its schedule was to fire again
+    period: Fixed[str | None]
+    zone: Fixed[str | None]  # of the period
+    subject: Fixed[str | None]
+    again: Fixed[str]  # the label of a deliberate second send
+    repeats: Fixed[int]  # that second send was asked for although its subject had already been served
+    rule_id: Fixed[str | None]
+
+    # Where it stands.
     revision: int  # the fence: each write adds one, and must name the revision that it read
-    run_at: float
-    history: str | None  # JSON: each attempt but a plain success, and each operator's action
-    # Until a job's second claim, the fields from here on follow from its first, which need not read them.
     state: str
     lane: str
-    attempt: int  # runs begun
-    spent: int  # runs that count against the limit of attempts
-    lost: int  # workers that died under it
-    asked: int  # lookups that could not tell
+    run_at: float
+    history: str | None  # JSON: each attempt but a plain success, and each operator's action
+    cancelling: Later[int]
+    finished_at: Later[float | None]
+    error_class: Later[str | None]
+    error: Later[str | None]
+
+    # Its latest claim.
     worker: str | None
-    terms: str | None  # what a worker without the handler must know to take the job back
+    terms: str | None  # JSON: the policy that it was claimed under, for a worker that must take it back without code
     started_at: float | None
     deadline: float | None
-    sending: int
-    first_sent_at: float | None
-    destination: str | None  # a digest of the URL last sent to
-    doubt_since: float | None
-    doubted: int  # a try may have had its effect, and no lookup or person has said otherwise; it outlasts the job's end
-    only_asking: int  # it had ended before it got a lookup, so a "yes" may close it but a "no" must not send it
-    failing_since: float | None  # while it is being retried
-    cancelling: int
-    finished_at: float | None
-    error_class: str | None
-    error: str | None
 
-    name: str
-    version: int
+    # What it has used up.
+    attempt: int  # runs begun
+    spent: Later[int]  # runs that count against the limit of attempts
+    lost: Later[int]  # workers that died under it
+    asked: Later[int]  # lookups that could not tell
+    failing_since: Later[float | None]  # while it is being retried
 
-
-MUTABLE = slice(Row._fields.index("revision"), Row._fields.index("name"))
-
-
-class Mark(NamedTuple):
-    key: str
-    id: int
-    revision: int  # as it was read
-    deadline: float
-    sending: int
-    first_sent_at: float
-    destination: str
-
-    def on(self, row: Row) -> Row:
-        fields: list[object] = list(row)
-        fields[MUTABLE.start], fields[_MARKED] = self.revision + 1, self[3:]
-        return tuple.__new__(Row, fields)
-
-
-_MARKED = slice(Row._fields.index("deadline"), Row._fields.index("destination") + 1)
-_REAL = """created_at tick run_at started_at deadline first_sent_at doubt_since failing_since finished_at
-    at cursor next_at retired_at keep microsecond kept_from not_before until next_tick"""
-_WHOLE = """version max_attempts revision attempt spent lost asked sending cancelling doubted only_asking position
-    repeats drained"""
-COLUMN_TYPES = dict.fromkeys(_REAL.split(), "double precision") | dict.fromkeys(_WHOLE.split(), "integer")
+    # Whether it may have happened.
+    sending: Later[int]  # the mark: its request may be leaving
+    first_sent_at: Later[float | None]
+    destination: Later[str | None]  # a digest of the URL last sent to
+    doubt_since: Later[float | None]
+    doubted: Later[int]  # a try may have had its effect, and nobody has said otherwise; it outlasts the job's end
+    only_asking: Later[int]  # it had ended before it got a lookup, so a "yes" may close it but a "no" must not send it
 
 
 class Lane(NamedTuple):
@@ -123,6 +119,65 @@ class Lane(NamedTuple):
         return cls(name, int(version), bool(suspect))
 
 
+class NewJob(NamedTuple):
+    """A job to insert. Each field is a column of `Row`, with that column's default, unless it says otherwise."""
+
+    key: str
+    lane: Lane  # which gives its name and version too
+    kind: str
+    created_at: float
+    run_at: float
+    payload: str = "null"
+    max_attempts: int | None = None
+    trace: str | None = None
+    depth: int = 0
+    history: str | None = None
+
+    tick: float | None = None
+    next_tick: float | None = None
+    period: str | None = None
+    zone: str | None = None
+    subject: str | None = None
+    again: str = ""
+    repeats: int = 0
+    rule_id: str | None = None
+    # Only a unique index reads these two. It allows a schedule one job for each occasion, under whatever key.
+    schedule_id: str | None = None
+    occasion: str | None = None
+
+    # For a job that is born finished, or running.
+    state: str = State.QUEUED
+    finished_at: float | None = None
+    error_class: str | None = None
+    error: str | None = None
+    worker: str | None = None
+    terms: str | None = None
+    started_at: float | None = None
+    deadline: float | None = None
+    attempt: int = 0
+
+    def skipped(self, error_class: str, why: str) -> "NewJob":
+        """A record that it was not run."""
+        return self._replace(state=State.SKIPPED, finished_at=self.created_at, error_class=error_class, error=why)
+
+    def failed(self, error_class: str, why: str) -> "NewJob":
+        return self.skipped(error_class, why)._replace(state=State.FAILED)
+
+
+class Change(NamedTuple):
+    """A job as it should be. It is written only if the stored revision is still `row.revision`."""
+
+    row: Row
+    followers: Sequence[NewJob] = ()  # inserted with the change, or not at all
+
+
+class Follower(NamedTuple):
+    """A job that is inserted only with the one that it tells of. The two have the same `created_at`."""
+
+    cause: str  # that job's key
+    job: NewJob
+
+
 class Version(NamedTuple):
     """A job as it was at one moment."""
 
@@ -133,9 +188,6 @@ class Version(NamedTuple):
     @classmethod
     def of(cls, row: Row) -> "Version":
         return cls(row.key, row.id, row.revision)
-
-
-COLUMN_TYPES |= dict.fromkeys(["minute", "started", "waited_ms", "done", "retried", "failed", "job_id"], "bigint")
 
 
 class Total(NamedTuple):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from onceper.model import keys
-from onceper.model.job import Kind
+from onceper.model import history, keys
+from onceper.model.job import Kind, Lane, NewJob
 from onceper.schedule import Period, Schedule, Unit, parse
 from onceper.support.instants import to_datetime
 
@@ -241,3 +241,12 @@ class Timer:
 def signatures_of(timers: Sequence[Timer], *, scheduled: Sequence[Timer]) -> dict[str, str]:
     """What a worker stores for each schedule in its code: its signature, or "" if it leaves the schedule to others."""
     return {timer.name: "" for timer in timers} | {timer.name: timer.signature for timer in scheduled}
+
+
+def run_by_hand(
+    cron: str, now: float, schedule_id: str | None = None, occasion: str | None = None, by: str | None = None
+) -> NewJob:
+    """A cron's run outside its schedule."""
+    noted = history.begun(now, what="run_now", by=by) if by else None
+    job = NewJob(keys.by_hand(cron, now), Lane(cron), Kind.CRON, created_at=now, run_at=now, history=noted)
+    return job._replace(tick=now, schedule_id=schedule_id, occasion=occasion)

@@ -1,222 +1,65 @@
-"""What becomes of a job after each kind of result. Every function here is pure: a row goes in, a row comes out."""
+"""Every change of a job's state. Each function is pure: a row goes in, and a row comes out.
 
+`decide` ends a run, and `repair` does what an operator asks. Both are built from `queued`, `done` and `ended`.
+For speed, the store has SQL of its own for `claimed` and for a plain `done`, which tests hold equal to these.
+"""
+
+from enum import Enum, auto
+
+from onceper.errors import Refused
 from onceper.model.history import noted
-from onceper.model.job import Kind, Lane, Mark, Row, State
-from onceper.model.outcome import Result, Verdict
+from onceper.model.job import MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
+from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Result
 from onceper.model.policy import Policy
 
 SUSPECT_FROM = 2  # a job that has lost this many workers may be what kills them, unless it was only sending
 MAX_LOST = 3  # workers that may die under one job
 MAX_ASKED = 15  # lookups in a row that cannot tell
 
-# Why a run was cut off.
-TIMEOUT, STOPPED, CANCELLED, WORKER_LOST = "timeout", "stopped", "cancelled", "worker_lost"
-WITHHELD = "withheld"  # the request could not leave in good time after its mark, so it was kept back
-NOTHING_TO_SEND = "nothing_to_send"
-
-_ANSWERS = {
-    Verdict.HAPPENED: "happened",
-    Verdict.NOT_HAPPENED: "not_happened",
-    Verdict.CANNOT_TELL: "cannot_tell",
-    Verdict.TOO_EARLY: "too_early",
-}
+# These are not the job's fault, so they spend none of its attempts.
+_BLAMELESS = (Cause.STOPPED, Cause.WORKER_LOST, Cause.WITHHELD)
 
 
-def is_lookup(row: Row, policy: Policy) -> bool:
-    """Whether a claimed row is for its lookup, not for its handler."""
-    return row.doubt_since is not None and policy.has_lookup
-
-
-def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
-    """The next state of a running job."""
-    if result.verdict is Verdict.MISSED:
-        missed = row._replace(state=State.SKIPPED, error_class=result.error_class, error=result.detail)
-        return missed._replace(attempt=row.attempt - 1, started_at=None, finished_at=now)
-    if result.verdict is Verdict.UNSTARTED:
-        return _handed_back(row, result, policy, now)
-    if is_lookup(row, policy):
-        return _noted(row, _after_lookup(row, result, policy, now), result, "lookup", now)
-    if result.verdict is Verdict.HOLD:
-        held = row._replace(attempt=row.attempt - 1, error=result.detail)
-        return _noted(row, ended(held, now), result, "hold", now)
-    if result.verdict is not Verdict.OK:
-        return _noted(row, _after_failure(row, result, policy, now), result, "attempt", now)
-    if result.error_class == NOTHING_TO_SEND and row.doubt_since is not None:
-        held = row._replace(error="an earlier request may have arrived, and the handler now has nothing to send")
-        return _noted(row, ended(held, now), result, "attempt", now)
-    finished = done(row, now, result.error_class)
-    return finished if result.exit_status is None else _noted(row, finished, result, "attempt", now)
-
-
-def is_plain_success(result: Result) -> bool:
-    """Whether `done` is all that there is to record."""
-    return result.verdict is Verdict.OK and not result.error_class and result.exit_status is None
-
-
-def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
-    if not is_lookup(row, policy):
-        row = _unsent(row)._replace(attempt=row.attempt - 1)
-    at = row.run_at if result.after is None else now + result.after
-    return ended(row, now) if row.cancelling else queued(row, at, suspect=Lane.parse(row.lane).suspect)
-
-
-def _unsent(row: Row) -> Row:
-    """Nothing left in this run, so if it began the receiver's window, it has not."""
-    began_now = row.doubt_since is None and (row.first_sent_at or 0) >= (row.started_at or 0)
-    return row._replace(first_sent_at=None) if began_now else row
-
-
-def _after_lookup(row: Row, result: Result, policy: Policy, now: float) -> Row:
-    if result.verdict is Verdict.HAPPENED:
-        return done(row, now)
-    if row.only_asking:
-        return ended(row, now)
-    if result.verdict is Verdict.NOT_HAPPENED:
-        row = row._replace(doubt_since=None, doubted=0, asked=0)
-        if row.cancelling or row.lost >= MAX_LOST or _is_out_of_attempts(row, policy):
-            return ended(row, now)
-        at = now + _delay(row, result, policy, row.spent) if row.spent else row.run_at
-        return queued(row, at, suspect=row.lost >= SUSPECT_FROM and not policy.delivers)
-    if row.cancelling:
-        return ended(row, now)
-    if result.verdict is Verdict.TOO_EARLY:
-        return queued(row, now + (result.after or 0))
-
-    lost = result.error_class == WORKER_LOST
-    blameless = lost or result.error_class == STOPPED
-    row = row._replace(lost=row.lost + lost, asked=row.asked + (not blameless))
-    if row.asked >= MAX_ASKED or (lost and row.lost >= MAX_LOST):
-        return ended(row, now)
-    return queued(
-        row,
-        now + (_delay(row, result, policy, row.asked) if row.asked else 0),
-        suspect=lost and row.lost >= SUSPECT_FROM,
-    )
-
-
-def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
-    cut = result.error_class if result.verdict is Verdict.CUT else None
-    row = _counted(row, result, policy, now)
-    in_doubt = row.doubt_since is not None
-    if row.cancelling or result.verdict is Verdict.PERMANENT or (cut and row.kind == Kind.CRON):
-        return ended(row, now)
-
-    if in_doubt and policy.settle is not None:
-        # The far side may still be at work until the deadline, whatever we saw.
-        quiet_from = row.deadline if row.deadline and (policy.delivers or cut == WORKER_LOST) else now
-        return queued(row, max(now, quiet_from + policy.settle))
-    if in_doubt and not (policy.dedupes_for or policy.repeatable):
-        return ended(row, now)
-    if row.lost >= MAX_LOST:
-        return _given_up(row, policy, now)
-
-    if cut == STOPPED:
-        return queued(row._replace(attempt=row.attempt - (not in_doubt)), row.run_at)
-    if result.error_class == WITHHELD:
-        return queued(row, now + min(2 ** min(row.attempt - 1, 10), _delay(row, result, policy, row.attempt)))
-    if cut == WORKER_LOST:
-        return queued(row, row.run_at, suspect=row.lost >= SUSPECT_FROM and not row.sending)
-    if _is_out_of_attempts(row, policy):
-        return _given_up(row, policy, now)
-    return queued(row, _next_try(row, result, policy, now))
-
-
-def _counted(row: Row, result: Result, policy: Policy, now: float) -> Row:
-    """Count a failure against the job's limits, and raise the doubt that it leaves."""
-    cause = result.error_class
-    if policy.delivers and cause in ("connect", WITHHELD):
-        row = _unsent(row)
-    elif not policy.delivers and cause != "connect" and row.first_sent_at is None:
-        row = row._replace(first_sent_at=row.started_at)
-    if _may_have_happened(row, result, policy):
-        row = row._replace(doubted=1)
-        if row.doubt_since is None and not policy.repeats_freely:
-            row = row._replace(doubt_since=now)
-    return row._replace(
-        spent=row.spent + (cause not in (STOPPED, WORKER_LOST, WITHHELD)),
-        lost=row.lost + (cause == WORKER_LOST),
-        failing_since=row.failing_since or now,
-        error_class=cause,
-        error=result.detail,
-    )
-
-
-def _may_have_happened(row: Row, result: Result, policy: Policy) -> bool:
-    if result.verdict is Verdict.DOUBT:
-        return True
-    if row.kind == Kind.CRON:
-        return False
-    if policy.delivers:
-        return result.verdict is Verdict.CUT and bool(row.sending)
-    if result.verdict is Verdict.CUT:
-        return result.error_class != CANCELLED
-    # A handler may have had its effect before any error. Only a job with a lookup can afford to wonder.
-    return result.verdict is Verdict.ERROR and policy.has_lookup
-
-
-def failures_after(row: Row, result: Result, policy: Policy) -> int:
-    """The number of failures that the wait after this result goes by, or 0 if no backoff can follow it."""
-    if result.verdict in (Verdict.OK, Verdict.HAPPENED, Verdict.PERMANENT, Verdict.UNSTARTED, Verdict.TOO_EARLY):
-        return 0
-    if result.verdict is Verdict.NOT_HAPPENED:
-        return row.spent
-    if is_lookup(row, policy):
-        return row.asked + 1
-    return 0 if _is_out_of_attempts(row._replace(spent=row.spent + 1), policy) else row.spent + 1
-
-
-def _delay(row: Row, result: Result, policy: Policy, failures: int) -> float:
-    return policy.delay(row.key, failures) if result.delay is None else result.delay
-
-
-def _is_out_of_attempts(row: Row, policy: Policy) -> bool:
-    usual = policy.attempts_under_a_rule if row.kind == Kind.RULE else policy.attempts
-    return row.spent >= (row.max_attempts or usual)
-
-
-def _given_up(row: Row, policy: Policy, now: float) -> Row:
-    """A job that is safe to repeat needs nobody to find out what happened, so it has simply failed."""
-    return ended(row._replace(doubt_since=None) if policy.repeatable else row, now)
-
-
-def _next_try(row: Row, result: Result, policy: Policy, now: float) -> float:
-    if result.after is not None and result.error_class == "retry":
-        return now + result.after
-    at = now + _delay(row, result, policy, row.spent)
-    if row.doubt_since is not None and row.first_sent_at is not None and policy.dedupes_for:
-        # A backoff that would outlast the receiver's window is cut short, with room for a worker to be late.
-        last_call = row.first_sent_at + policy.window - min(policy.window / 4, 3600)
-        if now < last_call:
-            at = min(at, last_call)
-        elif row.doubt_since == now:  # so late in the window, only the first repeat is worth hurrying
-            at = min(at, (now + row.first_sent_at + policy.window) / 2)
-    return max(at, now + (result.after or 0))
-
-
-def _noted(before: Row, row: Row, result: Result, what: str, now: float) -> Row:
-    return noted(
-        row,
-        now,
-        what=what,
-        attempt=before.attempt,
-        started_at=before.started_at,
-        worker=before.worker,
-        outcome=outcome_of(result),
-        error=result.detail,
-        host=result.host,
-        exit_status=result.exit_status,
-        output=result.output,
-    )
-
-
-def outcome_of(result: Result) -> str:
-    """The result in one word, for logs and records."""
-    return _ANSWERS.get(result.verdict) or result.error_class or result.verdict.name.lower()
+# The states that a job can enter.
 
 
 def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
     lane = str(Lane(row.name, row.version, suspect))
     return row._replace(state=State.QUEUED, lane=lane, run_at=at, sending=0, cancelling=0, finished_at=None)
+
+
+def claimed(row: Row, policy: Policy, worker: str, now: float) -> Row:
+    return row._replace(
+        state=State.RUNNING,
+        worker=worker,
+        terms=policy.stored,
+        started_at=now,
+        deadline=None if policy.timeout is None else now + policy.timeout,
+        attempt=row.attempt + (not is_lookup(row, policy)),
+    )
+
+
+def born_running(job: NewJob, policy: Policy, worker: str, now: float) -> NewJob:
+    """A cron's run, which is inserted as if it had been claimed at once."""
+    return job._replace(
+        state=State.RUNNING,
+        worker=worker,
+        terms=policy.stored,
+        run_at=now,
+        started_at=now,
+        deadline=None if policy.timeout is None else now + policy.timeout,
+        attempt=1,
+    )
+
+
+def marked(row: Row, policy: Policy, now: float, destination: str) -> Row:
+    """A delivery whose request is about to leave. Once this is stored, the job may have happened."""
+    return row._replace(
+        sending=1,
+        deadline=now + (policy.timeout or 0),
+        first_sent_at=now if row.first_sent_at is None else row.first_sent_at,
+        destination=destination,
+    )
 
 
 def done(row: Row, now: float, error_class: str | None = None) -> Row:
@@ -236,18 +79,221 @@ def done(row: Row, now: float, error_class: str | None = None) -> Row:
 
 def ended(row: Row, now: float) -> Row:
     """The job gets no further try. Doubt outranks everything else that is known about it."""
-    state = State.UNKNOWN if row.doubt_since is not None else State.CANCELLED if row.cancelling else State.FAILED
+    if row.doubt_since is not None:
+        state = State.UNKNOWN
+    elif row.cancelling:
+        state = State.CANCELLED
+    else:
+        state = State.FAILED
     return row._replace(state=state, finished_at=now, sending=0, failing_since=None)
+
+
+# The end of a run.
+
+
+def is_lookup(row: Row, policy: Policy) -> bool:
+    """Whether a job is claimed for its lookup, not for its handler."""
+    return row.doubt_since is not None and policy.has_lookup
+
+
+def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    """The next state of a running job."""
+    match result.cause:
+        case Cause.MISSED:
+            return _missed(row, result, now)
+        case Cause.UNSTARTED:
+            return _handed_back(row, result, policy, now)
+        case _ if is_lookup(row, policy):
+            what, new = "lookup", _after_lookup(row, result, policy, now)
+        case Cause.HOLD:
+            what, new = "hold", ended(row._replace(attempt=row.attempt - 1, error=result.detail), now)
+        case Cause.NOTHING_TO_SEND if row.doubt_since is not None:
+            why = "an earlier request may have arrived, and the handler now has nothing to send"
+            what, new = "attempt", ended(row._replace(error=why), now)
+        case Cause.OK | Cause.NOTHING_TO_SEND:
+            what, new = "attempt", done(row, now, result.error_class)
+            if result.exit_status is None:  # only a command's success is worth an entry in the history
+                return new
+        case _:
+            what, new = "attempt", _after_failure(_counted(row, result, policy, now), result, policy, now)
+    return noted(
+        new,
+        now,
+        what=what,
+        attempt=row.attempt,
+        started_at=row.started_at,
+        worker=row.worker,
+        outcome=result.word,
+        error=result.detail,
+        host=result.host,
+        exit_status=result.exit_status,
+        output=result.output,
+    )
 
 
 def late(row: Row, result: Result, now: float) -> Row | None:
     """What a worker that has lost the job may still change: only its success counts."""
-    succeeded = result.verdict is Verdict.HAPPENED or (result.verdict is Verdict.OK and not result.error_class)
-    being_settled = row.state == State.RUNNING and row.doubt_since is not None
-    given_up = row.state in (State.FAILED, State.CANCELLED) and row.doubted
-    if not succeeded or not (row.state in (State.QUEUED, State.UNKNOWN) or being_settled or given_up):
+    if result.cause not in (Cause.OK, Cause.HAPPENED):
         return None
-    return noted(done(row, now), now, what="late", outcome="ok", host=result.host)
+    is_waiting = row.state in (State.QUEUED, State.UNKNOWN)
+    is_being_settled = row.state == State.RUNNING and row.doubt_since is not None
+    was_given_up = row.state in (State.FAILED, State.CANCELLED) and row.doubted
+    if is_waiting or is_being_settled or was_given_up:
+        return noted(done(row, now), now, what="late", outcome="ok", host=result.host)
+    return None
+
+
+def _missed(row: Row, result: Result, now: float) -> Row:
+    unstarted = row._replace(attempt=row.attempt - 1, started_at=None)
+    return unstarted._replace(state=State.SKIPPED, finished_at=now, error_class=MISSED, error=result.detail)
+
+
+def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    if not is_lookup(row, policy):
+        row = _unsent(row)._replace(attempt=row.attempt - 1)
+    if row.cancelling:
+        return ended(row, now)
+    at = row.run_at if result.after is None else now + result.after
+    return queued(row, at, suspect=Lane.parse(row.lane).suspect)
+
+
+def _unsent(row: Row) -> Row:
+    """Nothing left in this run. So if its mark opened the receiver's window for repeats, that is taken back."""
+    opened_now = row.doubt_since is None and (row.first_sent_at or 0) >= (row.started_at or 0)
+    return row._replace(first_sent_at=None) if opened_now else row
+
+
+def _after_lookup(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    if result.cause is Cause.HAPPENED:
+        return done(row, now)
+    if row.only_asking:
+        return ended(row, now)
+    if result.cause is Cause.NOT_HAPPENED:
+        return _cleared(row, result, policy, now)
+    if row.cancelling:
+        return ended(row, now)
+    if result.cause is Cause.TOO_EARLY:
+        return queued(row, now + (result.after or 0))
+
+    lost_its_worker = result.cause is Cause.WORKER_LOST
+    row = row._replace(lost=row.lost + lost_its_worker, asked=row.asked + (result.cause not in _BLAMELESS))
+    if row.asked >= MAX_ASKED or (lost_its_worker and row.lost >= MAX_LOST):
+        return ended(row, now)
+    wait = _backoff(row, result, policy, row.asked) if row.asked else 0
+    return queued(row, now + wait, suspect=lost_its_worker and row.lost >= SUSPECT_FROM)
+
+
+def _cleared(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    """The lookup says that it did not happen, so the job goes on as after any failure."""
+    row = row._replace(doubt_since=None, doubted=0, asked=0)
+    if row.cancelling or row.lost >= MAX_LOST or _is_out_of_attempts(row, policy):
+        return ended(row, now)
+    at = now + _backoff(row, result, policy, row.spent) if row.spent else row.run_at
+    return queued(row, at, suspect=row.lost >= SUSPECT_FROM and not policy.delivers)
+
+
+def _counted(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    """Count a failure against the job's limits, and raise the doubt that it leaves."""
+    if result.cause in (Cause.UNREACHABLE, Cause.WITHHELD):
+        row = _unsent(row) if policy.delivers else row
+    elif not policy.delivers and row.first_sent_at is None:  # a plain job has no mark, so its start stands for one
+        row = row._replace(first_sent_at=row.started_at)
+    if _may_have_happened(row, result.cause, policy):
+        row = row._replace(doubted=1)
+        if row.doubt_since is None and not policy.repeats_freely:
+            row = row._replace(doubt_since=now)
+    return row._replace(
+        spent=row.spent + (result.cause not in _BLAMELESS),
+        lost=row.lost + (result.cause is Cause.WORKER_LOST),
+        failing_since=row.failing_since or now,
+        error_class=result.error_class,
+        error=result.detail,
+    )
+
+
+def _may_have_happened(row: Row, cause: Cause, policy: Policy) -> bool:
+    if cause is Cause.DOUBT:
+        return True
+    if row.kind == Kind.CRON:
+        return False
+    if policy.delivers:
+        return cause in CUT_OFF and bool(row.sending)
+    if cause in CUT_OFF:
+        return cause is not Cause.CANCELLED
+    # A handler may have had its effect before any error. That counts as doubt only where a lookup can settle it.
+    return cause in (Cause.ERROR, Cause.UNREACHABLE) and policy.has_lookup
+
+
+def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
+    cause, in_doubt = result.cause, row.doubt_since is not None
+    if row.cancelling or cause is Cause.PERMANENT or (cause in CUT_OFF and row.kind == Kind.CRON):
+        return ended(row, now)
+    if in_doubt and policy.has_lookup:
+        return queued(row, _time_to_ask(row, cause, policy, now))
+    if in_doubt and not (policy.dedupes_for or policy.repeatable):
+        return ended(row, now)
+    if row.lost >= MAX_LOST:
+        return _given_up(row, policy, now)
+    match cause:
+        case Cause.STOPPED:
+            return queued(row if in_doubt else row._replace(attempt=row.attempt - 1), row.run_at)
+        case Cause.WORKER_LOST:
+            return queued(row, row.run_at, suspect=row.lost >= SUSPECT_FROM and not row.sending)
+        case Cause.WITHHELD:
+            doubling = 2 ** min(row.attempt - 1, 10)
+            return queued(row, now + min(doubling, _backoff(row, result, policy, row.attempt)))
+    if _is_out_of_attempts(row, policy):
+        return _given_up(row, policy, now)
+    return queued(row, _time_to_retry(row, result, policy, now))
+
+
+def _given_up(row: Row, policy: Policy, now: float) -> Row:
+    """A job that is safe to repeat needs nobody to find out what happened, so it has simply failed."""
+    return ended(row._replace(doubt_since=None) if policy.repeatable else row, now)
+
+
+def _is_out_of_attempts(row: Row, policy: Policy) -> bool:
+    usual = policy.attempts_under_a_rule if row.kind == Kind.RULE else policy.attempts
+    return row.spent >= (row.max_attempts or usual)
+
+
+# When a job runs next, and whether one in doubt may.
+
+
+def failures_after(row: Row, result: Result, policy: Policy) -> int:
+    """The number of failures that the wait after this result goes by, or 0 if no backoff can follow it."""
+    if result.cause in (*SUCCESSES, Cause.HAPPENED, Cause.PERMANENT, Cause.UNSTARTED, Cause.TOO_EARLY):
+        return 0
+    if result.cause is Cause.NOT_HAPPENED:
+        return row.spent
+    if is_lookup(row, policy):
+        return row.asked + 1
+    return 0 if _is_out_of_attempts(row._replace(spent=row.spent + 1), policy) else row.spent + 1
+
+
+def _backoff(row: Row, result: Result, policy: Policy, failures: int) -> float:
+    return policy.delay(row.key, failures) if result.delay is None else result.delay
+
+
+def _time_to_ask(row: Row, cause: Cause, policy: Policy, now: float) -> float:
+    """A receiver, or a worker that we have lost, may still be at work until the deadline."""
+    quiet_from = row.deadline if row.deadline and (policy.delivers or cause is Cause.WORKER_LOST) else now
+    return max(now, quiet_from + (policy.settle or 0))
+
+
+def _time_to_retry(row: Row, result: Result, policy: Policy, now: float) -> float:
+    if result.cause is Cause.ASKED_TO_RETRY and result.after is not None:
+        return now + result.after
+    at = now + _backoff(row, result, policy, row.spent)
+    if row.doubt_since is not None and row.first_sent_at is not None and policy.dedupes_for:
+        # A backoff that would outlast the receiver's window is cut short, with room for a worker to be late.
+        window_ends = row.first_sent_at + policy.window
+        last_call = window_ends - min(policy.window / 4, 3600)
+        if now < last_call:
+            at = min(at, last_call)
+        elif row.doubt_since == now:  # so late in the window, only the first repeat is worth hurrying
+            at = min(at, (now + window_ends) / 2)
+    return max(at, now + (result.after or 0))
 
 
 def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = None) -> str | None:
@@ -267,11 +313,108 @@ def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = 
 
 def wait_before_no(row: Row, policy: Policy) -> float:
     """How long after the last sign of life of its run a lookup's "no" can be believed."""
-    until_deadline = policy.delivers or row.error_class == WORKER_LOST
-    return (policy.timeout or 0) * until_deadline + (policy.settle or 0)
+    waits_for_deadline = policy.delivers or row.error_class == Cause.WORKER_LOST
+    until_deadline = (policy.timeout or 0) if waits_for_deadline else 0
+    return until_deadline + (policy.settle or 0)
 
 
-def marked(row: Row, policy: Policy, now: float, destination: str) -> Mark:
-    """What changes in the row of a delivery whose request is about to leave."""
-    first = now if row.first_sent_at is None else row.first_sent_at
-    return Mark(row.key, row.id, row.revision, now + (policy.timeout or 0), 1, first, destination)
+# What upkeep does to jobs that have ended.
+
+
+def for_a_new_lookup(row: Row, settle: float, now: float) -> Row | None:
+    """A job that ended `unknown` before its name had a lookup is handed to that lookup once."""
+    if row.state != State.UNKNOWN or row.cancelling or Policy.restored(row.terms).has_lookup:
+        return None
+    settled_at = max(row.deadline or 0, row.doubt_since or 0) + settle
+    return queued(row._replace(only_asking=1), max(now, settled_at))
+
+
+def made_good(row: Row, now: float) -> Row:
+    """Another send has done what this job was for. One in doubt stays so, since its subject may have had both."""
+    return row if row.state == State.UNKNOWN else done(row, now, MADE_GOOD)
+
+
+# What an operator's word does.
+
+_RESOLVE = "resolve it as happened or not happened"
+
+
+class Action(Enum):
+    RETRY = auto()
+    RETRY_AMONG_MANY = auto()  # the job was chosen by a filter, not by its key
+    CANCEL = auto()
+    DISMISS = auto()
+    HAPPENED = auto()
+    NOT_HAPPENED = auto()
+    ASK = auto()  # have the lookup asked again
+    REPLAY = auto()
+    LISTED = auto()  # a replay has done the work of a fan-out's own job
+
+
+def repair(row: Row, action: Action, now: float) -> Row:
+    """Raises `Refused`, with the reason, if the action is not safe or makes no sense for this job."""
+    match action:
+        case Action.RETRY_AMONG_MANY if row.kind == Kind.CRON:
+            raise Refused("it is a cron's old tick: run the cron now, or retry the tick by its key")
+        case Action.RETRY | Action.RETRY_AMONG_MANY:
+            return _retried(row, now)
+        case Action.CANCEL:
+            return _cancelled(row, now)
+        case Action.DISMISS:
+            return _dismissed(row, now)
+        case Action.HAPPENED:
+            return done(_in_doubt(row), now)
+        case Action.NOT_HAPPENED:
+            return _afresh(_in_doubt(row)._replace(doubted=0), now)
+        case Action.ASK if row.state == State.UNKNOWN:
+            return _afresh(row, now)._replace(doubt_since=row.doubt_since)
+        case Action.REPLAY if row.state == State.FAILED or (row.state, row.kind) == (State.SKIPPED, Kind.SUBJECT):
+            return _afresh(row, now)
+        case Action.LISTED if row.state in (State.SKIPPED, State.FAILED, State.CANCELLED, State.QUEUED):
+            return done(row, now)
+    raise Refused(f"it is {row.state}")
+
+
+def _afresh(row: Row, now: float) -> Row:
+    return queued(row._replace(spent=0, lost=0, asked=0, only_asking=0, doubt_since=None, failing_since=None), now)
+
+
+def _retried(row: Row, now: float) -> Row:
+    policy = Policy.restored(row.terms)
+    if row.doubt_since is not None and row.state != State.RUNNING:
+        raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
+    if row.state == State.QUEUED:
+        return row._replace(run_at=min(now, row.run_at))
+    if row.state not in (State.FAILED, State.CANCELLED):
+        raise Refused(f"it is {row.state}")
+    if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
+        raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")
+    if policy.has_lookup and not policy.delivers and row.error_class == Cause.CANCELLED:
+        return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
+    return _afresh(row, now)
+
+
+def _cancelled(row: Row, now: float) -> Row:
+    match row.state:
+        case State.UNKNOWN:
+            raise Refused(f"it is in doubt, which cancelling cannot settle: {_RESOLVE}, or dismiss it")
+        case State.RUNNING:
+            return row._replace(cancelling=1)  # its worker sees this, and cuts the run off
+        case State.QUEUED:
+            return ended(row._replace(cancelling=1), now)
+    return _dismissed(row, now)
+
+
+def _dismissed(row: Row, now: float) -> Row:
+    was_missed = row.state == State.SKIPPED and (row.kind == Kind.FAN_OUT or row.error_class == MISSED)
+    if row.state not in (State.FAILED, State.UNKNOWN) and not was_missed:
+        raise Refused(f"it is {row.state}")
+    return ended(row._replace(cancelling=1, doubt_since=None), now)
+
+
+def _in_doubt(row: Row) -> Row:
+    if row.state == State.RUNNING:
+        raise Refused("it is running")
+    if row.doubt_since is None and not (row.doubted and row.state in (State.FAILED, State.CANCELLED)):
+        raise Refused(f"it is {row.state}, and not in doubt")
+    return row

@@ -6,13 +6,12 @@ from datetime import datetime
 
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
-from onceper.engine.runtime import Runtime
 from onceper.errors import CronRunning, NotFound, Refused
-from onceper.model import edits, history, keys
+from onceper.model import edits, keys
 from onceper.model.job import Kind, Lane, State
 from onceper.model.records import JobRecord, moment, record
 from onceper.model.retention import NameRow
-from onceper.model.ticks import ScheduleRow, schedule_of
+from onceper.model.ticks import ScheduleRow, run_by_hand, schedule_of
 from onceper.registry import Registry
 from onceper.store.jobs import NewJobs
 from onceper.support.suggest import nearest
@@ -101,17 +100,10 @@ def queue_run(registry: Registry, name: str, by: str | None = None, key: str | N
             raise Refused(f"no live worker has {name} in its code")
         if (lane := str(Lane(name))) in store.jobs.lanes():
             raise CronRunning(f"{name} already has a run waiting")
-        noted = history.begun(now, what="run_now", by=operator(by))
-        if (queued := add_run(runtime, name, now, history=noted, schedule_id=cron.id, occasion=occasion)).created:
+        job = run_by_hand(name, now, cron.id, occasion, operator(by))
+        if store.jobs.add(NewJobs.like(job)):
             runtime.wake([lane])
-            return queued
-
-
-def add_run(runtime: Runtime, name: str, now: float, **columns: object) -> Enqueued:
-    """Queue a cron's run outside its schedule."""
-    key = keys.by_hand(name, now)
-    job = {"key": key, "name": name, "kind": Kind.CRON.value, "lane": str(Lane(name)), **columns}
-    return Enqueued(key, bool(runtime.store.jobs.add(NewJobs({**job, "tick": now, "run_at": now, "created_at": now}))))
+            return Enqueued(job.key, True)
 
 
 def retire(registry: Registry, name: str) -> None:

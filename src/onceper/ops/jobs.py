@@ -8,11 +8,10 @@ from typing import Any, TypedDict, Unpack
 from onceper.definition import page
 from onceper.engine import repairs
 from onceper.engine.repairs import Repair
-from onceper.engine.second_sends import MADE_GOOD
 from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Job
 from onceper.model import keys
-from onceper.model.job import State, Version
+from onceper.model.job import MADE_GOOD, State, Version
 from onceper.model.records import JobRecord, record
 from onceper.ops.selection import Selection
 from onceper.registry import Registry

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from onceper.model.job import Kind, State, Total
+from onceper.model.outcome import NOTHING_TO_SEND
 from onceper.model.ticks import ScheduleRow
-from onceper.model.transitions import NOTHING_TO_SEND
 from onceper.schedule import Period
 from onceper.store import Store
 
@@ -51,7 +51,7 @@ def progress(store: Store, totals: Iterable[Total], schedules: Iterable[Schedule
         one = found.setdefault(key, Progress(key[2], total.period, total.again or None))
         if total.kind == Kind.SUBJECT:
             one.counts[total.state] += total.jobs + total.pruned
-            one.nothing_to_send += (total.jobs + total.pruned) * (total.error_class == NOTHING_TO_SEND)
+            one.nothing_to_send += (total.jobs + total.pruned) * (total.error_class == NOTHING_TO_SEND.error_class)
             one.pruned += total.pruned
         elif total.kind == Kind.FAN_OUT:
             lister = fan_out.id if fan_out else total.name

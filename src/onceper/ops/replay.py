@@ -15,7 +15,7 @@ from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.fanouts import FanOut, Rejects
 from onceper.jobs import Job
 from onceper.model import history, keys
-from onceper.model.job import Kind, Lane, Row
+from onceper.model.job import Kind, Lane, NewJob, Row
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store.jobs import NewJobs
@@ -168,10 +168,19 @@ def _replay_whole(
     """A job waits behind the replay, put off again with each chunk, so that a worker finishes one that is cut off."""
     runtime, periods, now = filler.runtime, filler.runtime.store.periods, filler.runtime.now()
     key = f"{fan_out}:replay:{listing.period}:{keys.unique()}"
-    job = {"key": key, "name": fan_out, "lane": str(Lane(fan_out)), "kind": Kind.REPLAY.value, "again": filler.again}
-    job |= {"period": str(listing.period), "zone": listing.period.zone.key}
-    times = {"tick": listing.tick, "created_at": now, "run_at": now + PATIENCE}
-    runtime.store.jobs.add(NewJobs({**job, **times, "history": history.begun(now, what="replay", by=filler.by)}))
+    job = NewJob(
+        key,
+        Lane(fan_out),
+        Kind.REPLAY,
+        created_at=now,
+        run_at=now + PATIENCE,
+        history=history.begun(now, what="replay", by=filler.by),
+        tick=listing.tick,
+        period=str(listing.period),
+        zone=listing.period.zone.key,
+        again=filler.again,
+    )
+    runtime.store.jobs.add(NewJobs.like(job))
     filler, begun, rejected = dataclasses.replace(filler, listing=key), False, report.rejects.count
     try:
         for chunk in listing.chunks(report.rejects):

@@ -9,18 +9,18 @@ from zoneinfo import ZoneInfo
 from onceper.definition import check_catch_up, one_of, page, whole
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
-from onceper.engine.scheduling.rules import as_jobs, caught_up, from_now, hooks_for, occurrence, skipped
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.model import history, keys
 from onceper.model.job import Lane
-from onceper.model.rules import RuleRow, RuleState
+from onceper.model.rules import RuleRow, RuleState, caught_up, from_now, hooks_for, occurrence
 from onceper.model.ticks import CatchUp, after
 from onceper.ops.handles import handle
 from onceper.ops.rule_records import Rule, described
 from onceper.registry import Registry
 from onceper.schedule import Schedule, SpecError, parse
 from onceper.store.database import Session
+from onceper.store.jobs import NewJobs
 from onceper.support.redact import storable
 from onceper.support.threads import twin
 
@@ -141,8 +141,9 @@ class Rules:
             moved, jobs = caught_up(row, now, is_busy=is_busy, may_wait=not rescheduled)
             if is_held:
                 why = "its schedule was changed while scheduling was paused"
-                jobs = [job if job.error_class else skipped(row, job.tick, now, "paused", why) for job in jobs]
-            store.jobs.add(as_jobs(jobs, now), session)
+                jobs = [job if job.error_class else job.skipped("paused", why) for job in jobs]
+            if jobs:
+                store.jobs.add(NewJobs.of(jobs), session)
             for hook in hooks_for(row, jobs, self._registry.hooks, now):
                 session(*store.jobs.following(hook))
             return from_now(new, now if rescheduled else moved.cursor)._replace(missed=moved.missed)
@@ -152,8 +153,10 @@ class Rules:
     def pause(self, rule: Rule | str, *, connection: object = None) -> Rule:
         def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
             if row.next_at is not None and row.next_at <= now:
-                passed = skipped(row, row.next_at, now, "paused", "the rule was paused before its job was made")
-                self._registry.runtime.store.jobs.add(as_jobs([passed], now), session)
+                passed = occurrence(row, row.next_at, now).skipped(
+                    "paused", "the rule was paused before its job was made"
+                )
+                self._registry.runtime.store.jobs.add(NewJobs.of([passed]), session)
             return row._replace(state=RuleState.PAUSED.value, next_at=None) if row.state == RuleState.ACTIVE else row
 
         return self._change(rule, edit, connection)
@@ -183,10 +186,13 @@ class Rules:
         with self._writing(connection) as session:
             row = store.rules.lock(session, _id(rule)) or missing(rule)
             schedule = keys.of_rule(row.name, row.id)
-            job = occurrence(row, now, keys.by_hand(schedule, now))
-            noted = history.begun(now, what="run_now", by=operator(by))
-            new = as_jobs([job], now, history=noted, schedule_id=schedule, occasion=occasion)
-            if self._is_busy(session, row) or not store.jobs.add(new, session):
+            job = occurrence(row, now, now)._replace(
+                key=keys.by_hand(schedule, now),
+                history=history.begun(now, what="run_now", by=operator(by)),
+                schedule_id=schedule,
+                occasion=occasion,
+            )
+            if self._is_busy(session, row) or not store.jobs.add(NewJobs.like(job), session):
                 if occasion and (earlier := store.jobs.on_occasions([(schedule, occasion)], session)):
                     return Enqueued(earlier[schedule, occasion], False)
                 raise Refused(f"the rule {row.id} may not overlap, and has a job waiting or running")

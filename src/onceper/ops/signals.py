@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from onceper.engine.second_sends import MADE_GOOD
-from onceper.model.job import Kind, Lane, State, Total
+from onceper.model.job import MADE_GOOD, Kind, Lane, State, Total
 from onceper.ops.attendance import attendance
 from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, pauses

@@ -62,8 +62,8 @@ class Database(ABC):
         self.checked = False  # the schema is known to serve this code
 
     @abstractmethod
-    def rows(self, columns: tuple[str, ...]) -> str:
-        """SQL for a table `r` with these columns, read from `:rows`, a packed list of lists."""
+    def rows(self, **columns: type) -> str:
+        """SQL for a table `r` with these columns of str, int or float, read from `:rows`, a packed list of lists."""
 
     def pieces(self, rows: Sequence[Sequence[Any]]) -> list[str]:
         """Rows that name jobs to change, packed for as many statements as that should take."""

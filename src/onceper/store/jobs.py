@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-from onceper.model.job import MUTABLE, Lane, Mark, Row
+from onceper.model.job import Change, Fixed, Follower, Lane, Later, NewJob, Row, State
 from onceper.store import schema
+from onceper.store.columns import is_optional, marked, typed
 from onceper.store.database import Database, Params, Prepared, Rows, Session, Statement, pack
 
 
@@ -30,38 +32,54 @@ class Running(NamedTuple):
 
 COLUMNS = ", ".join(Row._fields)
 _WITHOUT_PAYLOAD = ", ".join("'null'" if name == "payload" else name for name in Row._fields)
-_OWN = Row._fields.index("state")  # how many columns a claim returns
-_REVISION = Row._fields.index("revision")
-_ZEROS = dict.fromkeys(Row._fields[_OWN:]) | {
-    name: 0 for name in Row._fields[_OWN:] if Row.__annotations__[name] is int
-}
+
+_FENCE = ("key", "id", "revision")
+_CHANGED = (*_FENCE, *(name for name in Row._fields if name not in (*_FENCE, *marked(Row, Fixed))))
+_MARKED = (*_FENCE, "sending", "deadline", "first_sent_at", "destination")
+
+# Reading is a good part of a claim's cost, so it returns only the columns that a new job's first claim cannot know.
+_EMPTY_AT_FIRST = {name: None if is_optional(Row, name) else 0 for name in marked(Row, Later)}
+_SET_BY_CLAIM = ("name", "version", "lane", "state", "worker", "terms", "started_at", "deadline", "attempt")
+_READ_BY_CLAIM = tuple(name for name in Row._fields if name not in (*_EMPTY_AT_FIRST, *_SET_BY_CLAIM))
+_in_order_of_row = itemgetter(*map((*_READ_BY_CLAIM, *_SET_BY_CLAIM, *_EMPTY_AT_FIRST).index, Row._fields))
 
 _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0, doubt_since = NULL, cancelling = 0,
     only_asking = 0, failing_since = NULL, error_class = NULL, error = NULL"""
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
 
+_TYPES = typed(NewJob) | typed(Row)
+_DEFAULTS = {name: NewJob._field_defaults.get(name, ...) for name in NewJob._fields}
+
 
 class NewJobs(NamedTuple):
-    """Jobs to insert: the columns that they share, and the others row by row."""
+    """Jobs as one statement inserts them: the columns that they share, and the others row by row."""
 
     shared: Mapping[str, Any]
     columns: tuple[str, ...] = ()
     rows: Sequence[Sequence[Any]] = ()
 
+    @classmethod
+    def like(cls, job: NewJob, columns: tuple[str, ...] = (), rows: Sequence[Sequence[Any]] = ()) -> "NewJobs":
+        """This job alone or, with `columns`, one for each row that differs from it in just those."""
+        shared = {name: value for name, value in zip(job._fields, job, strict=True) if value != _DEFAULTS[name]}
+        shared |= {"name": job.lane.name, "version": job.lane.version, "lane": str(job.lane), "kind": str(job.kind)}
+        for name in columns:
+            shared.pop(name, None)
+        return cls(shared, columns, rows)
 
-class Change(NamedTuple):
-    """A job as it should be. It is written only if the stored revision is still `row.revision`."""
+    @classmethod
+    def of(cls, jobs: Sequence[NewJob]) -> "NewJobs":
+        """One job or more, which need have nothing in common."""
+        by_column = dict(zip(NewJob._fields, zip(*jobs, strict=True), strict=True))
+        given = {name: values for name, values in by_column.items() if set(values) != {_DEFAULTS[name]}}
+        names, versions, _ = zip(*given["lane"], strict=True)
+        given |= {"name": names, "version": versions, "lane": tuple(map(str, given["lane"]))}
+        return cls({}, tuple(given), list(zip(*given.values(), strict=True)))
 
-    row: Row
-    followers: Sequence[NewJobs] = ()  # inserted with the change, or not at all
-
-
-class Follower(NamedTuple):
-    """A job that is inserted only with the one that it tells of. The two have the same `created_at`."""
-
-    cause: str  # that job's key
-    job: NewJobs
+    @property
+    def types(self) -> dict[str, type]:
+        return {name: _TYPES[name] for name in self.columns}
 
 
 class Exchanged(NamedTuple):
@@ -81,18 +99,18 @@ class Jobs:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
         self._finish = Prepared(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
-            FROM {db.rows(("key", "job_id", "microsecond"))} WHERE {by_key} AND j.id = r.job_id AND {_HELD}
+            FROM {db.rows(key=str, id=int, microsecond=int)} WHERE {by_key} AND j.id = r.id AND {_HELD}
             RETURNING {db.returned("j", "key")}""")
 
         def changing(columns: tuple[str, ...]) -> Prepared:
-            changes = ", ".join(f"{name} = r.{name}" for name in columns)
+            changes = ", ".join(f"{name} = r.{name}" for name in columns if name not in _FENCE)
             sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
-                FROM {db.rows(("key", "job_id", "revision", *columns))}
-                WHERE {by_key} AND j.id = r.job_id AND j.revision = r.revision
+                FROM {db.rows(**typed(Row, columns))}
+                WHERE {by_key} AND j.id = r.id AND j.revision = r.revision
                 RETURNING {db.returned("j", "key")}"""
             return Prepared(sql)
 
-        self._mark, self._change = changing(Mark._fields[3:]), changing(Row._fields[MUTABLE.start + 1 : MUTABLE.stop])
+        self._mark, self._change = changing(_MARKED), changing(_CHANGED)
         due = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
             ORDER BY run_at LIMIT :limit {db.skip_locked}"""
@@ -102,33 +120,35 @@ class Jobs:
             WHERE {db.among.format(due)}
               AND EXISTS (SELECT 1 FROM onceper_workers WHERE id = :worker)
               AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name IN ('*', :name) AND activity = 'working')
-            RETURNING {", ".join(Row._fields[:_OWN])}""")
+            RETURNING {", ".join(_READ_BY_CLAIM)}""")
 
     def insertion(self, jobs: NewJobs, condition: str = "TRUE", returning: str = "key", **params: Any) -> Statement:
-        source = f"FROM {self._db.rows(jobs.columns)}" if jobs.columns else ""
+        source = f"FROM {self._db.rows(**jobs.types)}" if jobs.columns else ""
         if source:
             params["rows"] = pack(jobs.rows)
         return _insert_sql(tuple(jobs.shared), jobs.columns, source, condition, returning), {**jobs.shared, **params}
 
-    def add(self, jobs: NewJobs, session: Session | None = None, condition: str = "TRUE") -> int:
+    def add(self, jobs: NewJobs, session: Session | None = None, condition: str = "TRUE", **params: Any) -> int:
         """Insert the jobs whose keys are free, and count them."""
-        statement = self.insertion(jobs, f"{schema.serves()} AND {condition}", returning="1")
+        statement = self.insertion(jobs, f"{schema.serves()} AND {condition}", returning="1", **params)
         return len(schema.guarded(self._db, session or self._db.write, *statement))
 
-    def add_now(self, jobs: NewJobs, followers: Sequence[Follower] = ()) -> set[str]:
+    def add_now(self, jobs: Sequence[NewJob], followers: Sequence[Follower] = ()) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
-        statements = [self.insertion(jobs), *map(self.following, followers)]
+        statements = [self.insertion(NewJobs.of(jobs)), *map(self.following, followers)]
         return {key for (key,) in self._db.batch(statements, urgent=True)[0]}
 
     def following(self, follower: Follower) -> Statement:
         """The insertion that goes after that of the follower's cause, in the same transaction."""
         was_made = """EXISTS (SELECT 1 FROM onceper_jobs
             WHERE key = :cause AND created_at = :created_at AND state || '' IN ('failed', 'skipped'))"""
-        return self.insertion(follower.job, was_made, cause=follower.cause)
+        return self.insertion(NewJobs.like(follower.job), was_made, cause=follower.cause)
 
-    def start(self, jobs: NewJobs) -> list[Row]:
+    def start(self, jobs: Sequence[NewJob]) -> list[Row]:
         """Insert jobs that are born running. A cron that has a run going already is left out."""
-        return list(map(Row._make, self._db.batch([self.insertion(jobs, returning=COLUMNS)], urgent=True)[0]))
+        return list(
+            map(Row._make, self._db.batch([self.insertion(NewJobs.of(jobs), returning=COLUMNS)], urgent=True)[0])
+        )
 
     def exchange(
         self,
@@ -136,7 +156,7 @@ class Jobs:
         worker: str = "",
         now: float = 0,
         finished: Sequence[tuple[Row, float]] = (),
-        marks: Sequence[Mark] = (),
+        marks: Sequence[Row] = (),
         changes: Sequence[Change] = (),
         claims: Sequence[Claim] = (),
         first: Sequence[Statement] = (),
@@ -150,16 +170,18 @@ class Jobs:
             whole = [(row.key, row.id, int(at * 1e6 + 0.5)) for row, at in finished]  # quicker to write and to read
             writes.append((self._finish, {"rows": pack(whole), "worker": worker}))
         if marks:
-            writes.append((self._mark, {"rows": pack(marks)}))
+            writes.append((self._mark, {"rows": pack(list(map(attrgetter(*_MARKED), marks)))}))
         if changes:
-            changed = [(row.key, row.id, *tuple(row)[MUTABLE]) for row, _ in changes]
+            changed = list(map(attrgetter(*_CHANGED), (change.row for change in changes)))
             writes += [(self._change, {"rows": piece}) for piece in self._db.pieces(changed)]
         cause = """EXISTS (SELECT 1 FROM onceper_jobs
             WHERE key = :cause AND id = :id AND revision = :after AND coalesce(history, '') = :history)"""
         followers = [
-            self.insertion(jobs, cause, cause=row.key, id=row.id, after=row.revision + 1, history=row.history or "")
+            self.insertion(
+                NewJobs.like(job), cause, cause=row.key, id=row.id, after=row.revision + 1, history=row.history or ""
+            )
             for row, followers in changes
-            for jobs in followers
+            for job in followers
         ]
         claiming = [self._claiming(claim, worker, now) for claim in claims]
         results = self._db.batch([*first, *writes, *followers, *claiming], urgent=True)[len(first) :]
@@ -169,12 +191,13 @@ class Jobs:
 
     def _claimed(self, claim: Params, rows: Rows) -> list[Row]:
         """Whole rows from what a claim returned. Only those that had been changed before are read."""
-        ours = {name: claim[name] for name in ("lane", "worker", "terms", "deadline", "name", "version")}
-        rest = tuple((_ZEROS | ours | {"state": "running", "attempt": 1, "started_at": claim["now"]}).values())
-        whole = [tuple.__new__(Row, row + rest) for row in rows if row[_REVISION] == 1]
+        first_claim = {**claim, "state": State.RUNNING.value, "attempt": 1, "started_at": claim["now"]}
+        known = (*(first_claim[name] for name in _SET_BY_CLAIM), *_EMPTY_AT_FIRST.values())
+        guessed = [Row._make(_in_order_of_row(row + known)) for row in rows]
+        whole = [row for row in guessed if row.revision == 1]
         if len(whole) < len(rows):
-            stored = self.get([row[0] for row in rows if row[_REVISION] != 1]).values()
-            whole += [row for row in stored if row.state == "running" and row.worker == claim["worker"]]
+            stored = self.get([row.key for row in guessed if row.revision != 1]).values()
+            whole += [row for row in stored if row.state == State.RUNNING and row.worker == claim["worker"]]
         return whole
 
     def _claiming(self, claim: Claim, worker: str, now: float) -> Statement:
@@ -232,12 +255,12 @@ class Jobs:
     def get(self, keys: Sequence[str], *, payloads: bool = True) -> dict[str, Row]:
         """A change never writes a job's payload, so whoever only changes jobs need not read it."""
         columns = COLUMNS if payloads else _WITHOUT_PAYLOAD
-        sql = f"SELECT {columns} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
+        sql = f"SELECT {columns} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"
         rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
-        return {row[0]: Row._make(row) for row in rows}
+        return {row.key: row for row in map(Row._make, rows)}
 
     def existing(self, keys: Sequence[str]) -> set[str]:
-        sql = f"SELECT key FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(('key',))})"
+        sql = f"SELECT key FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"
         return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])})}
 
     def on_occasions(
@@ -245,7 +268,7 @@ class Jobs:
     ) -> dict[tuple[str, str], str]:
         """The key of the job, if any, that each schedule has for an occasion."""
         job = "SELECT key FROM onceper_jobs j WHERE j.schedule_id = r.schedule_id AND j.occasion = r.occasion"
-        sql = f"SELECT schedule_id, occasion, ({job}) FROM {self._db.rows(('schedule_id', 'occasion'))}"
+        sql = f"SELECT schedule_id, occasion, ({job}) FROM {self._db.rows(schedule_id=str, occasion=str)}"
         read = session or functools.partial(self._db.read, urgent=True)
         rows = read(sql, {"rows": pack(occasions)}) if occasions else []
         return {(schedule, occasion): key for schedule, occasion, key in rows if key}

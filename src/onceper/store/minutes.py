@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from onceper.store.columns import typed
 from onceper.store.database import Database, pack
 
 
@@ -21,7 +22,7 @@ class Minutes:
 
     def add(self, minutes: Sequence[Minute], keep_from: int) -> None:
         sums = ", ".join(f"{name} = m.{name} + excluded.{name}" for name in Minute._fields[1:])
-        add = f"""INSERT INTO onceper_minutes AS m SELECT * FROM {self._db.rows(Minute._fields)} WHERE TRUE
+        add = f"""INSERT INTO onceper_minutes AS m SELECT * FROM {self._db.rows(**typed(Minute))} WHERE TRUE
             ON CONFLICT (minute) DO UPDATE SET {sums}"""
         old = f"SELECT {self._db.row_id} FROM onceper_minutes WHERE minute < :minute {self._db.skip_locked}"
         trim = f"DELETE FROM onceper_minutes WHERE {self._db.among.format(old)}"

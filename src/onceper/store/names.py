@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from onceper.model.retention import NameRow
+from onceper.store.columns import typed
 from onceper.store.database import Database, pack
 
 EVERYTHING = "*"  # the name of a pause that holds every name
@@ -26,14 +27,15 @@ class Names:
     def put(self, names: Iterable[NameRow]) -> None:
         """Write each name's version and what it knows of `keep`."""
         changes = ", ".join(f"{column} = excluded.{column}" for column in _SET[1:])
-        sql = f"""INSERT INTO onceper_names ({", ".join(_SET)}) SELECT * FROM {self._db.rows(_SET)} WHERE TRUE
+        sql = f"""INSERT INTO onceper_names ({", ".join(_SET)})
+            SELECT * FROM {self._db.rows(**typed(NameRow, _SET))} WHERE TRUE
             ON CONFLICT (name) DO UPDATE SET {changes}"""
         if rows := [[getattr(name, column) for column in _SET] for name in sorted(names, key=lambda name: name.name)]:
             self._db.batch([(sql, {"rows": pack(rows)})])
 
     def note_unscheduled(self, since: Mapping[str, float | None]) -> None:
         """Note an instant for each name that has none yet, or with None forget it."""
-        sql = f"""UPDATE onceper_names AS n SET unscheduled_since = r.at FROM {self._db.rows(("name", "at"))}
+        sql = f"""UPDATE onceper_names AS n SET unscheduled_since = r.at FROM {self._db.rows(name=str, at=float)}
             WHERE n.name = r.name AND (n.unscheduled_since IS NULL) <> (r.at IS NULL)"""
         self._db.batch([(sql, {"rows": pack(sorted(since.items()))})])
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceper.model.job import Row
+from onceper.store.columns import typed
 from onceper.store.database import Database, Session, Statement, pack
 from onceper.store.jobs import Jobs, NewJobs
 
@@ -78,21 +79,21 @@ class Periods:
         first: list[Statement] = []
         if originals:
             # A retry that has read a copy, and seen no other beside it, must read it again.
-            subjects = self._db.rows(jobs.columns)
+            subjects = self._db.rows(**jobs.types)
             fence = f"""UPDATE onceper_jobs SET revision = revision + 1 WHERE key IN (
                 SELECT c.key FROM {subjects} CROSS JOIN onceper_jobs c
                 WHERE {_IS_COPY} AND c.again <> :again AND c.state || '' NOT IN ('queued', 'running', 'done'))"""
             first.append((fence, {**ref._asdict(), "rows": pack(jobs.rows)}))
-            first.append(self._jobs.insertion(originals, condition, listing=listing))
+            first.append(self._jobs.insertion(originals, condition, listing=listing, again=""))
             condition += f" AND {_NONE_IS_ON_ITS_WAY}"
-        insertion = self._jobs.insertion(jobs, condition, listing=listing)
+        insertion = self._jobs.insertion(jobs, condition, listing=listing, again=ref.again)
         asking: Statement = f"SELECT {cancelled}", {"listing": listing}
         seals, *_, added, [(was_cancelled,)] = self._db.batch([self._locking(ref), *first, insertion, asking])
         return Filled([key for (key,) in added], (ref.again, 1) in seals, bool(was_cancelled))
 
     def add(self, jobs: NewJobs, session: Session | None) -> int:
         """Insert jobs that were enqueued with a subject's key, and count the new ones."""
-        return self._jobs.add(jobs, session, _IS_FREE)
+        return self._jobs.add(jobs, session, _IS_FREE, again="")
 
     def fence_out(self, pairs: Sequence[tuple[PeriodRef, Row, Copy]]) -> list[Statement]:
         """What must come first in a write that queues jobs beside other copies.
@@ -100,7 +101,7 @@ class Periods:
         If such a copy has changed since it was read, the job's revision moves on, and so the write does not apply.
         """
         sql = f"""UPDATE onceper_jobs SET revision = revision + 1 WHERE key IN (
-            SELECT r.key FROM {self._db.rows(("key", "other", "revision"))}
+            SELECT r.key FROM {self._db.rows(key=str, other=str, revision=int)}
             WHERE (SELECT revision FROM onceper_jobs WHERE key = r.other) <> r.revision)"""
         rows = pack([(row.key, copy.key, copy.revision) for _, row, copy in pairs])
         refs = sorted({ref for ref, _, _ in pairs}, key=lambda ref: (ref.period, ref.name))
@@ -137,7 +138,7 @@ class Periods:
     ) -> dict[tuple[str, str], list[Copy]]:
         """The same by subject and period. Each place is a subject, a period and that period's tick."""
         sql = f"""SELECT {", ".join(f"c.{column}" for column in Copy._fields)}
-            FROM {self._db.rows(("subject", "period", "tick"))} CROSS JOIN onceper_jobs c WHERE {_IS_COPY}"""
+            FROM {self._db.rows(subject=str, period=str, tick=float)} CROSS JOIN onceper_jobs c WHERE {_IS_COPY}"""
         found: dict[tuple[str, str], list[Copy]] = {}
         for copy in map(Copy._make, self._db.read(sql, {"name": name, "rows": pack(places)})):
             found.setdefault((copy.subject, copy.period), []).append(copy)
@@ -179,6 +180,6 @@ class Periods:
         """Turn keyed jobs into their subjects' jobs. Each row has `SUBJECT_COLUMNS` but the payload."""
         columns = SUBJECT_COLUMNS[:-1]
         changes = ", ".join(f"{name} = r.{name}" for name in columns[1:])
-        sql = f"""UPDATE onceper_jobs AS j SET kind = 'subject', {changes} FROM {self._db.rows(columns)}
+        sql = f"""UPDATE onceper_jobs AS j SET kind = 'subject', {changes} FROM {self._db.rows(**typed(Row, columns))}
             WHERE j.{self._db.row_id} = (SELECT {self._db.row_id} FROM onceper_jobs WHERE key = r.key)"""
         self._db.batch([(sql, {"rows": piece}) for piece in self._db.pieces(rows)])

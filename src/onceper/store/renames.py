@@ -41,7 +41,7 @@ class Renames:
         db = self._db
         sql = f"""UPDATE onceper_jobs AS j
             SET name = :new, lane = :new || substr(lane, length(:old) + 1), revision = revision + 1
-            FROM {db.rows(("key",))}
+            FROM {db.rows(key=str)}
             WHERE j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})
               AND j.name || '' = :old AND j.state || '' NOT IN ('running', 'done') RETURNING 1"""
         statements = [(sql, {"old": old, "new": new, "rows": piece}) for piece in db.pieces([[key] for key in keys])]

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from onceper.model.job import Row
+from onceper.model.job import Follower, NewJob, Row
 from onceper.model.rules import RuleRow
 from onceper.store import schema
+from onceper.store.columns import typed
 from onceper.store.database import Database, Session, pack
-from onceper.store.jobs import COLUMNS, Follower, Jobs, NewJobs
+from onceper.store.jobs import COLUMNS, Jobs, NewJobs
 
 
 class DueRule(NamedTuple):
@@ -87,7 +88,7 @@ class Rules:
         return [DueRule(RuleRow._make(row[:-1]), row[-1]) for row in rows]
 
     def payloads(self, ids: Sequence[str]) -> dict[str, str]:
-        sql = f"SELECT id, payload FROM onceper_rules WHERE id IN (SELECT id FROM {self._db.rows(('id',))})"
+        sql = f"SELECT id, payload FROM onceper_rules WHERE id IN (SELECT id FROM {self._db.rows(id=str)})"
         return dict(self._db.read(sql, {"rows": pack([[id] for id in ids])}))
 
     def busy(self, session: Session, ids: Sequence[str]) -> dict[str, bool]:
@@ -96,7 +97,7 @@ class Rules:
         Whoever makes a rule's job adds to its revision. So a "no" holds for as long as a revision read before it does.
         """
         sql = f"""SELECT id, EXISTS ({_ITS_JOBS_GOING}) FROM onceper_rules s
-            WHERE id IN (SELECT id FROM {self._db.rows(("id",))}) AND overlap = 0"""
+            WHERE id IN (SELECT id FROM {self._db.rows(id=str)}) AND overlap = 0"""
         rows = session(sql, {"rows": pack([[id] for id in ids])}) if ids else []
         return {id: bool(is_busy) for id, is_busy in rows}
 
@@ -110,17 +111,18 @@ class Rules:
         sql = "SELECT 1 FROM onceper_pauses WHERE activity = 'scheduling' AND name IN ('*', :name)"
         return bool(session(sql, {"name": name}))
 
-    def advance(self, rules: Sequence[RuleRow], jobs: NewJobs, followers: Sequence[Follower]) -> set[str]:
+    def advance(self, rules: Sequence[RuleRow], jobs: Sequence[NewJob], followers: Sequence[Follower]) -> set[str]:
         """In one transaction, move on each rule whose revision still stands and insert its jobs. Returns their ids."""
         db, writer = self._db, os.urandom(8).hex()
         changes = ", ".join(f"{name} = r.{name}" for name in _ADVANCED[2:])
         sql = f"""UPDATE onceper_rules AS s SET {changes}, revision = r.revision + 1, writer = :writer
-            FROM {db.rows(_ADVANCED)}
+            FROM {db.rows(**typed(RuleRow, _ADVANCED))}
             WHERE s.{db.row_id} = (SELECT {db.row_id} FROM onceper_rules WHERE id = r.id {db.skip_locked})
               AND s.revision = r.revision RETURNING {db.returned("s", "id")}"""
         rows = pack([(r.id, r.revision, r.state, r.cursor, r.next_at, r.error, r.missed) for r in rules])
         ours = "(SELECT writer FROM onceper_rules WHERE id = r.rule_id) = :writer"
-        insertions = [self._jobs.insertion(jobs, ours, "1", writer=writer), *map(self._jobs.following, followers)]
+        insertions = [self._jobs.insertion(NewJobs.of(jobs), ours, "1", writer=writer)] if jobs else []
+        insertions += map(self._jobs.following, followers)
         return {id for (id,) in db.batch([(sql, {"rows": rows, "writer": writer}), *insertions])[0]}
 
     def outcomes(self, session: Session, spans: Sequence[tuple[str, str]]) -> dict[str, tuple[Row, int]]:
@@ -132,7 +134,7 @@ class Rules:
 
         failures = f"""(SELECT count(*) FROM onceper_jobs WHERE key > coalesce({newest("'done'")}, r.low)
             AND key < r.high AND state || '' IN ('failed', 'unknown'))"""
-        sql = f"""SELECT {COLUMNS}, {failures} FROM {self._db.rows(("low", "high"))}
+        sql = f"""SELECT {COLUMNS}, {failures} FROM {self._db.rows(low=str, high=str)}
             CROSS JOIN onceper_jobs j WHERE j.key = {newest("'done', 'failed', 'unknown', 'cancelled'")}"""
         found = [(Row._make(row[:-1]), row[-1]) for row in session(sql, {"rows": pack(spans)})]
         return {job.rule_id or "": (job, count) for job, count in found}
@@ -151,5 +153,5 @@ class Rules:
     def newest_misses(self, keys: Sequence[str]) -> set[str]:
         """Of these jobs, those that record the miss of their rule's newest occurrence."""
         sql = f"""SELECT missed FROM onceper_rules
-            WHERE missed IS NOT NULL AND missed IN (SELECT key FROM {self._db.rows(("key",))})"""
+            WHERE missed IS NOT NULL AND missed IN (SELECT key FROM {self._db.rows(key=str)})"""
         return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])})}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from onceper.model.ticks import ScheduleRow
+from onceper.store.columns import typed
 from onceper.store.database import Database, Session, pack
 
 _COLUMNS = ", ".join(ScheduleRow._fields)
@@ -13,7 +14,7 @@ class Schedules:
         self._db = database
 
     def get(self, names: Sequence[str] | None = None) -> dict[str, ScheduleRow]:
-        only = "" if names is None else f"WHERE name IN (SELECT name FROM {self._db.rows(('name',))})"
+        only = "" if names is None else f"WHERE name IN (SELECT name FROM {self._db.rows(name=str)})"
         params = {"rows": pack([[name] for name in names or ()])}
         rows = self._db.read(f"SELECT {_COLUMNS} FROM onceper_schedules {only} ORDER BY name", params)
         return {row[0]: ScheduleRow._make(row) for row in rows}
@@ -26,7 +27,7 @@ class Schedules:
         """Write these rows. Of two replicas that register one spec together, the earlier cursor stands."""
         changes = ", ".join(f"{name} = excluded.{name}" for name in ScheduleRow._fields[1:])
         sql = f"""INSERT INTO onceper_schedules AS s ({_COLUMNS})
-            SELECT * FROM {self._db.rows(ScheduleRow._fields)} WHERE TRUE
+            SELECT * FROM {self._db.rows(**typed(ScheduleRow))} WHERE TRUE
             ON CONFLICT (name) DO UPDATE SET {changes}
             WHERE s.spec <> excluded.spec OR s.retired_at IS NOT NULL OR s.cursor >= excluded.cursor
                OR s.target <> excluded.target OR s.app <> excluded.app OR s.id <> excluded.id
@@ -41,12 +42,12 @@ class Schedules:
         db = self._db
         by_name = f"s.{db.row_id} = (SELECT {db.row_id} FROM onceper_schedules WHERE name = r.name {db.skip_locked})"
         moving = f"""UPDATE onceper_schedules AS s SET cursor = r.cursor, next_at = r.next_at, carried = r.carried
-            FROM {db.rows(("name", "spec", "cursor", "next_at", "carried"))}
+            FROM {db.rows(name=str, spec=str, cursor=float, next_at=float, carried=str)}
             WHERE {by_name} AND s.spec = r.spec AND (s.cursor < r.cursor OR s.carried IS NOT NULL)"""
         moves = [(row.name, row.spec, row.cursor, row.next_at, row.carried) for row in schedules]
         statements = [(moving, {"rows": pack(moves)})]
         if ran_for:
-            noting = f"UPDATE onceper_schedules AS s SET ran_for = r.ran_for FROM {db.rows(('name', 'ran_for'))}"
+            noting = f"UPDATE onceper_schedules AS s SET ran_for = r.ran_for FROM {db.rows(name=str, ran_for=str)}"
             statements.append((f"{noting} WHERE {by_name}", {"rows": pack(ran_for)}))
         db.batch(statements)
 

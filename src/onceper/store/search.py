@@ -74,7 +74,7 @@ class Search:
         """The last jobs of each name in the order of their keys, which for ticks is that of time."""
         last = f"""SELECT key FROM onceper_jobs WHERE key > r.name || ':' AND key < r.name || ';'
             AND kind <> 'replay' ORDER BY key DESC LIMIT {int(count)}"""
-        sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(('name',))}"
+        sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(name=str)}"
         lists = self._db.read(sql, {"rows": pack([[name] for name in names])})
         found: dict[str, list[Row]] = {}
         rows = self._jobs.get([key for (keys,) in lists if keys for key in keys.split("\n")])
@@ -85,7 +85,7 @@ class Search:
     def oldest(self, column: Literal["doubt_since", "failing_since"], names: Sequence[str]) -> dict[str, float]:
         """Since when each name has had a job in doubt, or one that is being retried."""
         oldest = f"SELECT min({column}) FROM onceper_jobs j WHERE {column} IS NOT NULL AND j.name = r.name"
-        sql = f"SELECT name, ({oldest}) FROM {self._db.rows(('name',))}"
+        sql = f"SELECT name, ({oldest}) FROM {self._db.rows(name=str)}"
         rows = self._db.read(sql, {"rows": pack([[name] for name in names])})
         return {name: since for name, since in rows if since is not None}
 
@@ -93,7 +93,7 @@ class Search:
         """When each name last had a job done. Each group is a name and a kind."""
         last = """SELECT max(finished_at) FROM onceper_jobs j
             WHERE finished_at IS NOT NULL AND j.name = r.name AND j.state = 'done' AND j.kind = r.kind"""
-        sql = f"SELECT name, max(({last})) FROM {self._db.rows(('name', 'kind'))} GROUP BY name"
+        sql = f"SELECT name, max(({last})) FROM {self._db.rows(name=str, kind=str)} GROUP BY name"
         rows = self._db.read(sql, {"rows": pack(groups)}) if groups else []
         return {name: at for name, at in rows if at is not None}
 

@@ -45,7 +45,7 @@ class Workers:
         row = f"""INSERT INTO onceper_workers VALUES ({", ".join(f":{name}" for name in worker._fields)})
             ON CONFLICT DO NOTHING"""
         known = f"""INSERT INTO onceper_worker_names SELECT name, version, :id, spec
-            FROM {self._db.rows(("name", "version", "spec"))} WHERE TRUE ON CONFLICT DO NOTHING"""
+            FROM {self._db.rows(name=str, version=int, spec=str)} WHERE TRUE ON CONFLICT DO NOTHING"""
         self._db.batch([(row, worker._asdict()), (known, {"id": worker.id, "rows": pack(list(names))})], urgent=True)
 
     def renew(self, worker: str, now: float, *, leader: int, trouble: str | None = None) -> list[WorkerRow]:

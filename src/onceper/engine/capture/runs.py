@@ -13,8 +13,7 @@ from uuid import uuid4
 
 from onceper.engine.middleware import Observed
 from onceper.model.job import Kind, Row
-from onceper.model.outcome import Result, Verdict
-from onceper.model.transitions import outcome_of
+from onceper.model.outcome import SUCCESSES, Cause, Result
 from onceper.support.instants import to_datetime
 from onceper.support.redact import redact, shortened
 
@@ -95,8 +94,8 @@ class RunRecord:
     def end(self, result: Result) -> None:
         self._ended = time.perf_counter()
         self.stack = _stack(result.error) if result.error else None
-        self.error, self.outcome = result.detail, outcome_of(result)
-        self.state = "ok" if result.verdict in (Verdict.OK, Verdict.HAPPENED, Verdict.NOT_HAPPENED) else "error"
+        self.error, self.outcome = result.detail, result.word
+        self.state = "ok" if result.cause in (*SUCCESSES, Cause.HAPPENED, Cause.NOT_HAPPENED) else "error"
 
 
 def _stack(error: BaseException) -> str:

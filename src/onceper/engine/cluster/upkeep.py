@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Mapping
 
-from onceper.engine import enrolment, log, second_sends, telling
+from onceper.engine import enrolment, log, second_sends
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.prune import prune, record_keeps
 from onceper.engine.handler import Handler
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
-from onceper.engine.worker.attempt import cut_off
-from onceper.model import transitions
-from onceper.model.job import State
+from onceper.model import transitions, trouble
+from onceper.model.job import Change, State
+from onceper.model.outcome import Cause, cut_off
 from onceper.model.policy import Policy
-from onceper.store.jobs import Change
 from onceper.store.search import Filter
 
 CHORE_SECONDS = 5
@@ -27,8 +26,8 @@ def rescue(runtime: Runtime) -> int:
     rows = runtime.store.jobs.orphans()
     if not rows:
         return 0
-    now, lost = runtime.now(), cut_off(transitions.WORKER_LOST)
-    changes = [telling.change(transitions.decide(row, lost, Policy.restored(row.terms), now), now) for row in rows]
+    now, lost = runtime.now(), cut_off(Cause.WORKER_LOST)
+    changes = [trouble.change(transitions.decide(row, lost, Policy.restored(row.terms), now), now) for row in rows]
     written = runtime.store.jobs.exchange(changes=changes).written
     for row, (new, _) in zip(rows, changes, strict=True):
         if row.key in written:
@@ -45,11 +44,8 @@ def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
     store = runtime.store
     found = store.search.keys(Filter(name, (State.UNKNOWN,)))
     for start in range(0, len(found), 500):
-        now, changes = runtime.now(), []
-        for row in store.jobs.get(found[start : start + 500], payloads=False).values():
-            if row.state == State.UNKNOWN and not (row.cancelling or Policy.restored(row.terms).has_lookup):
-                settled = max(row.deadline or 0, row.doubt_since or 0) + settle
-                changes.append(Change(transitions.queued(row._replace(only_asking=1), max(now, settled))))
+        now, rows = runtime.now(), store.jobs.get(found[start : start + 500], payloads=False).values()
+        changes = [Change(new) for row in rows if (new := transitions.for_a_new_lookup(row, settle, now))]
         if changes:
             store.jobs.exchange(changes=changes)
             runtime.wake([""])

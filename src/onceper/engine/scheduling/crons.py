@@ -2,11 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from onceper.engine import enrolment, log, telling
+from onceper.engine import enrolment, log
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.plan import Plan
@@ -14,11 +14,10 @@ from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.scheduling.cron_lock import AskLock, Firing, LockClient
 from onceper.engine.worker.worker import Worker
-from onceper.model import history, keys
-from onceper.model.job import MISSED, OVERLAP, Kind, Lane, State
+from onceper.model import trouble
+from onceper.model.job import MISSED, OVERLAP, Follower, Kind, Lane, NewJob
 from onceper.model.outcome import Result
-from onceper.model.ticks import STILL_RUNNING, ScheduleRow, Tick, Timer, after, having_run
-from onceper.store.jobs import Follower, NewJobs
+from onceper.model.ticks import STILL_RUNNING, ScheduleRow, Tick, Timer, after, having_run, run_by_hand
 from onceper.store.names import EVERYTHING
 from onceper.support.functions import Mistakes
 
@@ -104,17 +103,13 @@ class Scheduler:
     def run_now(self, name: str, schedule_id: str, occasion: str | None, by: str | None) -> "Future[Result] | None":
         """Start a cron outside its schedule. None if it has a run going, or has had one for this occasion."""
         now = self._runtime.now()
-        job = {"key": keys.by_hand(name, now), "name": name, "kind": Kind.CRON, "lane": str(Lane(name)), "tick": now}
-        job |= {"schedule_id": schedule_id, "occasion": occasion, "created_at": now}
-        job |= {"history": by and history.begun(now, what="run_now", by=by), **self._as_running(name, now)}
-        started = self._worker.start(NewJobs(job), now)
+        started = self._worker.start([run_by_hand(name, now, schedule_id, occasion, by)], now)
         return started[0] if started else None
 
     def _pass(self) -> float:
         clock = self._runtime.clock
-        if (
-            self._stage.phase > Phase.RUNNING
-        ):  # the loop ends once the ticks that the lock is being asked about are dealt with
+        if self._stage.phase > Phase.RUNNING:
+            # The ticks that the lock is being asked about must still be dealt with.
             try:
                 self._admit(clock.time())
             finally:
@@ -198,15 +193,14 @@ class Scheduler:
         store = self._runtime.store
         queued = {timer.name for timer, _ in runs if timer.unit} | self._behind(runs, now)
         if waiting := [run for run in runs if run.timer.name in queued]:
-            store.jobs.add_now(self._new(waiting, {"created_at": now}, lambda run: {"run_at": run.tick.due}))
+            store.jobs.add_now([self._job(run, now) for run in waiting])
             self._runtime.wake(str(Lane(timer.name)) for timer, _ in waiting)
         at_once = [run for run in runs if run.timer.name not in queued]
         # The index would stop an overlap too, but only after waiting for a run's open transaction.
         going = store.jobs.running_crons() if at_once else {}
         started = []
         if free := [run for run in at_once if self._rows[run.timer.name].id not in going]:
-            jobs = self._new(free, {"created_at": now}, lambda run: self._as_running(run.timer.name, now))
-            started = self._worker.start(jobs, now)
+            started = self._worker.start([self._job(run, now) for run in free], now)
         if len(started) < len(at_once):
             overlaps = [Skip(timer, tick, timer.key(tick), STILL_RUNNING) for timer, tick in at_once]
             for skip in self._skip(overlaps, OVERLAP, now):
@@ -222,10 +216,6 @@ class Scheduler:
         several = {name for name, following in itertools.pairwise(names) if name == following}
         return waiting.intersection(names) | overtaken | several
 
-    def _as_running(self, name: str, now: float) -> dict[str, Any]:
-        policy = self._handlers[name].policy
-        return {"terms": policy.stored, "deadline": policy.timeout and now + policy.timeout}
-
     def _skip(self, skips: Sequence[Skip], error_class: str, now: float) -> list[Skip]:
         """Record ticks that did not run, and return those that no other replica had run or recorded."""
         jobs = self._runtime.store.jobs
@@ -233,19 +223,10 @@ class Scheduler:
         taken = jobs.on_occasions(occasions)
         if not (skips := [skip for skip, occasion in zip(skips, occasions, strict=True) if occasion not in taken]):
             return []
-        by_firing = {Firing(skip.timer, skip.tick): skip for skip in skips}
-
-        def own(run: Firing) -> dict[str, Any]:
-            # A cron may still run for the day of a tick that it skipped, if an edit gives it a later hour.
-            skip = by_firing[run]
-            occasion = run.tick.occasion if run.timer.unit and skip.key == run.timer.key(run.tick) else None
-            return {"key": skip.key, "error": skip.why, "occasion": occasion, "run_at": run.tick.at}
-
-        shared = {"state": State.SKIPPED, "error_class": error_class, "created_at": now, "finished_at": now}
         hooks = self._hooks(skips, now) if error_class == MISSED else []
-        added = jobs.add_now(self._new(list(by_firing), shared, own), hooks)
+        added = jobs.add_now([self._record_of(skip, error_class, now) for skip in skips], hooks)
         if hooks:
-            self._runtime.wake(hook.job.shared["lane"] for hook in hooks)
+            self._runtime.wake(str(hook.job.lane) for hook in hooks)
         return [skip for skip in skips if skip.key in added]
 
     def _hooks(self, missed: Sequence[Skip], now: float) -> list[Follower]:
@@ -253,29 +234,32 @@ class Scheduler:
         newest = {skip.timer: skip for skip in missed}
         hooks = []
         for timer, tick, key, _ in newest.values():
-            if telling.is_worth_telling(tick.at, after(timer.schedule, tick.at)):
-                hooks += telling.of_new(key, self._handlers[timer.name].policy.trouble_hooks, now)
+            if trouble.is_worth_telling(tick.at, after(timer.schedule, tick.at)):
+                hooks += trouble.of_new(key, self._handlers[timer.name].policy.trouble_hooks, now)
         return hooks
 
-    def _new(self, runs: Sequence[Firing], shared: dict[str, Any], own: Callable[[Firing], dict[str, Any]]) -> NewJobs:
-        """The jobs of some ticks. `own` gives a job's further columns, or other values for these."""
-        jobs = [
-            {
-                "key": timer.key(tick),
-                "name": timer.name,
-                "kind": timer.kind,
-                "lane": str(Lane(timer.name)),
-                "tick": tick.at,
-                "next_tick": after(timer.schedule, tick.at),
-                "period": tick.occasion if tick.zone else None,
-                "zone": tick.zone,
-                "schedule_id": self._rows[timer.name].id,
-                "occasion": tick.occasion,
-                **own(Firing(timer, tick)),
-            }
-            for timer, tick in runs
-        ]
-        return NewJobs(shared, tuple(jobs[0]), [tuple(job.values()) for job in jobs])
+    def _job(self, firing: Firing, now: float) -> NewJob:
+        timer, tick = firing
+        return NewJob(
+            timer.key(tick),
+            Lane(timer.name),
+            timer.kind,
+            created_at=now,
+            run_at=tick.due,
+            tick=tick.at,
+            next_tick=after(timer.schedule, tick.at),
+            period=tick.occasion if tick.zone else None,
+            zone=tick.zone,
+            schedule_id=self._rows[timer.name].id,
+            occasion=tick.occasion,
+        )
+
+    def _record_of(self, skip: Skip, error_class: str, now: float) -> NewJob:
+        job = self._job(Firing(skip.timer, skip.tick), now)
+        # A cron may still run for the day of a tick that it skipped, if an edit gives it a later hour.
+        takes_occasion = skip.timer.kind == Kind.FAN_OUT and skip.key == job.key
+        job = job._replace(key=skip.key, run_at=skip.tick.at, occasion=job.occasion if takes_occasion else None)
+        return job.skipped(error_class, skip.why)
 
 
 def _wakes(row: ScheduleRow) -> float:

@@ -3,21 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
-from onceper.engine import log, telling
+from onceper.engine import log
 from onceper.engine.cluster.leader import OVERDUE_SECONDS, Leader
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
-from onceper.model import keys
-from onceper.model.job import MISSED, OVERLAP, Kind, Lane, State
-from onceper.model.rules import RuleRow, RuleState
-from onceper.model.ticks import STILL_RUNNING, after, owed, schedule_of
-from onceper.schedule import Schedule
-from onceper.store.jobs import Follower, NewJobs
+from onceper.model.job import Follower, NewJob, State
+from onceper.model.rules import RuleRow, caught_up, from_now, hooks_for
 from onceper.store.rules import DueRule
-from onceper.support.instants import to_datetime
-from onceper.support.redact import describe
 
 BATCH = 2000  # rules, and about as many jobs, in one transaction
 BATCH_BYTES = 4 << 20
@@ -27,92 +20,11 @@ LOOK_SECONDS = 0.5
 REWIND_SECONDS = 300  # another replica may have moved rules on by a wrong clock that this one never saw
 
 
-def _schedule(rule: RuleRow) -> Schedule:
-    schedule = schedule_of(rule.schedule, rule.zone)
-    return schedule if rule.ends_at is None else schedule.ending_at(to_datetime(rule.ends_at))
-
-
-class Occurrence(NamedTuple):
-    """A job's own columns. One with an error class is born finished."""
-
-    key: str
-    name: str
-    version: int
-    lane: str
-    payload: str
-    rule_id: str
-    max_attempts: int
-    tick: float
-    run_at: float
-    state: str
-    finished_at: float | None
-    error_class: str | None
-    error: str | None
-
-
-def occurrence(rule: RuleRow, tick: float, key: str | None = None) -> Occurrence:
-    key = key or f"{keys.of_rule(rule.name, rule.id)}:{keys.instant(tick)}"
-    own = (rule.name, rule.version, str(Lane(rule.name, rule.version)), rule.payload, rule.id, rule.attempts)
-    return Occurrence(key, *own, tick, tick, State.QUEUED, None, None, None)
-
-
-def skipped(rule: RuleRow, tick: float, now: float, error_class: str, why: str) -> Occurrence:
-    return occurrence(rule, tick)._replace(state=State.SKIPPED, finished_at=now, error_class=error_class, error=why)
-
-
-def as_jobs(occurrences: Sequence[Occurrence], now: float, **shared: object) -> NewJobs:
-    return NewJobs({"kind": Kind.RULE.value, "created_at": now, **shared}, Occurrence._fields, occurrences)
-
-
-def from_now(rule: RuleRow, now: float) -> RuleRow:
-    """The rule, active and owing nothing."""
-    next_at = after(_schedule(rule), now)
-    state = RuleState.FINISHED if next_at is None else RuleState.ACTIVE
-    return rule._replace(state=state.value, cursor=now, next_at=next_at, error=None)
-
-
-def caught_up(
-    rule: RuleRow, now: float, *, is_busy: bool, grace: float | None = None, may_wait: bool = True
-) -> tuple[RuleRow, list[Occurrence]]:
-    """A due rule's next state, and the jobs that go with it. Of a gap, the newest missed occurrence is recorded.
-
-    A rule that may not overlap catches up one occurrence at a time. Unless the others `may_wait`, they are skipped.
-    """
-    try:
-        debt = owed(_schedule(rule), rule.cursor, now, rule.catch_up, grace, listed=1)
-        moved = from_now(rule, now)
-    except Exception as error:
-        why = f"the rule cannot be read, and is set aside: {describe(error)}"
-        failed = occurrence(rule, rule.next_at or now)._replace(
-            state=State.FAILED, finished_at=now, error_class="bad_rule", error=why
-        )
-        return rule._replace(state=RuleState.BROKEN.value, next_at=None, error=why), [failed]
-    missed = [skipped(rule, tick, now, MISSED, debt.why_missed(tick)) for tick in debt.missed]
-    room = len(debt.run) if rule.overlap else 0 if is_busy else 1
-    running, others = debt.run[:room], debt.run[room:]
-    if running and others and may_wait:
-        moved, others = from_now(rule, running[-1]), []
-    if debt.run or missed:
-        moved = moved._replace(missed=None if debt.run else missed[-1].key)
-    overlaps = [skipped(rule, tick, now, OVERLAP, STILL_RUNNING) for tick in others]
-    return moved, [*missed, *(occurrence(rule, tick) for tick in running), *overlaps]
-
-
-def hooks_for(rule: RuleRow, jobs: Sequence[Occurrence], trouble_hooks: Sequence[str], now: float) -> list[Follower]:
-    """The jobs that tell of the trouble among what `caught_up` made."""
-    hooks = []
-    for job in jobs if trouble_hooks else ():
-        is_gap = job.error_class == MISSED and telling.is_worth_telling(job.tick, after(_schedule(rule), job.tick))
-        if is_gap or job.state == State.FAILED:
-            hooks += telling.of_new(job.key, trouble_hooks, now)
-    return hooks
-
-
 def make_due(runtime: Runtime, trouble_hooks: Sequence[str], late: float = 0, grace: float | None = None) -> int:
     """One pass over a batch of the rules that are at least `late` seconds overdue. Returns how many it moved on."""
     store, now = runtime.store, runtime.now()
     rules: list[RuleRow] = []
-    jobs: list[Occurrence] = []
+    jobs: list[NewJob] = []
     hooks: list[Follower] = []
     size = 0
     for due, is_busy in _due(runtime, now - late):
@@ -128,11 +40,11 @@ def make_due(runtime: Runtime, trouble_hooks: Sequence[str], late: float = 0, gr
     # If a rule has been edited or deleted since it was read, its jobs are not written.
     payloads = store.rules.payloads([rule.id for rule in rules])
     jobs = [job._replace(payload=payloads[job.rule_id]) for job in jobs if job.rule_id in payloads]
-    moved = store.rules.advance(rules, as_jobs(jobs, now), hooks)
+    moved = store.rules.advance(rules, jobs, hooks)
     for job in jobs:
         if job.state == State.FAILED and job.rule_id in moved:
-            log.rule_broken(job.name, job.rule_id, job.error)
-    runtime.wake([*(job.lane for job in jobs), *(hook.job.shared["lane"] for hook in hooks)])
+            log.rule_broken(job.lane.name, job.rule_id, job.error)
+    runtime.wake(map(str, {job.lane for job in jobs} | {hook.job.lane for hook in hooks}))
     return len(moved)
 
 
@@ -162,7 +74,7 @@ def rewind(runtime: Runtime) -> None:
                 rules.append(from_now(rule, now))
         for name in {rule.name for rule in rules}:
             store.schedules.forget_missed_after(name, now)
-        store.rules.advance(rules, as_jobs([], now), [])
+        store.rules.advance(rules, [], [])
         after_id = ahead[-1].id
 
 

@@ -2,41 +2,26 @@
 
 from __future__ import annotations
 
-import contextvars
+import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, TypeAlias
+from typing import Any, cast
 
+from onceper.engine.effects import C, Client
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.run import Cancellation, Run
 from onceper.engine.runtime import Runtime
 from onceper.inject.services import Services
-from onceper.model import transitions
 from onceper.model.job import Row
-from onceper.model.outcome import Result, Verdict
-from onceper.support.lazy import asyncio
+from onceper.model.outcome import UNSTARTED, Cause, Result
+from onceper.model.policy import Policy
 from onceper.support.threads import EventLoop
 
-UNSTARTED = Result(Verdict.UNSTARTED)
-
-Report: TypeAlias = "Result | asyncio.Future[float | Result]"  # the run's result, or its wish to have its row marked
-
-current: contextvars.ContextVar[Attempt | None] = contextvars.ContextVar("onceper_attempt", default=None)
-
-_CUTS = {
-    transitions.TIMEOUT: "the run was still going at its timeout",
-    transitions.STOPPED: "the worker was stopped before the run ended",
-    transitions.CANCELLED: "an operator cancelled the run",
-    transitions.WORKER_LOST: "the worker stopped renewing its lease during the run",
-}
-
-
-def cut_off(reason: str) -> Result:
-    return Result(Verdict.CUT, reason, _CUTS[reason])
+Report = Result | asyncio.Future[float | Result]  # the run's result, or its wish to have its row marked
 
 
 class Phase(Enum):
@@ -58,12 +43,12 @@ class WorkerContext:
     report: Callable[[Attempt, Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
     middleware: Sequence[Middleware]
-    senders: dict[type, Any] = field(default_factory=dict)  # made on the sending loop, and closed there
+    clients: dict[object, Client] = field(default_factory=dict)  # by what made each
 
     def close(self, timeout: float) -> None:
-        for sender in self.senders.values():
+        for client in self.clients.values():
             with suppress(TimeoutError):
-                self.sending.run(sender.close(), timeout)
+                self.sending.run(client.close(), timeout)
         self.sending.close()
 
 
@@ -104,6 +89,27 @@ class Attempt:
         self.recorded = recorded  # for someone who waits until its outcome is written
 
     @property
+    def policy(self) -> Policy:
+        return self.handler.policy
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.context.runtime
+
+    @property
+    def event_loop(self) -> EventLoop:
+        return self.context.event_loop
+
+    def is_held(self) -> bool:
+        return self.context.holds(self.claimed)
+
+    def client(self, make: Callable[[Runtime], C]) -> C:
+        clients = self.context.clients
+        if make not in clients:
+            clients[make] = make(self.runtime)
+        return cast(C, clients[make])
+
+    @property
     def elapsed(self) -> float:
         return max(0, self.ended_at - (self.claimed.started_at or self.ended_at))
 
@@ -112,7 +118,7 @@ class Attempt:
         """Whether the handler has called `complete_in`, so that only its own transaction may make the job done."""
         return self.run is not None and self.run._completing
 
-    def cut(self, reason: str) -> bool:
+    def cut(self, reason: Cause) -> bool:
         """Ask the run to end: a task is cancelled, a thread can only be told."""
         if self.result or not self.cancelled.trigger(reason):
             return False
@@ -135,7 +141,6 @@ class Attempt:
             self.context.report(self, result)
 
     async def marked(self, destination: str) -> float | Result:
-        """Have the row marked as sending. Returns the deadline on the monotonic clock, or why nothing may be sent."""
         self.expires = None  # from here on, the request has a deadline of its own
         self.destination = destination
         mark: asyncio.Future[float | Result] = asyncio.get_running_loop().create_future()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,23 +13,22 @@ from types import CoroutineType
 from typing import Any
 
 from onceper.engine import log
-from onceper.engine.effects import Effect
+from onceper.engine.effects import Effect, current
 from onceper.engine.middleware import Observed
 from onceper.engine.run import Run
 from onceper.engine.worker import failures
-from onceper.engine.worker.attempt import UNSTARTED, Attempt, Phase, current
+from onceper.engine.worker.attempt import Attempt, Phase
 from onceper.errors import OnceperError
 from onceper.inject.services import RunServices
 from onceper.model import transitions
-from onceper.model.outcome import OK, Result, Verdict
+from onceper.model.outcome import CUT_OFF, OK, SUCCESSES, UNSTARTED, Cause, Result
 from onceper.schedule import Period, seconds
-from onceper.support.lazy import asyncio
 from onceper.support.redact import describe
 from onceper.support.threads import spawn
 from onceper.support.threads.hosts import Host, OnLoop, OnThread, drive
 
 _ON_LOOP = OnLoop()
-_SUCCESSES = (Verdict.OK, Verdict.HAPPENED, Verdict.NOT_HAPPENED)
+_SUCCESSES = (*SUCCESSES, Cause.HAPPENED, Cause.NOT_HAPPENED)
 
 
 def begin(attempts: Sequence[Attempt]) -> None:
@@ -43,7 +43,7 @@ def begin(attempts: Sequence[Attempt]) -> None:
             try:
                 spawn(partial(_run_on_thread, attempt))
             except RuntimeError as error:  # the process may start no more threads
-                attempt.end(Result(Verdict.RETRY, "error", describe(error)))
+                attempt.end(Result(Cause.RETRY, "error", describe(error)))
     if on_loop:
         on_loop[0].context.event_loop.start_many([partial(_run, attempt, _ON_LOOP) for attempt in on_loop])
 
@@ -52,9 +52,9 @@ def _reason_not_to_run(attempt: Attempt) -> Result | None:
     row, handler = attempt.row, attempt.handler
     in_doubt = row.doubt_since is not None and not handler.policy.has_lookup
     if in_doubt and (reason := transitions.hold_reason(row, handler.policy, attempt.context.runtime.clock.time())):
-        return Result(Verdict.HOLD, detail=reason)
+        return Result(Cause.HOLD, detail=reason)
     if handler.is_stale and handler.is_stale(row):
-        return Result(Verdict.MISSED, "missed", "no replica could start it within its grace")
+        return Result(Cause.MISSED, "missed", "no replica could start it within its grace")
     return None
 
 
@@ -85,7 +85,7 @@ async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
     except Exception as error:
         log.middleware_failed(attempt.claimed, error)
         if attempt.phase is Phase.PREPARING:
-            return Result(Verdict.RETRY, "error", describe(error))
+            return Result(Cause.RETRY, "error", describe(error))
     return observed.result
 
 
@@ -145,7 +145,7 @@ def _send(attempt: Attempt, effect: Effect, then: Callable[[Result], None]) -> N
         except BaseException as error:
             result = failures.result_of(error, attempt)
         attempt.task = None
-        then(failures.interrupted(attempt) if result.verdict is Verdict.CUT else result)
+        then(failures.interrupted(attempt) if result.cause in CUT_OFF else result)
 
     attempt.phase = Phase.SENDING
     attempt.context.sending.start_many([send])
@@ -170,7 +170,7 @@ async def _close(attempt: Attempt, services: RunServices, result: Result) -> Res
     attempt.phase = Phase.CLOSING
     if services.must_close:
         unfinished = OnceperError(result.detail or "the run did not finish")
-        await services.close(result.error or (None if result.verdict in _SUCCESSES else unfinished), failed)
+        await services.close(result.error or (None if result.cause in _SUCCESSES else unfinished), failed)
     return result
 
 

@@ -1,37 +1,26 @@
 """What an exception in a run comes to."""
 
+import asyncio
 import os
 import sys
 import traceback
 from typing import NoReturn
 
-from onceper.engine.worker.attempt import UNSTARTED, Attempt, Phase, cut_off
+from onceper.engine.handler import BadPayload, Postponed
+from onceper.engine.worker.attempt import Attempt, Phase
 from onceper.errors import BadAddress, Permanent, Retry, Unknown
-from onceper.model import transitions
 from onceper.model.client_errors import Shown, evidence
-from onceper.model.outcome import Result, Verdict
+from onceper.model.outcome import SUCCESSES, UNSTARTED, Cause, Result, cut_off
 from onceper.schedule import seconds
-from onceper.support.lazy import asyncio
 from onceper.support.redact import describe
 
 
-class BadPayload(Exception):
-    """The stored payload cannot be read by today's code."""
-
-
-class Postponed(Exception):
-    """The job is better left to another worker for now."""
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-
-
 def interrupted(attempt: Attempt) -> Result:
-    reason = attempt.cancelled.reason or transitions.STOPPED  # with none of ours, the loop itself is closing
+    reason = attempt.cancelled.reason or Cause.STOPPED  # with none of ours, the loop itself is closing
     if attempt.phase is not Phase.PREPARING:
         return cut_off(reason)
-    late = Result(Verdict.RETRY, reason, "it could not be started by its timeout")
-    return late if reason == transitions.TIMEOUT else UNSTARTED
+    late = Result(Cause.RETRY, reason.value, "it could not be started by its timeout")
+    return late if reason == Cause.TIMEOUT else UNSTARTED
 
 
 def result_of(error: BaseException, attempt: Attempt) -> Result:
@@ -40,43 +29,43 @@ def result_of(error: BaseException, attempt: Attempt) -> Result:
         return interrupted(attempt)
     detail = describe(error)
     if attempt.step is attempt.handler.lookup:
-        return Result(Verdict.CANNOT_TELL, "error", detail, error=error)
+        return Result(Cause.CANNOT_TELL, "error", detail, error=error)
     match error:
         case Postponed():
-            return Result(Verdict.UNSTARTED, after=error.seconds)
+            return Result(Cause.UNSTARTED, after=error.seconds)
         case BadPayload():
-            return Result(Verdict.PERMANENT, "bad_payload", str(error))
+            return Result(Cause.PERMANENT, "bad_payload", str(error))
         case Permanent():
-            return Result(Verdict.PERMANENT, "permanent", detail, error=error)
+            return Result(Cause.PERMANENT, "permanent", detail, error=error)
         case BadAddress():
-            return Result(Verdict.PERMANENT, "bad_url", detail)
+            return Result(Cause.PERMANENT, "bad_url", detail)
         case Unknown():
-            return Result(Verdict.DOUBT, "unknown", detail, error=error)
+            return Result(Cause.DOUBT, "unknown", detail, error=error)
         case Retry():
             return _asked_for_retry(error, detail)
     if attempt.phase is Phase.PREPARING or attempt.handler.policy.delivers or attempt.handler.is_cron:
-        return Result(Verdict.RETRY, "error", detail, error=error)
+        return Result(Cause.RETRY, "error", detail, error=error)
     found = evidence(error)
-    verdict = Verdict.DOUBT if found.shown is Shown.DOUBT else Verdict.ERROR
-    return Result(verdict, found.error_class or "error", detail, found.after, error=error)
+    cause = {Shown.DOUBT: Cause.DOUBT, Shown.NOTHING_LEFT: Cause.UNREACHABLE}.get(found.shown, Cause.ERROR)
+    return Result(cause, found.error_class or "error", detail, found.after, error=error)
 
 
 def _asked_for_retry(error: Retry, detail: str) -> Result:
     try:
         after = None if error.after is None else seconds(error.after, "Retry(after=)")
     except (ValueError, TypeError) as bad:
-        return Result(Verdict.RETRY, "error", describe(bad), error=error)
-    return Result(Verdict.RETRY, "retry", detail, after, error=error)
+        return Result(Cause.RETRY, "error", describe(bad), error=error)
+    return Result(Cause.ASKED_TO_RETRY, "retry", detail, after, error=error)
 
 
 def after_failed_close(result: Result, error: BaseException, attempt: Attempt) -> Result:
     """A service of the run raised as it was closed, perhaps in the middle of its commit."""
-    if result.verdict is not Verdict.OK or attempt.destination:
+    if result.cause not in SUCCESSES or attempt.destination:
         return result
     detail = f"closing a service failed: {describe(error)}"
     if attempt.handler.policy.delivers or attempt.handler.is_cron:
-        return Result(Verdict.RETRY, "close_failed", detail)
-    return Result(Verdict.DOUBT, "close_failed", detail)
+        return Result(Cause.RETRY, "close_failed", detail)
+    return Result(Cause.DOUBT, "close_failed", detail)
 
 
 def exit_forked_child(error: BaseException | None) -> NoReturn:

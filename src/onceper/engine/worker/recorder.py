@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceper.engine import log
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.runtime import Runtime
-from onceper.engine.worker.attempt import UNSTARTED, Attempt, Report
+from onceper.engine.worker.attempt import Attempt, Report
 from onceper.engine.worker.meter import Meter
 from onceper.model import transitions
-from onceper.model.job import Mark, Row, State
-from onceper.model.outcome import OK, Result, Verdict
-from onceper.support.lazy import asyncio
+from onceper.model.job import Row, State
+from onceper.model.outcome import OK, SUCCESSES, UNSTARTED, Cause, Result
 
-UNCOMMITTED = Result(Verdict.PERMANENT, "uncommitted", "it called complete_in, and never committed that transaction")
+UNCOMMITTED = Result(Cause.PERMANENT, "uncommitted", "it called complete_in, and never committed that transaction")
 
 
 class Ending(NamedTuple):
@@ -30,7 +30,7 @@ class Writes(NamedTuple):
     decided_at: float  # on the monotonic clock
     successes: list[Attempt]  # plain ones, which the store finishes without being told each column
     endings: list[Ending]
-    marks: list[tuple[Attempt, Mark]]
+    marks: list[tuple[Attempt, Row]]
 
     def __bool__(self) -> bool:
         return bool(self.successes or self.endings or self.marks)
@@ -84,14 +84,14 @@ class Recorder:
         answers: list[tuple[asyncio.Future[float | Result], float | Result]] = []
         for attempt, mark in writes.marks:
             if self._applied(attempt, written):
-                attempt.row = mark.on(attempt.row)
+                attempt.row = mark._replace(revision=mark.revision + 1)
                 answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
         _answer(answers)
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
             if self._applied(attempt, written):
-                if result.verdict is not Verdict.UNSTARTED:
+                if result.cause is not Cause.UNSTARTED:
                     self._meter.ended(row.state, now)
                 attempt.result = result
                 self._settle(attempt, row)
@@ -119,14 +119,14 @@ class Recorder:
         settled, self._settled = self._settled, []
         return settled
 
-    def _decide_marks(self, now: float) -> list[tuple[Attempt, Mark]]:
+    def _decide_marks(self, now: float) -> list[tuple[Attempt, Row]]:
         marks, refusals = [], []
         for attempt in list(self._marks):
             row, policy = attempt.row, attempt.handler.policy
             if not self._owns(attempt) or row.worker != self._lease.id or row.cancelling:
                 refusals.append((self._marks.pop(attempt), UNSTARTED))
             elif reason := transitions.hold_reason(row, policy, now, attempt.destination):
-                refusals.append((self._marks.pop(attempt), Result(Verdict.HOLD, detail=reason)))
+                refusals.append((self._marks.pop(attempt), Result(Cause.HOLD, detail=reason)))
             elif self._lease.good:
                 marks.append((attempt, transitions.marked(row, policy, now, attempt.destination)))
         _answer(refusals)
@@ -140,9 +140,9 @@ class Recorder:
                 if ending := self._decide_late(attempt, result, worker, now):
                     endings[row.key] = ending
                 continue
-            if attempt.run and result.verdict is Verdict.OK and attempt.relies_on_a_commit:
+            if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
                 result = UNCOMMITTED  # if the commit did happen, the fence stops this write
-            if (result is OK or transitions.is_plain_success(result)) and row.worker == worker:
+            if (result is OK or result.is_plain_success) and row.worker == worker:
                 successes.append(attempt)
             else:
                 new = transitions.decide(row, result, attempt.handler.policy, attempt.ended_at)

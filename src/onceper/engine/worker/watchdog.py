@@ -7,7 +7,7 @@ from onceper.engine.runtime import Runtime
 from onceper.engine.worker import failures
 from onceper.engine.worker.attempt import Attempt
 from onceper.engine.worker.worker import Worker
-from onceper.model import transitions
+from onceper.model.outcome import Cause
 
 LOOK_SECONDS = 0.25
 
@@ -32,13 +32,13 @@ class Watchdog:
                 continue
             if expires > now:
                 soonest = min(soonest, expires - now)
-            elif attempt.cut(transitions.TIMEOUT) and not attempt.task and not attempt.result:
+            elif attempt.cut(Cause.TIMEOUT) and not attempt.task and not attempt.result:
                 log.overdue(attempt.row)
         return soonest
 
     def cut_all(self) -> None:
         for attempt in self._worker.runs:
-            attempt.cut(transitions.STOPPED)
+            attempt.cut(Cause.STOPPED)
 
     def abandon_all(self) -> None:
         """The process is about to end, and its threads with it."""
@@ -51,7 +51,7 @@ class Watchdog:
             policy = attempt.handler.policy
             runs_again = policy.repeatable or policy.dedupes_for or policy.has_lookup or attempt.handler.is_cron
             if runs_again and not attempt.destination and attempt.claimed.worker != self._lease.id:
-                attempt.cut(transitions.WORKER_LOST)
+                attempt.cut(Cause.WORKER_LOST)
 
     def stuck(self, seconds: float) -> list[Attempt]:
         """The runs that are still going so long after their timeout."""
@@ -69,8 +69,8 @@ class Watchdog:
         """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no."""
         for attempt in self._worker.runs:
             handler = attempt.handler
-            asks = (
-                handler.policy.has_lookup and not handler.policy.delivers
-            )  # a delivery sends nothing past its deadline
-            if (asks or (handler.is_cron and not handler.outlasts_outages)) and attempt.cut(transitions.WORKER_LOST):
+            # A delivery needs no cutting off, since it sends nothing past its deadline.
+            would_be_looked_up = handler.policy.has_lookup and not handler.policy.delivers
+            would_overlap = handler.is_cron and not handler.outlasts_outages
+            if (would_be_looked_up or would_overlap) and attempt.cut(Cause.WORKER_LOST):
                 log.cut_before_lapse(attempt.row)

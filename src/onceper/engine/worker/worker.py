@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from onceper.engine import telling
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
@@ -18,15 +17,15 @@ from onceper.engine.phase import Phase, Stage
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker import executor
-from onceper.engine.worker.attempt import UNSTARTED, Attempt, Report, WorkerContext
+from onceper.engine.worker.attempt import Attempt, Report, WorkerContext
 from onceper.engine.worker.claims import Claims
 from onceper.engine.worker.meter import Meter
 from onceper.engine.worker.recorder import Recorder
 from onceper.inject.services import Services
-from onceper.model import transitions
-from onceper.model.job import Row, State
-from onceper.model.outcome import Result
-from onceper.store.jobs import Claim, NewJobs
+from onceper.model import transitions, trouble
+from onceper.model.job import NewJob, Row, State
+from onceper.model.outcome import UNSTARTED, Cause, Result
+from onceper.store.jobs import Claim
 from onceper.support.threads import EventLoop, in_thread
 
 AUDIT_SECONDS = 0.5
@@ -99,13 +98,15 @@ class Worker:
             self._announced.add(lane)
             self._post(_Announced(lane))
 
-    def start(self, jobs: NewJobs, now: float) -> list["Future[Result]"]:
+    def start(self, jobs: Sequence[NewJob], now: float) -> list["Future[Result]"]:
         """Insert jobs as running here, and run those whose insert won."""
-        ours = {"state": State.RUNNING, "worker": self._lease.id, "attempt": 1, "started_at": now, "run_at": now}
+        ours = [
+            transitions.born_running(job, self._handlers[job.lane.name].policy, self._lease.id, now) for job in jobs
+        ]
         attempts: list[Attempt] = []
         self._post(_Inserting())
         try:
-            rows = self._runtime.store.jobs.start(jobs._replace(shared={**jobs.shared, **ours}))
+            rows = self._runtime.store.jobs.start(ours)
             attempts = [Attempt(row, self._handlers[row.name], self.context, Future()) for row in rows]
         finally:
             self._post(_Inserted(attempts))
@@ -198,7 +199,7 @@ class Worker:
                 now=now,
                 finished=finished,
                 marks=[mark for _, mark in writes.marks],
-                changes=[telling.change(ending.row, now) for ending in writes.endings],
+                changes=[trouble.change(ending.row, now) for ending in writes.endings],
                 claims=claims,
             )
             self._recorder.release_requests(writes, written)
@@ -251,7 +252,7 @@ class Worker:
         self._read_inbox()  # a job that was inserted before that read has been announced by now
         for key in stored.keys() & ours.keys():
             if stored[key]:
-                ours[key].cut(transitions.CANCELLED)
+                ours[key].cut(Cause.CANCELLED)
         if self._inserting:
             return
         if strays := stored.keys() - ours.keys():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from onceper.model.client_errors import libraries
 from onceper.model.client_errors.chain import Failure, Link, Names, attribute, items
 from onceper.model.client_errors.shown import DISCONNECT, NOTHING_LEFT, TIMEOUT, Evidence, Shown, judge_status
-from onceper.model.outcome import Verdict
+from onceper.model.outcome import Cause
 
 MAX_RETRY_AFTER = 24 * 3600.0
 
@@ -72,10 +72,10 @@ _MESSAGE_ATTRIBUTES = ("request", "request_info", "response", "fp")
 _METHOD_LOCALS = ("method", "method_")
 
 _SHOWN_BY_VERDICT = {
-    Verdict.OK: Shown.DOUBT,  # The request was accepted, and the client failed after that.
-    Verdict.RETRY: Shown.RETRY_STATUS,
-    Verdict.PERMANENT: Shown.FAILING_STATUS,
-    Verdict.DOUBT: Shown.DOUBT,
+    Cause.OK: Shown.DOUBT,  # The request was accepted, and the client failed after that.
+    Cause.RETRY: Shown.RETRY_STATUS,
+    Cause.PERMANENT: Shown.FAILING_STATUS,
+    Cause.DOUBT: Shown.DOUBT,
 }
 
 
@@ -177,8 +177,8 @@ def _answer(error: BaseException) -> Evidence | None:
 def _judge(status: int, *carriers: object) -> Evidence:
     waits = (_retry_after(carrier) for carrier in carriers)
     after = next((wait for wait in waits if wait is not None), None)
-    verdict = judge_status(status, has_retry_after=after is not None)
-    return Evidence(_SHOWN_BY_VERDICT[verdict], f"http_{status}", after)
+    cause = judge_status(status, has_retry_after=after is not None)
+    return Evidence(_SHOWN_BY_VERDICT[cause], f"http_{status}", after)
 
 
 def _status(carrier: object) -> int | None:

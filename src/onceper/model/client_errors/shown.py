@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from onceper.model.outcome import Verdict
+from onceper.model.outcome import Cause
 
 
 class Shown(Enum):
@@ -26,12 +26,12 @@ TIMEOUT = Evidence(Shown.DOUBT, "timeout")
 DISCONNECT = Evidence(Shown.DOUBT, "disconnect")
 
 
-def judge_status(status: int, has_retry_after: bool, retry_on: frozenset[int] = frozenset()) -> Verdict:
+def judge_status(status: int, has_retry_after: bool, retry_on: frozenset[int] = frozenset()) -> Cause:
     """What an HTTP status says about the effect."""
     if 200 <= status < 300:
-        return Verdict.OK
+        return Cause.OK
     if status in (408, 425, 429) or status in retry_on or (status == 503 and has_retry_after):
-        return Verdict.RETRY
+        return Cause.RETRY
     if status >= 500 or status in (302, 303):
-        return Verdict.DOUBT
-    return Verdict.PERMANENT
+        return Cause.DOUBT
+    return Cause.PERMANENT

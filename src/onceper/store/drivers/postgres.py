@@ -13,7 +13,6 @@ from contextlib import closing, contextmanager
 import psycopg
 
 from onceper.errors import DatabaseError, InvalidInput
-from onceper.model.job import COLUMN_TYPES
 from onceper.store import schema
 from onceper.store.database import (
     NOTIFY_GAP,
@@ -84,6 +83,9 @@ def _run_together(connection: Connection, first: list[str], statements: Sequence
     return found
 
 
+_TYPES: dict[type, str] = {str: "text", int: "bigint", float: "double precision"}
+
+
 class Postgres(Database):
     dialect = "postgres"
     many_writers = True
@@ -110,8 +112,8 @@ class Postgres(Database):
 
     @staticmethod
     @functools.cache
-    def rows(columns: tuple[str, ...]) -> str:
-        fields = (f"CAST(e ->> {i} AS {COLUMN_TYPES.get(name, 'text')}) AS {name}" for i, name in enumerate(columns))
+    def rows(**columns: type) -> str:
+        fields = (f"CAST(e ->> {i} AS {_TYPES[columns[name]]}) AS {name}" for i, name in enumerate(columns))
         return f"(SELECT {', '.join(fields)} FROM jsonb_array_elements(CAST(:rows AS jsonb)) AS e) AS r"
 
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:

@@ -74,7 +74,7 @@ class Sqlite(Database):
 
     @staticmethod
     @functools.cache
-    def rows(columns: tuple[str, ...]) -> str:
+    def rows(**columns: type) -> str:
         fields = ", ".join(f"json_extract(value, '$[{index}]') AS {name}" for index, name in enumerate(columns))
         return f"(SELECT {fields} FROM json_each(:rows)) AS r"
 

@@ -11,10 +11,12 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from onceper.support.lazy import asyncio
 from onceper.support.threads.pool import in_thread
+
+if TYPE_CHECKING:  # functions import it themselves, since it would add a fifth to the time that onceper's import takes
+    import asyncio
 
 R = TypeVar("R")
 
@@ -22,10 +24,19 @@ Start = Callable[[], Coroutine[Any, Any, Any]]
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
+    import asyncio
+
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+def wrapped(future: Future[R]) -> asyncio.Future[R]:
+    """A thread's future, for a task to await."""
+    import asyncio
+
+    return asyncio.wrap_future(future)
 
 
 class _Unbounded(ThreadPoolExecutor):
@@ -49,6 +60,8 @@ class EventLoop:
         self._asked_at: float | None = None  # since when a question to the loop has gone unanswered
 
     def get(self) -> asyncio.AbstractEventLoop:
+        import asyncio
+
         with self._lock:
             if self._lent and self._lent.is_closed():
                 self._lent, self._is_called, self._asked_at = None, False, None
@@ -87,6 +100,8 @@ class EventLoop:
         self, coroutine: Coroutine[Any, Any, R], timeout: float | None = None, until: Future[None] | None = None
     ) -> R:
         """Run a coroutine on the loop and wait for it, from another thread. It is cancelled when `until` is done."""
+        import asyncio
+
         future = asyncio.run_coroutine_threadsafe(coroutine, self.get())
         if until:
             either: list[Future[Any]] = [future, until]
@@ -117,6 +132,8 @@ class EventLoop:
         task.add_done_callback(self._tasks.discard)
 
     def _make_tasks(self, loop: asyncio.AbstractEventLoop) -> None:
+        import asyncio
+
         self._is_called = False
         create: Any = loop.create_task
         if sys.version_info >= (3, 12) and not loop.get_task_factory():

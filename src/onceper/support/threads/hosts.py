@@ -11,8 +11,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar, cast
 
-from onceper.support.lazy import asyncio
-from onceper.support.threads.event_loop import EventLoop
+from onceper.support.threads.event_loop import EventLoop, wrapped
 from onceper.support.threads.pool import in_thread
 
 R = TypeVar("R")
@@ -48,7 +47,7 @@ class OnLoop:
         return await awaitable
 
     async def result(self, future: Future[R]) -> R:
-        return await asyncio.wrap_future(future)
+        return await wrapped(future)
 
     async def enter(self, manager: AbstractAsyncContextManager[R]) -> tuple[R, Exit]:
         async def leave(error: BaseException | None) -> None:
@@ -81,7 +80,7 @@ class OnThread:
             except BaseException as error:
                 return opened.set_exception(error)
             opened.set_result(instance)
-            return await leave_in_task(await asyncio.wrap_future(released))
+            return await leave_in_task(await wrapped(released))
 
         holder = self._start(hold())
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from onceper.support.lazy import asyncio
+from onceper.support.threads.event_loop import wrapped
 from onceper.support.threads.pool import in_thread
 
 P = ParamSpec("P")
@@ -22,6 +22,8 @@ class _Caller:
     """The task that awaits a twin. It runs the steps that must not leave its thread, such as using its connection."""
 
     def __init__(self) -> None:
+        import asyncio
+
         self.loop = asyncio.get_running_loop()
         self.steps: asyncio.Queue[tuple[Callable[[], Any], Future[Any]] | None] = asyncio.Queue()
         self.gone = False
@@ -32,7 +34,7 @@ class _Caller:
         return answer.result()
 
     async def serve(self, call: Callable[[], R]) -> R:
-        result = asyncio.wrap_future(in_thread(functools.partial(self._enter, call)))
+        result = wrapped(in_thread(functools.partial(self._enter, call)))
         result.add_done_callback(lambda _: self.steps.put_nowait(None))
         try:
             while item := await self.steps.get():

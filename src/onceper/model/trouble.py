@@ -4,9 +4,8 @@ import json
 from collections.abc import Sequence
 
 from onceper.model import keys
-from onceper.model.job import MISSED, Kind, Lane, Row, State
+from onceper.model.job import MISSED, Change, Follower, Kind, Lane, NewJob, Row, State
 from onceper.model.policy import Policy
-from onceper.store.jobs import Change, Follower, NewJobs
 
 # A hook may enqueue a job that fails and so calls the hook again. The chain ends after this many calls.
 MAX_DEPTH = 3
@@ -38,8 +37,8 @@ def _is_trouble(row: Row) -> bool:
     return row.state in (State.FAILED, State.UNKNOWN) and not row.only_asking
 
 
-def _calls(hooks: Sequence[str], key: str, event: str, depth: int, now: float) -> list[NewJobs]:
-    shared = {"kind": Kind.TROUBLE, "payload": json.dumps(key), "depth": depth, "created_at": now, "run_at": now}
+def _calls(hooks: Sequence[str], key: str, event: str, depth: int, now: float) -> list[NewJob]:
     return [
-        NewJobs({**shared, "key": f"{name}:{key}:{event}", "name": name, "lane": str(Lane(name))}) for name in hooks
+        NewJob(f"{hook}:{key}:{event}", Lane(hook), Kind.TROUBLE, now, now, payload=json.dumps(key), depth=depth)
+        for hook in hooks
     ]

@@ -1,4 +1,4 @@
-"""What both databases must do alike."""
+"""What both databases must do alike with jobs."""
 
 import threading
 from collections import Counter
@@ -8,27 +8,15 @@ from contextlib import closing
 import pytest
 
 from onceper import DatabaseError
-from onceper.model.job import Lane
+from onceper.model.job import Change, Lane, NewJob
 from onceper.store import Store
-from onceper.store.jobs import Change, Claim, NewJobs
-from onceper.store.workers import WorkerRow
+from onceper.store.jobs import Claim, NewJobs
 from tests.support import connect, sql
-
-pytestmark = pytest.mark.parametrize("database", ["sqlite", "postgres", "pgbouncer"], indirect=True)
-
-
-@pytest.fixture
-def store(database):
-    store = Store(database)
-    for worker in "ab":
-        store.workers.add(WorkerRow(worker, "host", 1, 20, 30, 0, 0), [])
-    yield store
-    store.database.close()
 
 
 def add(store, count, lane=Lane("work"), run_at=0.0):  # noqa: B008
-    shared = {"name": lane.name, "version": lane.version, "lane": str(lane), "kind": "job", "created_at": 0}
-    return store.jobs.add(NewJobs(shared, ("key", "run_at"), [(f"{lane}:{n}", run_at + n) for n in range(count)]))
+    jobs = [NewJob(f"{lane}:{n}", lane, "job", 0, run_at + n) for n in range(count)]
+    return store.jobs.add(NewJobs.of(jobs))
 
 
 def claim(store, limit, worker="a", now=1e6, **writes):
@@ -81,17 +69,8 @@ def test_a_follower_is_inserted_only_with_its_change(store):
     add(store, 2)
     changes = []
     for row, behind in zip(claim(store, 2).claimed[0], [0, 1], strict=True):
-        follower = {
-            "key": f"tell:{behind}",
-            "name": "tell",
-            "kind": "job",
-            "lane": "tell:1",
-            "created_at": 0,
-            "run_at": 0,
-        }
-        changes.append(
-            Change(row._replace(state="failed", history="[1]", revision=row.revision - behind), [NewJobs(follower)])
-        )
+        follower = NewJob(f"tell:{behind}", Lane("tell"), "job", 0, 0)
+        changes.append(Change(row._replace(state="failed", history="[1]", revision=row.revision - behind), [follower]))
     store.jobs.exchange(changes=changes)
     assert store.jobs.existing(["tell:0", "tell:1"]) == {"tell:0"}
 
