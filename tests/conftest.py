@@ -6,7 +6,7 @@ from onceper import App
 from onceper.testing import Clock
 from tests.browser import browser, page  # noqa: F401
 from tests.servers import PgBouncer, Postgres
-from tests.support import Project
+from tests.support import Project, empty_database
 
 
 @pytest.hookimpl(wrapper=True)
@@ -32,13 +32,7 @@ def pgbouncer(postgres):
 @pytest.fixture(params=["sqlite", "postgres"])
 def database(request, tmp_path):
     """The address of an empty database of each kind. Parametrize it indirectly with "pgbouncer" for the pooler."""
-    if request.param == "sqlite":
-        yield str(tmp_path / "jobs.db")
-        return
-    server = request.getfixturevalue("postgres")
-    url = server.new_database()
-    yield request.getfixturevalue("pgbouncer").url(url.rpartition("/")[2]) if request.param == "pgbouncer" else url
-    server.drop_database(url)
+    yield from empty_database(request, tmp_path)
 
 
 @pytest.fixture

@@ -81,3 +81,14 @@ class Project:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             print(f"--- process {process.pid}\n{process.output()[-3000:]}")
+
+
+def empty_database(request, tmp_path):
+    """The body of a fixture whose parameter is the kind of database."""
+    if request.param == "sqlite":
+        yield str(tmp_path / "jobs.db")
+        return
+    server = request.getfixturevalue("postgres")
+    url = server.new_database()
+    yield request.getfixturevalue("pgbouncer").url(url.rpartition("/")[2]) if request.param == "pgbouncer" else url
+    server.drop_database(url)

@@ -204,14 +204,14 @@ async def test_a_refused_connection_is_safe_to_retry(send):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         result = await send(f"http://127.0.0.1:{unheard.getsockname()[1]}/hunter2")
-    assert result[:3] == (Cause.RETRY, "connect", "no connection was made: Connection refused")
+    assert result[:3] == (Cause.UNREACHABLE, "connect", "no connection was made: Connection refused")
 
 
 @pytest.mark.parametrize("reply", [b"", OK], ids=["stalled", "not TLS"])
 @on_a_loop
 async def test_a_failed_handshake_is_safe_to_retry(send, reply):
     async with raw_server(reply) as server:
-        assert (await send(server.url.replace("http:", "https:"), seconds=0.5))[:2] == (Cause.RETRY, "connect")
+        assert (await send(server.url.replace("http:", "https:"), seconds=0.5))[:2] == (Cause.UNREACHABLE, "connect")
 
 
 @pytest.mark.parametrize(
@@ -283,7 +283,7 @@ async def test_no_byte_leaves_when_the_right_to_send_ends_after_connecting(send,
     assert (server.got, server.connections) == (b"", 1)
 
 
-@pytest.mark.parametrize(("scheme", "verdict"), [("https:", Cause.UNSTARTED), ("http:", Cause.CUT)])
+@pytest.mark.parametrize(("scheme", "verdict"), [("https:", Cause.UNSTARTED), ("http:", Cause.STOPPED)])
 @on_a_loop
 async def test_cancelling_tells_a_handshake_from_a_request_that_left(send, scheme, verdict):
     async with raw_server() as server:
@@ -318,7 +318,7 @@ async def test_whenever_it_is_cancelled_unstarted_means_that_nothing_left(send, 
         verdict = (await sending).cause
         server.reply = OK
         await send(server.url, method="GET")  # by its reply, the server has read whatever came before
-    assert verdict is Cause.CUT or (verdict is Cause.UNSTARTED and b"POST" not in server.got)
+    assert verdict is Cause.STOPPED or (verdict is Cause.UNSTARTED and b"POST" not in server.got)
 
 
 @on_a_loop

@@ -1,8 +1,11 @@
 """When `on_trouble` is called, and when it is not."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from onceper import JobRecord, Permanent, Run, Unknown
+from onceper.engine.phase import Phase
 from onceper.store.jobs import Jobs
 from onceper.testing import run_until, wait
 from tests.support import at
@@ -110,7 +113,7 @@ def test_a_tick_that_goes_stale_in_the_queue_calls_the_hook_like_any_miss(app, v
     told = listening(app)
     schedule(app, "cron", spec)
     with app:
-        app.life.engine.worker.claiming = app.life.engine.worker.starting = False
+        app.life.engine.worker._stage = SimpleNamespace(phase=Phase.CUTTING_OFF)  # so it hands the tick's run back
         virtual.advance("1h")
     virtual.advance("30m")
     wait(app)

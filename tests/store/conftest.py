@@ -2,12 +2,13 @@ import pytest
 
 from onceper.store import Store
 from onceper.store.workers import WorkerRow
+from tests.support import empty_database
 
 
-def pytest_generate_tests(metafunc):
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
+def database(request, tmp_path):
     """The pooler is a third way to a database, and must give the same answers."""
-    if "database" in metafunc.fixturenames:
-        metafunc.parametrize("database", ["sqlite", "postgres", "pgbouncer"], indirect=True)
+    yield from empty_database(request, tmp_path)
 
 
 @pytest.fixture

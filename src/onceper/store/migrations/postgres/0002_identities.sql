@@ -1,4 +1,4 @@
--- Gives jobs, schedules and apps identities of their own. store/rows.py explains the columns.
+-- Gives jobs, schedules and apps identities of their own. model/job.py explains the columns.
 
 -- Under a publication of all tables, a table with no replica identity refuses every update and delete.
 ALTER TABLE onceper_schema REPLICA IDENTITY FULL;

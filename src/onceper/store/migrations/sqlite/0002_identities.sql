@@ -1,4 +1,4 @@
--- Gives jobs, schedules and apps identities of their own. store/rows.py explains the columns.
+-- Gives jobs, schedules and apps identities of their own. model/job.py explains the columns.
 
 -- SQLite gives a deleted row's number to a new row unless the table was made with AUTOINCREMENT, so it is made again.
 -- Renaming a table would also rewrite, or trip over, the views that name it.

@@ -6,14 +6,14 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 from onceper import App, NotFound, Permanent, Refused, Request, Retry, Unknown
+from onceper.engine import effects
 from onceper.engine.cluster import upkeep
 from onceper.engine.cluster.prune import prune, record_keeps
-from onceper.engine.worker import attempt
 from onceper.errors import DatabaseError
 from onceper.store.clearing import clear
 from onceper.testing import Clock
-from tests.model.outside import TIMEOUT, WINDOW, Ledger
-from tests.model.replica import Replica, wired
+from tests.simulation.outside import TIMEOUT, WINDOW, Ledger
+from tests.simulation.replica import Replica, wired
 
 LEASE, KEEP, PERIOD = 6, 60, "2026-10-18"
 START = "2026-10-18T12:00Z"
@@ -81,7 +81,7 @@ class World:
         return Replica(self.app, self.database, self._arrive)
 
     def _job(self):
-        row = attempt.current.get().claimed
+        row = effects.current.get().claimed
         return row.key, row.payload
 
     async def _arrive(self, deadline):
@@ -90,7 +90,7 @@ class World:
         return status
 
     async def _hold(self):
-        mine, loop = attempt.current.get().claimed, asyncio.get_running_loop()
+        mine, loop = effects.current.get().claimed, asyncio.get_running_loop()
         [replica] = [replica for replica in self.replicas if replica.loop is loop]
         replica.gates.append(gate := loop.create_future())
         self.holders.append(holder := (mine, replica))

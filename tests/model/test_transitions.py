@@ -13,7 +13,7 @@ from onceper.model.job import Row
 from onceper.model.outcome import NOTHING_TO_SEND, OK, WITHHELD, Cause, Result, cut_off
 from onceper.model.policy import Policy
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 DIAGRAM = r"```text\n(queued +--> running[^`]*)```"
 STARTED, NOW, BACKOFF, TIMEOUT, SETTLE = 1000, 1010, 100, 30, 5
 
@@ -129,7 +129,7 @@ TABLE = [
 ]
 
 
-def running(kind, **columns):
+def running(kind, /, **columns):
     blank = {name: 0 if annotation is int else None for name, annotation in get_type_hints(Row).items()}
     job = {"key": "job:1", "name": "job", "version": 1, "lane": "job:1", "kind": "cron" if kind == "cron" else "job"}
     run = {"state": "running", "attempt": 1, "run_at": STARTED, "started_at": STARTED}

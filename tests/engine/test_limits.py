@@ -74,7 +74,7 @@ def test_a_limit_is_exact(what):
 def test_a_hundred_times_each_limit_is_refused_by_name_in_a_process_with_little_memory(project, request):
     project.write("""
         import re, resource
-        from tests.test_limits import LIMITS, InvalidInput, new_app
+        from tests.engine.test_limits import LIMITS, InvalidInput, new_app
 
         resource.setrlimit(resource.RLIMIT_DATA, (600 << 20, 600 << 20))
         for what, (give, limit, message) in LIMITS.items():

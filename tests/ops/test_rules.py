@@ -8,7 +8,8 @@ import pytest
 from pydantic import BaseModel
 
 from onceper import App, InvalidInput, NotFound, Refused, Request, Run, SpecError
-from onceper.engine.scheduling.rules import make_due, schedule_of
+from onceper.engine.scheduling.rules import make_due
+from onceper.model.ticks import schedule_of
 from onceper.schedule import monthly, parse
 from onceper.schedule.rrule import recurrence
 from onceper.testing import Receiver, run_until, wait

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from onceper.store import Store
-from tests.model.world import OnlyClock, World
+from tests.simulation.world import OnlyClock, World
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from onceper.model import transitions
 from onceper.store import Store, schema
-from tests.model.outside import MOODS
-from tests.model.replica import Wire
-from tests.model.world import KINDS, OnlyClock, World
+from tests.simulation.outside import MOODS
+from tests.simulation.replica import Wire
+from tests.simulation.world import KINDS, OnlyClock, World
 
 RUNS, SEED = int(os.environ.get("MODEL_RUNS", 0)), int(os.environ.get("MODEL_SEED", 1))
 
