@@ -47,34 +47,58 @@ plugins:
 nav:
   - Overview: index.md
   - tutorial.md
-  - coming-from.md
-  - Guides:
-      - jobs.md
-      - crons.md
-      - deliveries.md
-      - fan-outs.md
-      - deploys.md
-      - rules.md
-      - schedules.md
-      - testing.md
-      - development.md
-  - Integrations:
-      - fastapi.md
-      - flask.md
-      - django.md
-      - sqlalchemy.md
-      - crontab.md
-  - In production:
-      - deployment.md
-      - runbook.md
-      - operations.md
-      - dashboard.md
-      - monitoring.md
+  - How to:
+      - Write the work:
+          - how-to/work/jobs.md
+          - how-to/work/crons.md
+          - how-to/work/deliveries.md
+          - how-to/work/fan-outs.md
+          - how-to/work/rules.md
+          - how-to/work/transactions.md
+          - how-to/work/services.md
+          - how-to/work/concurrency-and-rate.md
+          - how-to/work/cron-locks.md
+          - how-to/work/events.md
+          - how-to/work/testing.md
+          - how-to/work/development.md
+      - Fit it into your stack:
+          - how-to/frameworks/fastapi.md
+          - how-to/frameworks/flask.md
+          - how-to/frameworks/django.md
+          - how-to/frameworks/sqlalchemy.md
+          - how-to/frameworks/crontab.md
+      - Run it in production:
+          - how-to/production/runbook.md
+          - how-to/production/deployment.md
+          - how-to/production/drain.md
+          - how-to/production/dashboard.md
+          - how-to/production/monitoring.md
+          - how-to/production/trouble-hooks.md
+          - how-to/production/pauses.md
+          - how-to/production/replay.md
+          - how-to/production/dry-run.md
+          - how-to/production/rollback.md
+          - how-to/production/deploys.md
+          - how-to/production/payload-versions.md
+          - how-to/production/pruning.md
+          - how-to/production/migrations.md
+          - how-to/production/several-apps.md
+  - Explanation:
+      - explanation/doubt.md
+      - explanation/guarantees.md
+      - explanation/failures.md
+      - explanation/workers.md
+      - explanation/coming-from.md
+      - explanation/performance.md
+      - explanation/architecture.md
   - Reference:
-      - guarantees.md
-      - failures.md
-      - performance.md
-      - commands.md
-      - api.md
-      - http-api.md
-      - architecture.md
+      - reference/job-options.md
+      - reference/payloads.md
+      - reference/schedules.md
+      - reference/status.md
+      - reference/limits.md
+      - reference/logs.md
+      - reference/metrics.md
+      - reference/commands.md
+      - reference/api.md
+      - reference/http-api.md

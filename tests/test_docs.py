@@ -12,7 +12,15 @@ from onceper.cli import main
 from tests.support import until
 
 ROOT = Path(__file__).parent.parent
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+DOCS = ROOT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), *MANUAL]
+
+
+def page_named(name):
+    """The manual's page with this file name, in whichever folder it is."""
+    [page] = [page for page in MANUAL if page.stem == name]
+    return page
 
 
 def examples(page):
@@ -34,9 +42,10 @@ def test_every_link_leads_to_a_file():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\]\(docs/([\w-]+)\.md\)", (ROOT / "README.md").read_text()))
-    assert {page.stem for page in ROOT.glob("docs/*.md")} - listed == {"index"}
+def test_the_index_lists_every_page():
+    index = page_named("index")
+    listed = {DOCS / link for link in re.findall(r"\]\(([\w/-]+\.md)\)", index.read_text())}
+    assert set(MANUAL) - listed == {index}
 
 
 def commands(command, name):
@@ -50,17 +59,17 @@ def test_the_manual_builds_with_every_command_and_public_name_and_loads_nothing_
     done = subprocess.run(build, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
-    reference = (tmp_path / "commands.html").read_text()
+    reference = (tmp_path / "reference/commands.html").read_text()
     sections = dict(re.findall(r'<h\d id="([^"]+)"(.*?)(?=<h\d|</article)', reference, re.S))
     for name, command in commands(main, "onceper"):
         flags = [flag for option in command.params for flag in option.opts if flag.startswith("--")]
         assert command.hidden or [flag for flag in flags if flag not in sections[name]] == [], name
 
-    anchors = set(re.findall(r'id="([^"]+)"', (tmp_path / "api.html").read_text()))
+    anchors = set(re.findall(r'id="([^"]+)"', (tmp_path / "reference/api.html").read_text()))
     for module in ("onceper", "onceper.schedule", "onceper.testing", "onceper.web"):
         assert {f"{module}.{name}" for name in importlib.import_module(module).__all__} - anchors == set()
 
-    pages = "".join(page.read_text() for page in tmp_path.glob("*.html"))
+    pages = "".join(page.read_text() for page in tmp_path.rglob("*.html"))
     loaded = re.findall(r'<(?:script|link|img|iframe)\b[^>]*\b(?:src|href)="([^"]+)"', pages)
     assert loaded
     assert {address for address in loaded if "//" in address} == set()
@@ -78,7 +87,7 @@ def shows(expected, output):
 
 def test_the_tutorial_can_be_followed(project):
     """All but its first block, which installs the package. test_install.py does that."""
-    text = (ROOT / "docs/tutorial.md").read_text()
+    text = page_named("tutorial").read_text()
     for name, source in re.findall(r'^```python title="(.+?)"\n(.*?)^```', text, re.S | re.M):
         project.write(source, name)
     project.env["PATH"] = f"{Path(sys.executable).parent}:{project.env['PATH']}"

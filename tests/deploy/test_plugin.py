@@ -1,11 +1,11 @@
 """The pytest plugin, as pytest finds it in a user's project."""
 
 from onceper import App, testing
-from tests.test_docs import ROOT, examples
+from tests.test_docs import examples, page_named
 
 
 def test_the_manuals_test_passes_and_a_run_without_it_loads_nothing(project):
-    project.write(examples(ROOT / "docs/testing.md"), "test_manual.py")
+    project.write(examples(page_named("testing")), "test_manual.py")
     project.write(
         """
         import sys

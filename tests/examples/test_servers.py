@@ -10,6 +10,7 @@ from onceper.testing import Reply
 from tests.processes.stage import ROOT, logged, stop
 from tests.servers import free_port
 from tests.support import sql, until
+from tests.test_docs import page_named
 
 one_database = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
@@ -145,4 +146,4 @@ def test_the_lifespan_works_and_waits_for_runs_and_the_dashboard_is_mounted(stag
 @pytest.mark.parametrize("name", ["fastapi", "flask"])
 def test_the_page_shows_the_example(name):
     _, _, code = (ROOT / f"examples/{name}_shop/shop.py").read_text().partition("\n\n")
-    assert code in (ROOT / f"docs/{name}.md").read_text()
+    assert code in page_named(name).read_text()

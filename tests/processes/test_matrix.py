@@ -1,4 +1,4 @@
-"""Each failure of docs/failures.md, against each kind of receiver. The receivers count requests and effects."""
+"""Each failure in the manual's failures.md, against each kind of receiver. They count requests and effects."""
 
 import json
 import threading

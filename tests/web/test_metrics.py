@@ -1,6 +1,5 @@
 import re
 import threading
-from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.testclient import TestClient
@@ -9,6 +8,7 @@ from onceper import App, testing
 from onceper.engine import engine
 from onceper.web import dashboard
 from tests.support import at, until
+from tests.test_docs import page_named
 from tests.web.conftest import TOKEN, client_of, refusal
 
 
@@ -67,9 +67,9 @@ def test_a_name_stays_text(small_app):
 
 
 def test_the_manual_names_exactly_the_metrics_that_exist(small_app):
-    manual = (Path(__file__).parents[2] / "docs/monitoring.md").read_text()
     served = re.findall(r"# TYPE (\w+)", client_of(small_app).get("/metrics").text)
-    assert set(re.findall(r"onceper_\w+", manual)) == set(served)
+    assert set(re.findall(r"onceper_\w+", page_named("metrics").read_text())) == set(served)
+    assert set(re.findall(r"onceper_\w+", page_named("monitoring").read_text())) <= set(served)
 
 
 def test_healthz_fails_while_the_worker_makes_no_progress(monkeypatch):
