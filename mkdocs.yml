@@ -91,7 +91,9 @@ nav:
       - explanation/coming-from.md
       - explanation/performance.md
       - explanation/architecture.md
+      - explanation/one-job.md
   - Reference:
+      - reference/glossary.md
       - reference/job-options.md
       - reference/payloads.md
       - reference/schedules.md

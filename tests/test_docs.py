@@ -27,13 +27,26 @@ def examples(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
-def test_the_examples_run(page, project):
+def run_examples(page, project):
+    """Returns what they print."""
     project.write(examples(page) + "\nif 'app' in dir() and hasattr(app, 'build'):\n    app.build()\n")
     done = subprocess.run(
         [sys.executable, "jobs.py"], cwd=project.folder, env=project.env, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+def test_the_examples_run(page, project):
+    run_examples(page, project)
+
+
+def test_the_timeline_of_a_job_in_doubt_is_what_its_example_prints(project):
+    page = page_named("doubt")
+    rows = re.findall(r"^\| ([\d:]{8}) \| (\w+) \| `(\w+)` \| `(\w+)` \|", page.read_text(), re.M)
+    assert rows
+    assert run_examples(page, project).splitlines() == [" ".join(row) for row in rows]
 
 
 def test_every_link_leads_to_a_file():
@@ -46,6 +59,10 @@ def test_the_index_lists_every_page():
     index = page_named("index")
     listed = {DOCS / link for link in re.findall(r"\]\(([\w/-]+\.md)\)", index.read_text())}
     assert set(MANUAL) - listed == {index}
+
+
+def test_no_two_pages_have_the_same_file_name():
+    assert len({page.name for page in MANUAL}) == len(MANUAL)
 
 
 def commands(command, name):
