@@ -2,14 +2,15 @@
 
 import runpy
 import textwrap
+import threading
 from collections import Counter
 
 import pytest
 
 from onceper import BuildError, Permanent, Refused, Run
-from onceper.ops.crons import retire
+from onceper.ops.crons import add_run, retire
 from onceper.testing import run_until, wait
-from tests.support import at
+from tests.support import at, until
 
 
 def cron(app, ticks, spec="0 * * * *", name="purge", **options):
@@ -197,6 +198,63 @@ def test_what_the_old_spec_owed_is_still_owed(make_app, virtual):
     virtual.set("2026-10-21T12:00Z")
     run_until(cron(make_app(), ticks, "5 6 * * *", catch_up="all"), "2026-10-22T12:00Z")
     assert [(tick.day, tick.minute) for tick in ticks] == [(19, 0), (20, 0), (21, 0), (22, 5)]
+
+
+def test_two_specs_side_by_side_do_not_run_a_week_again_whose_job_is_pruned(make_app, virtual):
+    ticks = []
+    old, new = (cron(make_app(), ticks, f"0 6 * * {day}", catch_up="all") for day in ("MON", "THU"))
+    run_until(old, "2026-10-20T00:00Z")
+    side_by_side(virtual, [old, new], "2026-10-28T00:00Z")
+    old.stop()
+    run_until(new, "2026-11-06T00:00Z")
+    assert [f"{tick:%a %V}" for tick in ticks] == ["Mon 43", "Mon 44", "Thu 45"]
+
+
+def test_a_day_that_one_edit_puts_off_is_not_dropped_by_the_next(make_app, virtual):
+    charged, daily = Counter(), {"period": "day", "who": [1]}
+    wait(billing(make_app(), charged, spec="0 6 * * *", **daily))
+    virtual.set("2026-10-19T12:00Z")
+    wait(billing(make_app(), charged, spec="0 20 * * *", **daily))
+    assert not charged
+    wait(billing(make_app(), charged, who=[1]))
+    assert charged == {(1, "2026-10-19"): 1}
+
+
+def test_a_new_kind_of_period_still_starts_with_a_whole_one_after_a_change_of_zone(make_app):
+    charged, daily = Counter(), {"period": "day", "who": [1]}
+    wait(billing(make_app(), charged))
+    wait(billing(make_app(), charged, spec="CRON_TZ=Asia/Tokyo 0 20 * * *", **daily))
+    run_until(billing(make_app(), charged, spec="0 20 * * *", **daily), "2026-10-20T00:00Z")
+    assert charged == {(1, "2026-10-19"): 1}
+
+
+def test_a_catch_up_begins_with_its_oldest_tick_even_if_its_newest_is_on_time(app, virtual):
+    ticks = []
+    with cron(app, ticks, catch_up="all"):
+        app.pause()
+        run_until(app, "2026-10-18T15:00Z")
+        app.resume()
+        wait(app)
+    assert [tick.hour for tick in ticks] == [11, 12, 13, 14, 15]
+
+
+def test_a_renamed_crons_queued_run_waits_for_the_old_names_run_without_an_error(make_app, virtual):
+    release, runs = threading.Event(), []
+    old, new = make_app(), make_app()
+    old.cron("@hourly", lambda: release.wait(), name="purge")
+    cron(new, runs, "@hourly", name="tidy")
+    with old:
+        virtual.advance("1h")
+        until(lambda: old.jobs.counts() == {"running": 1} and old.status().workers)
+        with new:
+            add_run(new.registry.runtime, "tidy", virtual.time(), schedule_id="purge")
+            try:
+                wait(new)
+                assert runs == []
+            finally:
+                release.set()
+            wait(old), wait(new)
+    assert len(runs) == 1
 
 
 @pytest.mark.parametrize("starts_last", [0, 1])

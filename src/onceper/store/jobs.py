@@ -20,6 +20,10 @@ _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0,
     only_asking = 0, failing_since = NULL, error_class = NULL, error = NULL"""
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
+# In a deploy that renames a cron, its run may be going under the other name.
+_COUNT_RUNNING = """SELECT (SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name)
+    + (SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND kind = 'cron' AND name <> :name
+        AND coalesce(schedule_id, name) = (SELECT id FROM onceper_schedules WHERE name = :name))"""
 
 
 class NewJobs(NamedTuple):
@@ -192,7 +196,7 @@ class Jobs:
                 )
             if not turn:
                 return []
-            [(running,)] = session("SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name", name)
+            [(running,)] = session(_COUNT_RUNNING, name)
             limit = min(claim.limit, room(running, turn[0][0]))
             sql, params = self._claiming(claim._replace(limit=limit), worker, now)
             rows = session(sql, params) if limit > 0 else []
