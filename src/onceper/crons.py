@@ -10,17 +10,19 @@ from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
 from onceper import keys
-from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration
+from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, did_its_work, duration
 from onceper.engine import history
 from onceper.engine.clock import to_datetime
 from onceper.engine.gate import Claim
 from onceper.engine.handler import Handler, Step
+from onceper.engine.limits import Limits
 from onceper.engine.policy import Policy
 from onceper.engine.run import Run
 from onceper.engine.ticks import CatchUp, Timer
 from onceper.functions import Mistakes
+from onceper.inject.injected import Injected
+from onceper.inject.services import Services
 from onceper.schedule import Duration, Schedule, parse
-from onceper.services import Injected, Services
 from onceper.store.rows import Row
 from onceper.threads import Loops
 
@@ -49,7 +51,7 @@ class Cron(Definition):
         with mistakes.caught():
             check_catch_up(options.get("catch_up", "none"))
         self.check_not_generator(mistakes)
-        work = Step(Injected(self.function, setting.provided, mistakes, [Run]))
+        work = Step(Injected(self.function, setting.provided, mistakes, [Run]), conclude=did_its_work)
         policy = Policy(attempts=1, timeout=duration(options.get("timeout"), "timeout", mistakes), tell=setting.tell)
         keep = duration(options.get("keep"), "keep", mistakes)
         grace = duration(options.get("grace"), "grace", mistakes)
@@ -60,7 +62,10 @@ class Cron(Definition):
         catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
         stale = functools.partial(_is_stale, timer) if catch_up == "none" else None
-        return Built(Handler(self.name, policy, work, concurrency=1, keep=keep, is_cron=True, is_stale=stale), timer)
+        return Built(
+            Handler(self.name, policy, work, limits=Limits(concurrency=1), keep=keep, is_cron=True, is_stale=stale),
+            timer,
+        )
 
 
 def _is_stale(timer: Timer, row: Row) -> bool:
