@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from onceper import NotFound, Request, Run
+from onceper import NotFound, Request, Run, Unknown
 from onceper.engine.drain import Drain
 from onceper.testing import Receiver, run_until, wait
 from tests.ops.conftest import Shop
@@ -358,3 +358,27 @@ def test_a_missed_tick_stays_a_problem_through_pruning_until_it_is_dealt_with(ap
     assert app.status().healthy
     run_until(app, "2026-12-20T00:00Z")
     assert (app.status().healthy, app.jobs.list()) == (True, [])
+
+
+def test_a_crons_run_in_doubt_is_a_problem_like_any_other_until_it_is_resolved(app):
+    errors = [Unknown()]
+
+    @app.cron("@daily")
+    def purge():
+        if errors:
+            raise errors.pop()
+
+    for day in ("2026-10-19", "2026-11-19"):
+        run_until(app, f"{day}T12:00Z")
+        [problem] = app.status().problems
+        assert (problem.kind, problem.command) == ("in_doubt", "onceper jobs --name purge --state unknown")
+    app.jobs.resolve(name="purge", happened=True)
+    assert app.status().healthy
+
+
+def test_a_rule_that_was_run_by_hand_before_its_miss_was_recorded_is_no_problem(app, shop, virtual):
+    rule = app.rules.create(shop.digest, "ann", "0 13 * * *", catch_up="none")
+    virtual.advance("3h")
+    app.rules.run_now(rule)
+    wait(app)
+    assert app.jobs.list(error_class="missed") and app.status().healthy

@@ -67,8 +67,9 @@ def link_renamed_jobs(runtime: Runtime, app: str, timers: Sequence[Timer]) -> No
 
 def register(runtime: Runtime, app: str, timers: Sequence[Timer], names: Collection[str]) -> dict[str, ScheduleRow]:
     """Store and return the rows of the schedules with these names. `timers` are all that the code has."""
-    store, now = runtime.store, runtime.now()
+    store = runtime.store
     stored = store.schedules.get()
+    now = runtime.now()  # after the read, or a cursor that has moved meanwhile would seem to come from a wrong clock
     before = _with_last_runs(runtime, stored, timers)
     enrolled, rows = edits.enrolled(timers, before, app, now), {}
     for timer in (timer for timer in timers if timer.name in names):

@@ -24,11 +24,11 @@ _LONGEST = {"day": 25 * 3600, "week": 7 * DAY + 3600, "month": 32 * DAY, "quarte
 
 def kept_for(total: Total, keep: float | None, period: str) -> float:
     """`period` is any label of the fan-out that makes this name's jobs, or empty."""
-    if total.kind == Kind.FAN_OUT or total.state in (State.QUEUED, State.RUNNING):
+    if total.kind == Kind.FAN_OUT or total.state in (State.QUEUED, State.RUNNING, State.UNKNOWN):
         return math.inf
     if total.kind == Kind.CRON:
         return max(keep or SHORT_KEEP, MIN_TICK_KEEP)
-    if total.state in (State.FAILED, State.UNKNOWN):
+    if total.state == State.FAILED:
         return math.inf
     if total.kind in (Kind.JOB, Kind.REPLAY):
         return keep or SHORT_KEEP
@@ -108,7 +108,7 @@ def _open_misses(runtime: Runtime, shelf: Shelf, jobs: list[Expired]) -> set[str
     """The misses that no run has followed. `status` reports them, and would turn healthy if they went."""
     store, found = runtime.store, {job.key for job in jobs}
     if (shelf.state, shelf.kind) == (State.SKIPPED, Kind.RULE):
-        return store.rules.newest_misses(list(found))
+        return store.rules.open_misses(list(found))
     if (shelf.state, shelf.kind) == (State.SKIPPED, Kind.CRON):
         newest = store.search.newest([shelf.name], 1).get(shelf.name, [])
         return {job.key for job in newest if job.key in found and job.error_class == MISSED}

@@ -88,7 +88,8 @@ def gather(registry: Registry, recent: int) -> Facts:
         job = jobs[total.name]
         job.counts[total.state] += (total.jobs + total.pruned) * (total.error_class != MADE_GOOD)
         by_class = {State.QUEUED: job.retries, State.FAILED: job.failed, State.UNKNOWN: job.unknown}
-        if total.state in by_class and total.kind != Kind.CRON and (total.error_class or total.state != State.QUEUED):
+        is_old_tick = total.kind == Kind.CRON and total.state != State.UNKNOWN
+        if total.state in by_class and not is_old_tick and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
     for lane, at in lanes.items():
         if at <= now:

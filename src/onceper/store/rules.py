@@ -18,6 +18,9 @@ _ITS_JOBS_GOING = "SELECT 1 FROM onceper_jobs j WHERE j.rule_id = s.id AND j.fin
 _AWAITS_ITS_TURN = (
     f"(s.overlap = 0 AND s.catch_up = 'all' AND EXISTS ({_ITS_JOBS_GOING} AND j.created_at >= s.next_at))"
 )
+# Its newest occurrence was missed, and nobody has dismissed that or run the rule since. The keys sort by time.
+_HAS_AN_OPEN_MISS = """s.missed IS NOT NULL AND (SELECT state FROM onceper_jobs WHERE key = s.missed) = 'skipped'
+    AND NOT EXISTS (SELECT 1 FROM onceper_jobs WHERE key > s.missed AND key < s.name || ':rule:' || s.id || ';')"""
 
 
 class Rules:
@@ -135,14 +138,12 @@ class Rules:
         return dict(self._db.read("SELECT name, count(*) FROM onceper_rules WHERE state = 'broken' GROUP BY name"))
 
     def missed(self) -> dict[str, tuple[int, str]]:
-        """By job name, how many rules missed their newest occurrence, and the id of one. A dismissed miss is none."""
-        sql = """SELECT name, count(*), min(id) FROM onceper_rules s
-            WHERE missed IS NOT NULL AND (SELECT state FROM onceper_jobs WHERE key = s.missed) = 'skipped'
-            GROUP BY name"""
+        """By job name, how many rules have an open miss, and the id of one."""
+        sql = f"SELECT name, count(*), min(id) FROM onceper_rules s WHERE {_HAS_AN_OPEN_MISS} GROUP BY name"
         return {name: (count, id) for name, count, id in self._db.read(sql)}
 
-    def newest_misses(self, keys: Sequence[str]) -> set[str]:
-        """Of these jobs, those that record the miss of their rule's newest occurrence."""
-        sql = f"""SELECT missed FROM onceper_rules
-            WHERE missed IS NOT NULL AND missed IN (SELECT key FROM {self._db.rows(("key",))})"""
+    def open_misses(self, keys: Sequence[str]) -> set[str]:
+        """Those of these jobs that are a rule's open miss."""
+        sql = f"""SELECT missed FROM onceper_rules s
+            WHERE missed IN (SELECT key FROM {self._db.rows(("key",))}) AND {_HAS_AN_OPEN_MISS}"""
         return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])})}

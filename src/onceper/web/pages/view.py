@@ -97,7 +97,8 @@ def render(request: Request, template: str, status: int, /, **values: Any) -> Re
 
 def needs_a_person(total: Total) -> bool:
     """A cron's failed tick does not: its next one runs."""
-    return total.jobs > 0 and total.state in (State.FAILED, State.UNKNOWN) and total.kind != Kind.CRON
+    has_failed = total.state == State.FAILED and total.kind != Kind.CRON
+    return total.jobs > 0 and (has_failed or total.state == State.UNKNOWN)
 
 
 @dataclass
