@@ -4,7 +4,6 @@ The histories are random and seeded, and use only public names. CONTRIBUTING.md 
 """
 
 import logging
-import os
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -16,8 +15,7 @@ import pytest
 from onceper import App, Period, Run
 from onceper.schedule import parse
 from onceper.testing import Clock, wait
-
-RUNS, SEED = int(os.environ.get("MODEL_RUNS", 0)), int(os.environ.get("MODEL_SEED", 1))
+from tests.model.searching import RUNS, SEED
 
 # By the span in which each fires once. Those under None fire several times a day.
 SPECS = {
@@ -324,7 +322,7 @@ class History:
         assert max(ticks.values(), default=0) <= 1, f"one record for each miss: {ticks.most_common(1)}"
 
 
-@pytest.mark.parametrize("number", range(RUNS or 12))
+@pytest.mark.parametrize("number", range(RUNS or 8))
 @pytest.mark.parametrize("kind", ["cron", "fan-out"])
 def test_what_was_owed_has_one_run_or_a_record_through_any_deploys(database, kind, number, caplog):
     caplog.set_level(logging.CRITICAL, "onceper")

@@ -1,29 +1,22 @@
 """Random histories of faults, on the real engine and stores. CONTRIBUTING.md says how to search for longer."""
 
 import logging
-import os
 import sys
 
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from onceper.engine import outcome
 from onceper.store import Store, schema
 from tests.model.outside import MOODS
 from tests.model.replica import Wire
+from tests.model.searching import FAULTS, RUNS, STAGES, TRIPS, WHO, one_of, run_machine
 from tests.model.world import KINDS, OnlyClock, World
 
-RUNS, SEED = int(os.environ.get("MODEL_RUNS", 0)), int(os.environ.get("MODEL_SEED", 1))
-
-one_of = st.sampled_from
-WHO, NAMES, MOOD = one_of([0, 1]), one_of([0, 0, 0, 0, 1, 2]), one_of(list(MOODS))
+NAMES, MOOD = one_of([0, 0, 0, 0, 1, 2]), one_of(list(MOODS))
 SECONDS = one_of([8, 2, 24, 48, 90, 3 * 86400])
-STAGES = one_of([1, 2, 3, 4])
 REPAIRS = one_of(["not happened", "retry", "cancel", "happened"])
-FAULTS = one_of(["loses its answer", "arrives late", "is slow to answer", "is slow to arrive"])
-TRIPS = one_of([("batch", 0), ("batch", 0), ("read", 0), ("read", 1), ("read", 2)])
 
 
 class Machine(RuleBasedStateMachine):
@@ -135,18 +128,9 @@ def search(monkeypatch, caplog):
     caplog.set_level(logging.CRITICAL, "onceper")
     clock, opened = OnlyClock(), []
 
-    def search(address, runs, kinds=KINDS, shrink=False):
+    def search(address, runs, kinds=KINDS):
         opened.append(database := Store(address).database)
-        options = settings(
-            max_examples=runs,
-            stateful_step_count=30,
-            deadline=None,
-            database=None,
-            phases=[Phase.generate, *[Phase.shrink] * shrink],
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-        )
-        run_state_machine_as_test(seed(SEED)(lambda: Machine(database, clock, kinds)), settings=options)
+        run_machine(lambda: Machine(database, clock, kinds), runs)
 
     yield search
     for database in opened:
@@ -156,11 +140,7 @@ def search(monkeypatch, caplog):
 @pytest.mark.timeout(0 if RUNS else 180)
 def test_the_promises_hold_through_any_history(search, database):
     on_postgres = database.startswith("postgresql:")
-    search(
-        database if on_postgres else ":memory:",
-        RUNS or (20 if on_postgres else 60),
-        shrink="MODEL_SHRINK" in os.environ,
-    )
+    search(database if on_postgres else ":memory:", RUNS or (20 if on_postgres else 60))
 
 
 def without(text, part, instead=""):

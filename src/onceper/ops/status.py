@@ -187,7 +187,7 @@ def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Pro
     skips = [job for job in cron.recent[: limits.skipped] if job.error_class in (OVERLAP, "lock_error")]
     if skips and len(skips) == limits.skipped:
         message = f"its last {plural(len(skips), 'tick')} did not run: {skips[0].error}"
-        advice = "Find the run or the lock that holds it back."
+        advice = f"End the run or fix the lock that holds it back, then `{_command('run-now', cron.name)}`."
         yield Problem("cron_skipped", cron.name, message, advice, _command("jobs", "--name", cron.name))
 
 
