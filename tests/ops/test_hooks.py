@@ -92,6 +92,18 @@ def test_a_gap_calls_the_hook_once_however_many_ticks_and_replicas_it_has(make_a
     ]
 
 
+def test_a_gap_in_the_middle_of_a_rename_calls_the_hook_once(make_app, virtual):
+    apps, told = {name: make_app() for name in ("purge", "tidy")}, []
+    for name, app in apps.items():
+        listening(app, told)
+        app.cron("0 6 * * *", lambda: None, name=name)
+        app.start()
+    virtual.set("2026-10-20T12:00Z")
+    for app in [*apps.values()] * 2:
+        wait(app)
+    assert (len(told), len(app.jobs.list(error_class="missed"))) == (1, 2)
+
+
 @pytest.mark.parametrize("kind", ["cron", "rule"])
 @pytest.mark.parametrize(
     ("spec", "calls"), [("* * * * *", 0), ("0 * * * *", 0), ("0 */2 * * *", 1), ("0,30 13 * * *", 1)]

@@ -235,9 +235,11 @@ class Scheduler:
         by_firing = {Firing(skip.timer, skip.tick): skip for skip in skips}
 
         def own(run: Firing) -> dict[str, Any]:
-            # A cron may still run for the day of a tick that it skipped, if an edit gives it a later hour.
             skip = by_firing[run]
-            occasion = run.tick.occasion if run.timer.unit and skip.key == run.timer.key(run.tick) else None
+            # A cron's record takes only its instant: it may still run that day, if an edit gives it a later hour.
+            occasion: str | None = run.tick.occasion if run.timer.unit else keys.instant(run.tick.at)
+            if skip.key != run.timer.key(run.tick):  # the lock's holder may yet run it
+                occasion = None
             return {"key": skip.key, "error": skip.why, "occasion": occasion, "run_at": run.tick.at}
 
         shared = {"state": State.SKIPPED, "error_class": error_class, "created_at": now, "finished_at": now}
