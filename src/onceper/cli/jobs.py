@@ -166,7 +166,7 @@ def cancel(key: str | None, yes: bool, **where: Any) -> None:
 @options.filters
 @options.yes
 def dismiss(key: str | None, yes: bool, **where: Any) -> None:
-    """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt.
+    """Close failed, unknown and missed jobs as cancelled. No retry or replay sends one that was in doubt.
 
     \b
     Example: onceper dismiss --name digest --error-class http_410

@@ -100,7 +100,7 @@ class Jobs:
     def dismiss(
         self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
     ) -> int:
-        """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt."""
+        """Close failed, unknown and missed jobs as cancelled. No retry or replay sends one that was in doubt."""
         return self._repair(repairs.DISMISS, key, by, seen, where)
 
     def resolve(

@@ -121,7 +121,7 @@ def cancel(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
 
 @_route("POST", "/jobs/dismiss")
 def dismiss(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
-    """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt."""
+    """Close failed, unknown and missed jobs as cancelled. No retry or replay sends one that was in doubt."""
     return _repair(app, who.name, repairs.DISMISS, chosen)
 
 
