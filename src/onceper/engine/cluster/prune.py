@@ -86,7 +86,7 @@ def _open_misses(runtime: Runtime, group: ExpiryGroup, jobs: list[Expired]) -> s
     """The misses that no run has followed. `status` reports them, and would turn healthy if they went."""
     store, found = runtime.store, {job.key for job in jobs}
     if (group.state, group.kind) == (State.SKIPPED, Kind.RULE):
-        return store.rules.newest_misses(list(found))
+        return store.rules.open_misses(list(found))
     if (group.state, group.kind) == (State.SKIPPED, Kind.CRON):
         newest = store.search.newest([group.name], 1).get(group.name, [])
         return {job.key for job in newest if job.key in found and job.error_class == MISSED}
