@@ -8,7 +8,9 @@ from collections import Counter
 import pytest
 
 from onceper import BuildError, Permanent, Refused, Run
-from onceper.ops.crons import add_run, retire
+from onceper.model.ticks import run_by_hand
+from onceper.ops.crons import retire
+from onceper.store.jobs import NewJobs
 from onceper.testing import run_until, wait
 from tests.support import at, until
 
@@ -269,7 +271,7 @@ def test_a_renamed_crons_queued_run_waits_for_the_old_names_run_without_an_error
         virtual.advance("1h")
         until(lambda: old.jobs.counts() == {"running": 1} and old.status().workers)
         with new:
-            add_run(new.registry.runtime, "tidy", virtual.time(), schedule_id="purge")
+            new.registry.runtime.store.jobs.add(NewJobs.like(run_by_hand("tidy", virtual.time(), schedule_id="purge")))
             try:
                 wait(new)
                 assert runs == []
