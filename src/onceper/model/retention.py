@@ -35,11 +35,11 @@ _LONGEST = {"day": 25 * 3600, "week": 7 * DAY + 3600, "month": 32 * DAY, "quarte
 
 def kept_for(total: Total, keep: float | None, period: str) -> float:
     """`period` is any label of the fan-out that makes this name's jobs, or empty."""
-    if total.kind == Kind.FAN_OUT or total.state in (State.QUEUED, State.RUNNING):
+    if total.kind == Kind.FAN_OUT or total.state in (State.QUEUED, State.RUNNING, State.UNKNOWN):
         return math.inf
     if total.kind == Kind.CRON:
         return max(keep or SHORT_KEEP, MIN_TICK_KEEP)
-    if total.state in (State.FAILED, State.UNKNOWN):
+    if total.state == State.FAILED:
         return math.inf
     if total.kind in (Kind.JOB, Kind.REPLAY):
         return keep or SHORT_KEEP
