@@ -67,7 +67,7 @@ def test_a_claim_that_was_waiting_at_the_stop_starts_nothing(app, database, virt
     app.job(lambda n: ran.append(n), name="work").enqueue(1, delay="1m")
     app.start()
     wait(app)
-    engine = app.life.engine
+    engine = app.engine
     with closing(connect(database)) as connection:
         connection.execute("BEGIN IMMEDIATE" if database.endswith(".db") else "LOCK onceper_jobs IN SHARE MODE")
         virtual._time += 60  # with no wait for the engine's threads, which the lock holds up

@@ -4,35 +4,45 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+import threading
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Concatenate, Protocol, Self, TypeVar, Unpack, cast, overload
 from zoneinfo import ZoneInfo
 
-from onceper.crons import Cron, CronOptions
+from onceper.crons import Cron, CronOptions, asking
 from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
 from onceper.delivery.request import Request
+from onceper.engine import log, process, tracing
 from onceper.engine.clock import Clock
+from onceper.engine.plan import Plan
 from onceper.engine.runtime import Runtime
-from onceper.errors import InvalidInput
+from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.fanouts import FanOut, FanOutOptions
 from onceper.inject.providers import Factory, Scope
 from onceper.jobs import Job, JobOptions
-from onceper.life import STOP_SECONDS, Life
 from onceper.model import keys
 from onceper.model.identity import Origin
+from onceper.model.job import Kind
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
 from onceper.support.functions import Function
 from onceper.support.redact import storable
-from onceper.support.threads import running_loop, twin
+from onceper.support.suggest import nearest
+from onceper.support.threads import running_loop, spawn, twin
 
 if TYPE_CHECKING:  # these are imported at their first use, which a process that only enqueues never comes to
+    from onceper.engine.drain import Drain
+    from onceper.engine.engine import Engine
     from onceper.events import Events
     from onceper.model.records import JobRecord
+    from onceper.ops.door import Ops
     from onceper.ops.dry_run import DryRun
     from onceper.ops.jobs import Jobs
     from onceper.ops.rules import Rules
@@ -43,6 +53,8 @@ if TYPE_CHECKING:  # these are imported at their first use, which a process that
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Sends = Request | Awaitable[Request | None] | None
+
+STOP_SECONDS = 25  # with what follows the wait, a stop then fits in the 30 seconds that Kubernetes gives
 
 
 class JobDecorator(Protocol):
@@ -81,26 +93,42 @@ class App:
     ) -> None:
         if seconds(lease, "lease") < 0.1:
             raise InvalidInput("lease must be 0.1s or longer")
-        caller = sys._getframe(1)
+        self.registry = Registry(
+            self._new_runtime(None if database is None else os.fspath(database), clock, migrate),
+            origin=self._origin(None if name is None else keys.checked_name(name), sys._getframe(1)),
+            zone=zone,
+            defaults=dict(defaults or {}),
+            ready={App: self},
+            has_started=lambda: self._engine is not None,
+        )
+        self._schedules = crons
+        self._concurrency = whole(concurrency, "concurrency")
+        self._lease = seconds(lease)
+        self._engine: Engine | None = None
+        self._lingering: list[Engine] = []  # stopped, with threads that are still in users' code
+        self._lock = threading.RLock()  # held during a start or a stop
+        process.watch(self, at_exit=App._at_exit, after_fork=App._after_fork)
+        if dev:
+            self.registry.record_runs()
+
+    def _new_runtime(self, database: str | None, clock: Clock | None, migrate: bool) -> Runtime:
+        """A framework that has its own databases overrides this."""
+        return Runtime(database, clock, migrate=migrate)
+
+    def _origin(self, name: str | None, caller: FrameType) -> Origin:
+        """Where the app was made. A subclass that makes apps on the user's behalf overrides this."""
         file = Path(caller.f_code.co_filename)
-        runtime = Runtime(None if database is None else os.fspath(database), clock, migrate=migrate)
-        self.dev = dev
-        origin = Origin(
-            name=None if name is None else keys.checked_name(name),
-            module=f"{file.parent.name}/{file.stem}" if caller.f_globals.get("__package__") else file.stem,
+        is_in_package = caller.f_globals.get("__package__")
+        return Origin(
+            name=name,
+            module=f"{file.parent.name}/{file.stem}" if is_in_package else file.stem,
             path=storable(os.path.abspath(file)),
             where=f"App at {file.name}:{caller.f_lineno}",
         )
-        self.registry = Registry(runtime, zone, origin, dict(defaults or {}))
-        self.registry.ready[App] = self
-        self.life = Life(
-            self.registry,
-            schedules=crons,
-            concurrency=whole(concurrency, "concurrency"),
-            lease=seconds(lease),
-        )
-        if dev:
-            self.registry.record_runs()
+
+    @property
+    def dev(self) -> bool:
+        return self.registry.records is not None
 
     @property
     def clock(self) -> Clock:
@@ -124,6 +152,15 @@ class App:
 
         return Events(self.registry)
 
+    @cached_property
+    def ops(self) -> Ops:
+        """What else the command and the dashboard may ask of the app. It is internal."""
+        from onceper.ops.door import Ops
+
+        return Ops(self.registry)
+
+    # Registering
+
     @overload
     def service(self, factory: F, *, scope: Scope | None = None) -> F: ...
     @overload
@@ -136,8 +173,7 @@ class App:
         """
 
         def register(function: F) -> F:
-            self.registry.changed()
-            self.registry.factories.append(Factory(Function(function), scope))
+            self.registry.add_factory(Factory(Function(function), scope))
             return function
 
         return register if factory is None else register(factory)
@@ -214,21 +250,24 @@ class App:
         """The one instance of a service."""
         return cast(T, self.registry.services.get(kind))
 
-    def start(self) -> None:
-        """Start scheduling and working, on background threads."""
-        self.life.start()
+    async def aresolve(self, kind: Callable[..., T]) -> T:
+        self._lend_loop()
+        return await twin(App.resolve)(self, kind)
 
-    def stop(self, timeout: Duration = STOP_SECONDS) -> None:
-        """Take no more work, wait for the runs until `timeout`, cancel what is left, and close the services."""
-        self.life.stop(seconds(timeout, "timeout"))
+    # Operating
 
-    def run(self, timeout: Duration = STOP_SECONDS) -> None:
-        """Start, and block until SIGTERM or SIGINT; then stop with this timeout."""
-        self.life.run(seconds(timeout, "timeout"))
-
-    def run_cron(self, name: str, *, key: str | None = None) -> None:
+    def run_cron(self, name: str, *, key: str | None = None, by: str | None = None) -> None:
         """Run a cron now and wait for it; with a `key`, once for that key. Raises its own error, or `CronRunning`."""
-        self.life.run_cron(name, key=key)
+        from onceper.engine.by_hand import run_and_wait
+
+        crons = [timer.name for timer in self.registry.build().timers.values() if timer.kind == Kind.CRON]
+        if name not in crons:
+            raise NotFound(f"the app has no cron named {name!r}{nearest(name, crons)}")
+        if self.registry.event_loop.is_current():
+            raise Refused("run_cron would block the loop that the app runs on: use `await app.arun_cron`")
+        occasion = keys.asked_for(key)
+        with self._any_engine() as engine:
+            run_and_wait(engine, name, occasion, by)
 
     def replay(
         self, job: str | Job[Any], period: str | Period, subject: object = None, *, again: str | None = None
@@ -237,9 +276,7 @@ class App:
 
         `again` is a deliberate second send, which happens once for each label.
         """
-        from onceper.ops.replay import replay
-
-        report = replay(self.registry, job, period, subject, again=again)
+        report = self.ops.replay(job, period, subject, again=again)
         if report.rejects.count:
             raise InvalidInput(f"queued {report.queued}, but {report.rejects}")
         return report.queued
@@ -254,9 +291,7 @@ class App:
         reveal: bool = False,
     ) -> DryRun:
         """List a period's subjects, compare them with `expect` and build `show` requests. Nothing is queued or sent."""
-        from onceper.ops.dry_run import dry_run
-
-        return dry_run(self.registry, job, period, expect=expect, show=show, reveal=reveal)
+        return self.ops.dry_run(job, period, expect=expect, show=show, reveal=reveal)
 
     def pause(
         self,
@@ -267,40 +302,47 @@ class App:
         by: str | None = None,
     ) -> None:
         """On every replica, stop making jobs, starting them, or by default both. Without a name, for all names."""
-        from onceper.ops.pauses import pause
-
-        pause(self.registry, name, scheduling, working, by)
+        self.ops.pause(name, scheduling, working, by)
 
     def resume(
         self, name: str | Job[Any] | None = None, *, scheduling: bool | None = None, working: bool | None = None
     ) -> None:
         """Undo a `pause` that was given the same name, or none."""
-        from onceper.ops.pauses import resume
-
-        resume(self.registry, name, scheduling, working)
+        self.ops.resume(name, scheduling, working)
 
     def status(self, /, **thresholds: Any) -> Status:
         """Whether the work is being done. It takes the fields of `Thresholds`."""
-        from onceper.ops.status import Thresholds, status
+        from onceper.ops.status import Thresholds
 
-        return status(self.registry, Thresholds(**thresholds))
+        return self.ops.status(Thresholds(**thresholds))
 
+    arun_cron = twin(run_cron)
+    areplay = twin(replay)
     adry_run = twin(dry_run)
     apause = twin(pause)
     aresume = twin(resume)
     astatus = twin(status)
-    astop = twin(stop)
-    arun_cron = twin(run_cron)
-    areplay = twin(replay)
+
+    # Starting and stopping
+
+    def start(self) -> None:
+        """Start scheduling and working, on background threads."""
+        self.start_worker()
+
+    def stop(self, timeout: Duration = STOP_SECONDS) -> None:
+        """Take no more work, wait for the runs until `timeout`, cancel what is left, and close the services."""
+        self._stop(seconds(timeout, "timeout"))
+
+    def run(self, timeout: Duration = STOP_SECONDS) -> None:
+        """Start, and block until SIGTERM or SIGINT; then stop with this timeout."""
+        self._run(seconds(timeout, "timeout"))
 
     async def astart(self) -> None:
         """Start, with async handlers and services on the caller's loop."""
         self._lend_loop()
         await twin(App.start)(self)
 
-    async def aresolve(self, kind: Callable[..., T]) -> T:
-        self._lend_loop()
-        return await twin(App.resolve)(self, kind)
+    astop = twin(stop)
 
     @asynccontextmanager
     async def lifespan(self, host: object = None) -> AsyncIterator[None]:
@@ -308,12 +350,9 @@ class App:
         try:
             async with self:
                 yield
-        finally:  # a server may end its process by a signal, which skips what would be done at exit
-            await twin(Life.abandon)(self.life)
-
-    def _lend_loop(self) -> None:
-        if not self.life.engine and (loop := running_loop()):
-            self.registry.event_loop.lend(loop)
+        finally:
+            # A server may end its process by a signal, and then nothing is called at exit.
+            await twin(App._abandon_runs)(self)
 
     def __enter__(self) -> Self:
         self.start()
@@ -328,3 +367,170 @@ class App:
 
     async def __aexit__(self, *_: object) -> None:
         await self.astop()
+
+    # For onceper's own hosts of a worker: the command, the dashboard, gunicorn and the sandbox. These are internal.
+
+    @property
+    def engine(self) -> Engine | None:
+        """The running engine, or None while the app is not started."""
+        return self._engine
+
+    @property
+    def started(self) -> bool:
+        return self._engine is not None
+
+    def plan(self, only: Sequence[str] = ()) -> Plan:
+        """What a worker would do. With `only`, it works on and schedules just these names, which must exist."""
+        build = self.registry.build()
+        for name in only:
+            if name not in build.handlers:
+                raise NotFound(f"the app has nothing named {name!r}{nearest(name, build.handlers)}")
+        names = list(dict.fromkeys(only or build.handlers))
+        schedules = self._schedules or self.registry.sandboxed
+        return Plan(
+            code=self.registry.code(),
+            handlers=build.handlers,
+            works=names,
+            timers=[build.timers[name] for name in names if name in build.timers] if schedules else [],
+            schedules=schedules,
+            concurrency=self._concurrency,
+            lease=self._lease,
+            trouble_hooks=build.trouble_hooks,
+            middleware=[*tracing.middleware(), *self.registry.middleware],
+        )
+
+    def start_worker(self, only: Sequence[str] = (), drain: Drain | None = None) -> None:
+        """As `start`, with what `--only` and `--drain` add."""
+        with self._lock:
+            if self._engine:
+                return
+            plan = self.plan(only)
+            if drain:
+                plan = drain.plan(plan)
+            try:
+                self._engine = engine = self._started_engine(plan)
+            except BaseException:
+                self._stop(0)
+                raise
+            if drain:
+                drain.start(engine)
+
+    def run_worker(
+        self,
+        timeout: float,
+        *,
+        only: Sequence[str] = (),
+        drain: bool = False,
+        on_start: Callable[[], None] | None = None,
+        hurry: threading.Event | None = None,
+    ) -> int:
+        """As `run`, for a process that ends afterwards. With `drain` it does what is due. Returns the exit status.
+
+        Setting `hurry` ends the stop's wait for the runs. Without one, a second signal does.
+        """
+        from onceper.engine.drain import Drain
+
+        if drain and self._engine:
+            raise Refused("the app was started when it was imported, so it cannot be drained: remove that start()")
+        draining = Drain() if drain else None
+        self._run(timeout, only, draining, on_start, hurry)
+        self._abandon_runs()
+        return draining.report() if draining else 0
+
+    def wind_down(self) -> None:
+        """Take no more work, and let the runs go on until `stop`."""
+        if engine := self._engine:
+            engine.wind_down()
+
+    def stalled(self) -> str | None:
+        """Why this process's worker is making no progress, if it has one that is not. It never waits."""
+        engine = self._engine
+        return engine.stalled() if engine else None
+
+    def _started_engine(self, plan: Plan) -> Engine:
+        from onceper.engine.engine import Engine
+
+        registry = self.registry
+        services, lock_type = registry.services, registry.build().lock
+        for timer in plan.timers:
+            services.prepare(plan.handlers[timer.name].work.function)
+        ask_lock = asking(services.get(lock_type), registry.event_loop) if lock_type and plan.timers else None
+        plan = plan.identified(registry.runtime, record=plan.schedules)
+        engine = Engine(plan, registry.runtime, services, registry.event_loop, ask_lock)
+        engine.start()
+        return engine
+
+    @contextmanager
+    def _any_engine(self) -> Iterator[Engine]:
+        """The running engine, or one that lives for this call and seeks no work."""
+        if running := self._engine:
+            yield running
+            return
+        engine = self._started_engine(replace(self.plan(), works=(), timers=(), schedules=False))
+        try:
+            yield engine
+        finally:
+            engine.stop(0, threading.Event())
+
+    def _run(
+        self,
+        timeout: float,
+        only: Sequence[str] = (),
+        drain: Drain | None = None,
+        on_start: Callable[[], None] | None = None,
+        hurry: threading.Event | None = None,
+    ) -> None:
+        with process.stop_signals() as signals:
+            self.start_worker(only, drain)
+            if on_start:
+                on_start()
+            while self._engine and not signals.received and not (drain and drain.over()):
+                time.sleep(0.1)
+            if drain:
+                drain.routine.stop()
+            self._stop(timeout, hurry or signals.repeated)
+
+    def _stop(self, timeout: float, hurry: threading.Event | None = None) -> None:
+        with self._lock:
+            engine, runtime = self._engine, self.registry.runtime
+            if engine:
+                engine.stop(timeout, hurry or threading.Event())
+            self._engine = None
+            services, event_loop = self.registry.detach_services()
+            # A run whose services were closed under it would fail after its effect, and be repeated.
+            if services and not (engine and engine.in_user_code):
+                services.close(log.close_failed)
+
+            def close_the_rest() -> None:
+                if engine:
+                    engine.closed.wait()
+                if services:
+                    services.close(log.close_failed)
+                event_loop.close()
+                runtime.close()
+
+            if engine and not engine.closed.is_set():
+                self._lingering = [older for older in self._lingering if not older.closed.is_set()] + [engine]
+                with suppress(RuntimeError):  # no thread can be started while the interpreter exits
+                    spawn(close_the_rest)
+            else:
+                close_the_rest()
+
+    def _abandon_runs(self) -> None:
+        """After a stop, when the process is about to end: its runs count as stopped, not as lost with their worker."""
+        while self._lingering:
+            self._lingering.pop().abandon()
+
+    def _lend_loop(self) -> None:
+        if not self._engine and (loop := running_loop()):
+            self.registry.event_loop.lend(loop)
+
+    def _at_exit(self) -> None:
+        self._stop(STOP_SECONDS)
+        self._abandon_runs()
+
+    def _after_fork(self) -> None:
+        """A forked child has none of the threads, so there the app is not started and has made no service."""
+        self._engine, self._lingering, self._lock = None, [], threading.RLock()
+        self.registry.runtime.listeners.clear()
+        process.never_collect(self.registry.detach_services())

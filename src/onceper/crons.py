@@ -5,16 +5,15 @@ import hashlib
 import inspect
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
-from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, did_its_work, duration
+from onceper.definition import CRON, Built, Definition, Setting, result_of_return
 from onceper.engine.handler import Handler, Step
 from onceper.engine.run import Run
 from onceper.engine.scheduling.cron_lock import AskLock
 from onceper.inject.injected import Injected
-from onceper.inject.services import Services
 from onceper.model import history, keys
 from onceper.model.job import Row
 from onceper.model.limits import Limits
@@ -24,6 +23,8 @@ from onceper.schedule import Duration, Schedule, parse
 from onceper.support.functions import Mistakes
 from onceper.support.instants import to_datetime
 from onceper.support.threads import EventLoop
+
+_CLAIMS_REMEMBERED = 100_000  # by a MemoryCronLock
 
 
 class CronOptions(TypedDict, total=False):
@@ -36,39 +37,40 @@ class CronOptions(TypedDict, total=False):
 
 
 class Cron(Definition):
+    kind = CRON
+
     def __init__(self, spec: str | Schedule, function: Callable[..., Any], options: CronOptions) -> None:
-        super().__init__(function, options.get("name"))
+        super().__init__(function, options)
         self.noun = f'cron "{spec}" on'
         self.spec = spec
-        self.options = options
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
-        options, schedule = self.options, None
-        check_options(options, CronOptions.__optional_keys__, mistakes)
+        options, schedule = self.checked_options(mistakes), None
         with mistakes.caught():
             schedule = parse(self.spec, setting.zone)
-        with mistakes.caught():
-            check_catch_up(options.get("catch_up", "none"))
         self.check_not_generator(mistakes)
-        work = Step(Injected(self.function, setting.provided, mistakes, [Run]), conclude=did_its_work)
-        policy = Policy(
-            attempts=1,
-            timeout=duration(options.get("timeout"), "timeout", mistakes),
-            trouble_hooks=setting.trouble_hooks,
-        )
-        keep = duration(options.get("keep"), "keep", mistakes)
-        grace = duration(options.get("grace"), "grace", mistakes)
-        jitter = duration(options.get("jitter"), "jitter", mistakes, zero=True) or 0
-        share = int.from_bytes(hashlib.sha256(self.name.encode(errors="replace")).digest()[:4]) / 2**32
+        function = Injected(self.function, setting.provided, mistakes, [Run])
+        offset = self._offset(options.get("jitter") or 0)
         if not schedule:
             return None
-        catch_up, offset = options.get("catch_up", "none"), int(jitter * share * 1000) / 1000
+        catch_up, grace = options.get("catch_up", "none"), options.get("grace")
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
-        stale = functools.partial(_is_stale, timer) if catch_up == "none" else None
-        return Built(
-            Handler(self.name, policy, work, limits=Limits(concurrency=1), keep=keep, is_cron=True, is_stale=stale),
-            timer,
+        handler = Handler(
+            self.name,
+            Policy(attempts=1, timeout=options.get("timeout"), trouble_hooks=setting.trouble_hooks),
+            Step(function, conclude=result_of_return),
+            limits=Limits(concurrency=1),
+            keep=options.get("keep"),
+            is_cron=True,
+            is_stale=functools.partial(_is_stale, timer) if catch_up == "none" else None,
         )
+        return Built(handler, timer)
+
+    def _offset(self, jitter: float) -> float:
+        """How long after each tick it runs. That comes from the name, so that all replicas agree on it."""
+        digest = hashlib.sha256(self.name.encode(errors="replace")).digest()
+        share = int.from_bytes(digest[:4]) / 2**32
+        return int(jitter * share * 1000) / 1000
 
 
 def _is_stale(timer: Timer, row: Row) -> bool:
@@ -94,37 +96,44 @@ class MemoryCronLock:
 
     def claim(self, name: str, tick: datetime) -> bool:
         with self._lock:
-            if (name, tick.timestamp()) in self._claimed:
+            claim = name, tick.timestamp()
+            if claim in self._claimed:
                 return False
-            self._claimed[name, tick.timestamp()] = None
-            if len(self._claimed) > 100_000:
-                self._claimed = dict.fromkeys(list(self._claimed)[50_000:])
+            self._claimed[claim] = None
+            if len(self._claimed) > _CLAIMS_REMEMBERED:
+                newer_half = list(self._claimed)[_CLAIMS_REMEMBERED // 2 :]
+                self._claimed = dict.fromkeys(newer_half)
             return True
 
 
-def lock_type(provided: Sequence[Any]) -> Any:
-    """The service that is the cron lock: `CronLock` itself, or else a class that declares or ships as one."""
-    locks = [
-        kind
-        for kind in provided
-        if isinstance(kind, type) and hasattr(kind, "claim") and callable(kind.claim)
-        if CronLock in kind.__mro__ or list(inspect.signature(kind.claim).parameters)[1:] == ["name", "tick"]
-    ]
-    if CronLock not in locks and len(locks) > 1:
+def lock_type(provided: Iterable[Any]) -> Any:
+    """The type of the service that is the cron lock, if there is one. `CronLock` itself wins over the others."""
+    locks = [kind for kind in provided if _is_lock(kind)]
+    if CronLock in locks:
+        return CronLock
+    if len(locks) > 1:
         raise ValueError(f"{locks[0].__name__} and {locks[1].__name__} are both cron locks: provide one as CronLock")
-    return CronLock if CronLock in locks else next(iter(locks), None)
+    return locks[0] if locks else None
 
 
-def claim_of(kind: Any, services: Services, event_loop: EventLoop) -> AskLock:
-    lock = services.get(kind)
+def _is_lock(kind: Any) -> bool:
+    """Any service may have a method named `claim`, so a lock must inherit from `CronLock` or share its parameters."""
+    claim = getattr(kind, "claim", None) if isinstance(kind, type) else None
+    if not callable(claim):
+        return False
+    return CronLock in kind.__mro__ or list(inspect.signature(claim).parameters)[1:] == ["name", "tick"]
+
+
+def asking(lock: CronLock, event_loop: EventLoop) -> AskLock:
+    """The function with which the scheduler asks a lock, plain or async."""
 
     async def wait(answer: Awaitable[bool]) -> bool:
         return await answer
 
     def ask(name: str, tick: float, deadline: float) -> bool:
         answer = lock.claim(name, to_datetime(tick))
-        return bool(
-            event_loop.run(wait(answer), deadline - time.monotonic()) if inspect.isawaitable(answer) else answer
-        )
+        if inspect.isawaitable(answer):
+            return bool(event_loop.run(wait(answer), deadline - time.monotonic()))
+        return bool(answer)
 
     return ask

@@ -1,9 +1,11 @@
-"""What everything that an app registers has in common: a function, a name, and a build that finds its mistakes."""
+"""What everything that an app registers has in common: a function, a name, options, and a build that checks them."""
 
 import inspect
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Flag, auto
 from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
@@ -13,8 +15,126 @@ from onceper.errors import InvalidInput
 from onceper.model import keys
 from onceper.model.outcome import OK, Cause, Result
 from onceper.model.ticks import CatchUp, Timer
-from onceper.schedule import Duration, seconds
+from onceper.schedule import seconds
 from onceper.support.functions import Function, Mistakes
+
+# A check is given a value and the option's name. It returns the value as the build uses it, or raises ValueError.
+Check = Callable[[Any, str], Any]
+
+
+def whole(value: object, what: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= 1_000_000:
+        raise InvalidInput(f"{what} must be a whole number from 1 to 1,000,000, not {value!r}")
+    return value
+
+
+def one_of(choices: Sequence[str]) -> Check:
+    def check(value: object, what: str) -> object:
+        if value not in choices:
+            raise InvalidInput(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+        return value
+
+    return check
+
+
+def _optional(check: Check) -> Check:
+    return lambda value, what: None if value is None else check(value, what)
+
+
+def _positive_seconds(value: Any, what: str) -> float:
+    length = seconds(value, what)
+    if length == 0:
+        raise ValueError(f"{what} must be longer than zero")
+    return length
+
+
+def _seconds_or_function(value: Any, what: str) -> object:
+    return value if callable(value) else seconds(value, what)
+
+
+def _seconds_between_starts(rate: Any, what: str) -> float:
+    try:
+        count, span = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\S.*)", rate).groups()  # type: ignore[union-attr]
+        per_second = float(count) / seconds(span if span[0].isdigit() else f"1{span}")
+        return 1 / per_second
+    except (AttributeError, TypeError, ValueError, ZeroDivisionError):
+        raise ValueError(
+            f'{what} must be a number above zero and a time, as in "100/s" or "5/10m", not {rate!r}'
+        ) from None
+
+
+def _http_statuses(given: Any, what: str) -> frozenset[int]:
+    statuses: list[Any] = [given] if isinstance(given, int | str) else list(given)
+    if not all(isinstance(status, int) and 300 <= status <= 599 for status in statuses):
+        raise ValueError(f"{what} must list HTTP statuses from 300 to 599, not {given!r}")
+    return frozenset(statuses)
+
+
+def _checked_where_used(value: object, what: str) -> object:
+    return value
+
+
+class DefinitionKind(Flag):
+    JOB = auto()
+    DELIVERY = auto()
+    TROUBLE_HOOK = auto()
+    CRON = auto()
+    FAN_OUT = auto()
+
+
+JOB, DELIVERY, TROUBLE_HOOK, CRON, FAN_OUT = DefinitionKind
+ANY_JOB = JOB | DELIVERY | TROUBLE_HOOK
+
+
+class Option(NamedTuple):
+    check: Check
+    taken_by: DefinitionKind
+    in_defaults: bool = True  # whether App(defaults=) may give it to the jobs that take it
+
+
+# To add an option: a row here, a line in the TypedDict of each kind that takes it, and its use in that kind's `build`.
+OPTIONS = {
+    "name": Option(_checked_where_used, ANY_JOB | CRON | FAN_OUT, in_defaults=False),
+    "attempts": Option(whole, ANY_JOB),
+    "concurrency": Option(_optional(whole), ANY_JOB),
+    "if_unknown": Option(one_of(["hold", "retry"]), ANY_JOB),
+    "version": Option(whole, ANY_JOB, in_defaults=False),
+    "upgrade": Option(_checked_where_used, ANY_JOB, in_defaults=False),
+    "rate": Option(_optional(_seconds_between_starts), ANY_JOB),
+    "catch_up": Option(one_of(get_args(CatchUp)), CRON | FAN_OUT),
+    "timeout": Option(_optional(_positive_seconds), ANY_JOB | CRON | FAN_OUT),
+    "settle": Option(_optional(seconds), ANY_JOB),
+    "dedupes_for": Option(_optional(_positive_seconds), ANY_JOB),
+    "backoff": Option(_optional(_seconds_or_function), ANY_JOB),
+    "allow_private": Option(_checked_where_used, DELIVERY),
+    "retry_on": Option(_http_statuses, DELIVERY),
+    "keep": Option(_optional(_positive_seconds), ANY_JOB | CRON),
+    "grace": Option(_optional(_positive_seconds), CRON),
+    "jitter": Option(_optional(seconds), CRON),
+}
+
+
+def option_names(kind: DefinitionKind) -> set[str]:
+    return {name for name, option in OPTIONS.items() if option.taken_by & kind}
+
+
+def default_names(kind: DefinitionKind) -> set[str]:
+    return {name for name in option_names(kind) if OPTIONS[name].in_defaults}
+
+
+def check_option(name: str, value: object) -> Any:
+    return OPTIONS[name].check(value, name)
+
+
+def check_defaults(defaults: Mapping[str, Any], mistakes: Mistakes) -> None:
+    """Only their names. Each job that takes one checks its value."""
+    _refuse_unknown(defaults, default_names(ANY_JOB), mistakes)
+
+
+def _refuse_unknown(given: Mapping[str, Any], known: set[str], mistakes: Mistakes) -> None:
+    for name in given:
+        if name not in known:
+            mistakes.add(f"there is no option {name!r}; the options are {', '.join(sorted(known))}")
 
 
 @dataclass(frozen=True)
@@ -23,7 +143,7 @@ class Setting:
 
     provided: Collection[Any]  # the types that can be injected
     zone: ZoneInfo | None
-    trouble_hooks: tuple[str, ...]  # the names of the trouble hooks
+    trouble_hooks: tuple[str, ...]  # their names
     sandboxed: bool
 
 
@@ -33,20 +153,38 @@ class Built(NamedTuple):
 
 
 class Definition(ABC):
-    noun: str
+    kind: DefinitionKind
+    noun: str  # what messages call it
 
-    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         self.function = Function(function)
-        self.name = name if name is not None else self.function.name or ""
+        self.options = options  # as they were given
+        name = options.get("name")
+        self.name: str = (self.function.name or "") if name is None else name
 
     @property
     def where(self) -> str:
         return f"{self.noun} {self.function.where}"
 
+    @property
+    def own_parameters(self) -> list[inspect.Parameter]:
+        return [parameter for parameter in self.function.parameters if parameter.name != "self"]
+
     def check_name(self) -> None:
         if not self.name:
             raise ValueError("it has no name of its own: pass name=")
         keys.checked_name(self.name)
+
+    def checked_options(self, mistakes: Mistakes) -> dict[str, Any]:
+        """The options as their checks return them. One that is a mistake is left out."""
+        known = option_names(self.kind)
+        _refuse_unknown(self.options, known, mistakes)
+        checked = {}
+        for name in OPTIONS:
+            if name in known and name in self.options:
+                with mistakes.caught():
+                    checked[name] = check_option(name, self.options[name])
+        return checked
 
     def check_not_generator(self, mistakes: Mistakes) -> None:
         body = inspect.unwrap(self.function.call)
@@ -58,8 +196,8 @@ class Definition(ABC):
         """Add each mistake to `mistakes`. What it returns is used only if there were none."""
 
 
-def did_its_work(attempt: Underway, value: object) -> Result:
-    """The result of a plain job or a cron that has returned, unless what it returned is work that is still to do."""
+def result_of_return(attempt: Underway, value: object) -> Result:
+    """A plain job or a cron that returns has succeeded, unless what it returned is work that is still to do."""
     if value is None:
         return OK
     if isinstance(value, Sendable):
@@ -68,36 +206,3 @@ def did_its_work(attempt: Underway, value: object) -> Result:
     if inspect.isgenerator(value) or inspect.isasyncgen(value):
         return Result(Cause.PERMANENT, "not_run", "it returned a generator, whose code has not run")
     return OK
-
-
-def check_options(given: Iterable[str], known: Collection[str], mistakes: Mistakes) -> None:
-    for unknown in set(given).difference(known):
-        mistakes.add(f"there is no option {unknown!r}; the options are {', '.join(sorted(known))}")
-
-
-def duration(value: Duration | None, what: str, mistakes: Mistakes, *, zero: bool = False) -> float | None:
-    with mistakes.caught():
-        if value is not None and (length := seconds(value, what)) + zero <= 0:
-            raise ValueError(f"{what} must be longer than zero")
-        return None if value is None else length
-    return None
-
-
-def whole(value: object, what: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= 1_000_000:
-        raise InvalidInput(f"{what} must be a whole number from 1 to 1,000,000, not {value!r}")
-    return value
-
-
-def page(limit: int | None, offset: int) -> None:
-    if not (0 <= offset < 2**31 and 0 <= (limit or 0) < 2**31):
-        raise InvalidInput("limit and offset cannot be negative, or over 2 billion")
-
-
-def one_of(value: object, choices: Sequence[str], what: str) -> None:
-    if value not in choices:
-        raise InvalidInput(f"{what} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-
-
-def check_catch_up(value: object) -> None:
-    one_of(value, get_args(CatchUp), "catch_up")

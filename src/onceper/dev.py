@@ -2,22 +2,24 @@
 
 from typing import TYPE_CHECKING
 
+from onceper.engine import capture
+
 if TYPE_CHECKING:
     from onceper.app import App
     from onceper.engine.capture.runs import Records
 
-__all__ = ["enable", "records"]
+__all__ = ["enable", "hook_libraries", "records"]
 
 
 def records(app: "App") -> "Records | None":
     """The runs that this process remembers, or None outside development."""
-    if not app.dev:
-        return None
-    from onceper.engine.capture.runs import Records
-
-    return next((one for one in app.registry.middleware if isinstance(one, Records)), None)
+    return app.registry.records
 
 
 def enable(app: "App") -> None:
-    app.dev = True
     app.registry.record_runs()
+
+
+def hook_libraries() -> None:
+    """`enable` does this too, but it cannot reach the connections that were opened before."""
+    capture.install()

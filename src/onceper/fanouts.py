@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
-from onceper.definition import Built, Definition, Setting, check_catch_up, check_options, duration, one_of
+from onceper.definition import FAN_OUT, Built, Definition, Setting, one_of
 from onceper.engine import tracing
 from onceper.engine.effects import Underway
 from onceper.engine.enqueueing import CHUNK_JOBS
@@ -28,7 +28,8 @@ from onceper.support.functions import Mistakes
 from onceper.support.threads import EventLoop
 
 FIRST_CHUNK = 16  # chunks grow from this, so that the first jobs start while the listing goes on
-TICKS_CHECKED = 800
+TICKS_CHECKED = 800  # of a schedule, for two that fall in one period
+REASONS_KEPT = 3
 
 
 class FanOutOptions(TypedDict, total=False):
@@ -46,43 +47,43 @@ class Rejects:
 
     def add(self, position: int, error: Exception) -> None:
         self.count += 1
-        self.reasons += [f"item {position}: {error}"][: 3 - len(self.reasons)]
+        if len(self.reasons) < REASONS_KEPT:
+            self.reasons.append(f"item {position}: {error}")
 
     def __str__(self) -> str:
         return f"{self.count} of the subjects got no job ({'; '.join(self.reasons)})"
 
 
 class FanOut(Definition):
+    kind = FAN_OUT
+
     def __init__(
         self, job: Job[Any], spec: str | Schedule, unit: Unit, function: Callable[..., Any], options: FanOutOptions
     ) -> None:
-        super().__init__(function, options.get("name"))
+        super().__init__(function, options)
         self.noun = f'fan-out "{spec}" on'
         self.job = job
         self.spec = spec
         self.unit = unit
-        self.options = options
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
-        schedule, catch_up = None, self.options.get("catch_up", "latest")
-        check_options(self.options, FanOutOptions.__optional_keys__, mistakes)
+        options, schedule = self.checked_options(mistakes), None
         with mistakes.caught():
-            check_catch_up(catch_up)
-        with mistakes.caught():
-            one_of(self.unit, UNITS, "period")
+            one_of(UNITS)(self.unit, "period")
             schedule = self._schedule(setting)
-        first = next((p for p in self.function.parameters if p.name != "self"), None)
-        leading = first.name if first and first.annotation is first.empty and first.default is first.empty else None
-        function = Injected(self.function, setting.provided, mistakes, [Period, Run], leading)
-        policy = Policy(
-            timeout=duration(self.options.get("timeout"), "timeout", mistakes),
-            repeatable=True,
-            trouble_hooks=setting.trouble_hooks,
-        )
+        function = Injected(self.function, setting.provided, mistakes, [Period, Run], self._bare_first_parameter())
         if not schedule:
             return None
+        policy = Policy(timeout=options.get("timeout"), repeatable=True, trouble_hooks=setting.trouble_hooks)
+        catch_up = options.get("catch_up", "latest")
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.job.name, unit=self.unit)
-        return Built(Handler(self.name, policy, Step(function, period_of, self._conclude, in_thread=True)), timer)
+        work = Step(function, period_of, self._conclude, in_thread=True)
+        return Built(Handler(self.name, policy, work), timer)
+
+    def _bare_first_parameter(self) -> str | None:
+        """A first parameter with no annotation and no default gets the period."""
+        first = next(iter(self.own_parameters), None)
+        return first.name if first and first.annotation is first.empty and first.default is first.empty else None
 
     def _schedule(self, setting: Setting) -> Schedule:
         schedule = parse(self.spec, setting.zone)
@@ -105,12 +106,12 @@ class FanOut(Definition):
 
     def _conclude(self, attempt: Underway, listed: Any) -> Result:
         row, rejects = attempt.claimed, Rejects()
-        replays = row.kind == Kind.REPLAY
-        by = next((entry.get("by") for entry in history.entries(row)), None) if replays else None
+        is_replay = row.kind == Kind.REPLAY
+        by = next((entry.get("by") for entry in history.entries(row)), None) if is_replay else None
         filler = self.filler(attempt.runtime, period_of(row), row.tick, row.again, by, row.key)
         try:
             for chunk in self.chunks(listed, attempt.event_loop, rejects, attempt.cancelled.future()):
-                if replays:
+                if is_replay:
                     filler.replay(chunk, Filled(), failed_by=row.created_at)
                 else:
                     filler.add(chunk)
@@ -123,11 +124,12 @@ class FanOut(Definition):
         except CancelledError:
             if not attempt.cancelled.reason:
                 raise
-        if attempt.cancelled.reason:  # even at the end, since the function may have seen it and stopped short
+        # Even a listing that reached its end may be incomplete, if the function saw the cancellation and returned.
+        if attempt.cancelled.reason:
             return cut_off(attempt.cancelled.reason)
         if rejects.count:
             return Result(Cause.PERMANENT, "bad_subject", str(rejects))
-        if replays:
+        if is_replay:
             filler.replayed_whole(row.name)
         return OK
 

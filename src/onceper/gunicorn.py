@@ -28,7 +28,7 @@ def run_in_workers(name: str) -> Callable[[Any], None]:
         if not isinstance(app, App):
             raise InvalidInput(f"{name} is a {type(app).__name__}, not an onceper App")
         app.build()
-        app.life.check_shared("gunicorn")
+        app.ops.check_shared("gunicorn")
         # Not the `worker_exit` hook: by then the worker can show the master no sign of life, and would be aborted.
         worker.run = _Beside(app, worker).run
 
@@ -62,8 +62,7 @@ class _Beside:
                 self._app.start()
             elif not self._told_at:  # the last requests may still use the services, so the stop itself must wait
                 self._told_at = time.monotonic()
-                if engine := self._app.life.engine:
-                    engine.wind_down()
+                self._app.wind_down()
         return 0.1
 
     def _stop(self, timeout: float) -> None:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from onceper.definition import Built, Setting
+from onceper.definition import TROUBLE_HOOK, Built, Setting
 from onceper.errors import Permanent
 from onceper.jobs import Job, Owner
 from onceper.model.job import Row
@@ -18,6 +18,7 @@ from onceper.support.functions import Mistakes
 class TroubleHook(Job[str]):
     """Its payload is the other job's key. Being told twice is better than not at all, so it is safe to repeat."""
 
+    kind = TROUBLE_HOOK
     noun = "on_trouble"
 
     def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
@@ -35,4 +36,5 @@ class TroubleHook(Job[str]):
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built:
         handler = super().build(setting, mistakes).handler
-        return Built(dataclasses.replace(handler, work=dataclasses.replace(handler.work, in_thread=True)))
+        work = dataclasses.replace(handler.work, in_thread=True)  # since `read` waits on the database
+        return Built(dataclasses.replace(handler, work=work))

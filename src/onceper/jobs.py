@@ -1,12 +1,11 @@
 """A job's handle, and how its options become a handler."""
 
 import functools
-import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 
-from onceper.definition import Built, Definition, Setting, check_options, did_its_work, duration, one_of, whole
+from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names, result_of_return
 from onceper.engine import log
 from onceper.engine.effects import Conclude, Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
@@ -21,7 +20,7 @@ from onceper.model.limits import Limits
 from onceper.model.outcome import Cause, Result
 from onceper.model.payloads import Codec
 from onceper.model.policy import FIRST_BACKOFF, Policy
-from onceper.schedule import Duration, format_duration, seconds
+from onceper.schedule import Duration, format_duration
 from onceper.support.functions import Function, Mistakes
 from onceper.support.redact import describe
 from onceper.support.threads import twin
@@ -49,22 +48,26 @@ class JobOptions(TypedDict, total=False):
 
 
 class Owner(FanOuts, Protocol):
-    runtime: Runtime
+    """What a job needs of the registry that holds it."""
+
     defaults: Mapping[str, Any]
 
-    def changed(self) -> None: ...
+    @property
+    def runtime(self) -> Runtime: ...
+
+    def begin_change(self) -> None: ...
 
 
 class Job(Definition, Generic[T]):
+    kind = JOB
     noun = "job"
-    option_names = JobOptions.__optional_keys__
 
     def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
-        super().__init__(function, options.get("name"))
+        inheritable = default_names(self.kind)
+        inherited = {name: value for name, value in owner.defaults.items() if name in inheritable}
+        super().__init__(function, {**inherited, **options})
         functools.update_wrapper(self, function, updated=())
         self.owner = owner
-        inherited = {name: value for name, value in owner.defaults.items() if name in self.option_names}
-        self.options = {**inherited, **options}
         self.version: int = options.get("version", 1)
         self._lookups: list[Function] = []
 
@@ -77,7 +80,7 @@ class Job(Definition, Generic[T]):
 
     def lookup(self, function: F) -> F:
         """Register the function that tells whether a run in doubt happened: True, False, or None if it cannot yet."""
-        self.owner.changed()
+        self.owner.begin_change()
         self._lookups.append(Function(function))
         return function
 
@@ -118,18 +121,18 @@ class Job(Definition, Generic[T]):
         mistakes = Mistakes()
         with mistakes.about(self.where).caught():
             self.check_name()
-            whole(self.version, "version")
+            check_option("version", self.version)
         mistakes.raise_any()
         return Lane(self.name, self.version)
 
     @functools.cached_property
-    def _payload(self) -> tuple[str | None, Any]:
+    def _payload_parameter(self) -> tuple[str | None, Any]:
         """The name and type of the parameter that takes the payload."""
         function = self.function
         first = next(iter(function.signature.parameters.values()), None)
         if first and first.kind is first.VAR_POSITIONAL:  # a decorator hides the handler's own parameters
             return first.name, Any
-        for parameter in (parameter for parameter in function.parameters if parameter.name != "self"):
+        for parameter in self.own_parameters:
             try:
                 kind = Any if parameter.annotation is parameter.empty else function.evaluate(parameter.annotation)
             except ValueError:
@@ -138,97 +141,101 @@ class Job(Definition, Generic[T]):
                 kind = Any
             if kind is Run:
                 break
-            if not function.is_decorated or _can_be_stored(kind):  # or else the decorator supplies it
+            # A decorator may supply a parameter itself, such as a session, whose type no payload could have.
+            if not function.is_decorated or _can_be_stored(kind):
                 return parameter.name, kind
         return None, Any
 
     @functools.cached_property
     def codec(self) -> Codec:
-        name, kind = self._payload
-        takes_only_keywords = any(p.kind is p.VAR_KEYWORD for p in self.function.signature.parameters.values())
-        return Codec(None if takes_only_keywords and not (name or self.function.parameters) else kind)
+        name, kind = self._payload_parameter
+        has_kwargs = any(p.kind is p.VAR_KEYWORD for p in self.function.signature.parameters.values())
+        takes_only_kwargs = has_kwargs and not name and not self.function.parameters
+        return Codec(None if takes_only_kwargs else kind)
 
     def read(self, row: Row) -> Any:
+        """The row's payload, as the handler takes it."""
         try:
             if row.version != self.version:
                 return self.codec.upgrade(row.payload, self.options["upgrade"], row.version, self.version)
-            payload, unknown = self.codec.read(row.payload)
+            payload, unknown_fields = self.codec.read(row.payload)
         except Exception as error:
             raise BadPayload(str(error) if isinstance(error, InvalidInput) else describe(error)) from None
-        if unknown:
+        if unknown_fields:
             # Newer code may have enqueued it, and a worker with that code may be on its way.
-            if (age := max(0, (row.started_at or 0) - row.created_at)) < NEWER_CODE_SECONDS:
-                raise Postponed(min(max(1, age / 10), NEWER_CODE_SECONDS - age + 0.001))
-            log.unknown_fields(row, unknown)
+            age = max(0, (row.started_at or 0) - row.created_at)
+            if age < NEWER_CODE_SECONDS:
+                time_left = NEWER_CODE_SECONDS - age + 0.001
+                raise Postponed(min(max(1, age / 10), time_left))
+            log.unknown_fields(row, unknown_fields)
         return payload
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built:
-        options = self.options
-        check_options(options, self.option_names, mistakes)
+        options = self.checked_options(mistakes)
         self.check_not_generator(mistakes)
-        parameter = next((p.name for p in self.function.parameters if p.name != "self"), None)
-        with mistakes.caught():
-            parameter, _ = self._payload[0], self.codec
+        parameter = self._checked_payload_parameter(mistakes)
         function = Injected(self.function, setting.provided, mistakes, [Run], parameter)
-        if len(self._lookups) > 1:
-            mistakes.add(f"it has two lookups: {self._lookups[0].where} and {self._lookups[1].where}")
-        lookup = None
-        for found in self._lookups:
-            lookup = Step(
-                Injected(found, setting.provided, mistakes.about(f"lookup {found.where}"), [Run]), None, _answer
-            )
+        lookup = self._lookup_step(setting, mistakes)
         versions: tuple[int, ...] = (1,)
-        spacing = None
-        with mistakes.caught():
-            whole(options.get("attempts", 1), "attempts")
-        with mistakes.caught():
-            options.get("concurrency") is None or whole(options["concurrency"], "concurrency")
-        with mistakes.caught():
-            one_of(options.get("if_unknown", "hold"), ["hold", "retry"], "if_unknown")
         with mistakes.caught():
             versions = self._versions()
-        with mistakes.caught():
-            spacing = _spacing(options.get("rate"))
-        policy = self.policy(setting, mistakes)
-        work = Step(function, self.read if parameter else None, self.conclusion(setting, policy, mistakes))
-        keep = duration(options.get("keep"), "keep", mistakes)
-        backoff = options["backoff"] if callable(options.get("backoff")) else None
-        limits = Limits(options.get("concurrency"), spacing)
-        return Built(Handler(self.name, policy, work, lookup, versions, limits, keep, backoff))
+        policy = self.policy(options, setting, mistakes)
+        work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
+        limits = Limits(options.get("concurrency"), options.get("rate"))
+        own_backoff = options["backoff"] if callable(options.get("backoff")) else None
+        return Built(Handler(self.name, policy, work, lookup, versions, limits, options.get("keep"), own_backoff))
 
-    def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
-        timeout = duration(self.options.get("timeout"), "timeout", mistakes)
-        settle = duration(self.options.get("settle", timeout or DEFAULT_SETTLE), "settle", mistakes, zero=True)
-        backoff = self.options.get("backoff", FIRST_BACKOFF)
-        window = duration(self.options.get("dedupes_for"), "dedupes_for", mistakes)
+    def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
+        timeout, window = options.get("timeout"), options.get("dedupes_for")
         if window and timeout and window <= 3 * timeout:
             mistakes.add(
                 f"dedupes_for ({format_duration(window)}) must be over three times timeout "
                 f"({format_duration(timeout)}): the first request, its repeat and a margin must all fit"
             )
+        backoff = options.get("backoff", FIRST_BACKOFF) or 0
+        settle = options.get("settle", timeout or DEFAULT_SETTLE)
         return Policy(
-            attempts=self.options.get("attempts", Policy.attempts),
-            attempts_under_a_rule=self.options.get("attempts", 1),
-            backoff=FIRST_BACKOFF if callable(backoff) else duration(backoff, "backoff", mistakes, zero=True) or 0,
+            attempts=options.get("attempts", Policy.attempts),
+            attempts_under_a_rule=options.get("attempts", 1),
+            backoff=FIRST_BACKOFF if callable(backoff) else backoff,
             timeout=timeout,
-            repeatable=self.options.get("if_unknown") == "retry",
+            repeatable=options.get("if_unknown") == "retry",
             dedupes_for=window,
             settle=settle if self._lookups else None,
             trouble_hooks=setting.trouble_hooks,
         )
 
-    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Conclude:
-        return did_its_work
+    def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
+        """What turns the handler's return value into the run's result."""
+        return result_of_return
+
+    def _checked_payload_parameter(self, mistakes: Mistakes) -> str | None:
+        with mistakes.caught():
+            _ = self.codec  # making it is what checks the payload's type
+            return self._payload_parameter[0]
+        # The first parameter stands in, so that it is not also reported as a service that nothing provides.
+        return self.own_parameters[0].name if self.own_parameters else None
+
+    def _lookup_step(self, setting: Setting, mistakes: Mistakes) -> Step | None:
+        if len(self._lookups) > 1:
+            mistakes.add(f"it has two lookups: {self._lookups[0].where} and {self._lookups[1].where}")
+        step = None
+        for lookup in self._lookups:
+            function = Injected(lookup, setting.provided, mistakes.about(f"lookup {lookup.where}"), [Run])
+            step = Step(function, conclude=_result_of_lookup)
+        return step
 
     def _versions(self) -> tuple[int, ...]:
+        """Those whose payloads it can read, oldest first."""
+        check_option("version", self.version)
         steps = self.options.get("upgrade", {})
-        versions = range(whole(self.version, "version") - len(steps), self.version + 1)
-        if versions[0] < 1 or not all(version in steps and callable(steps[version]) for version in versions[:-1]):
+        older = range(self.version - len(steps), self.version)
+        if older.start < 1 or not all(version in steps and callable(steps[version]) for version in older):
             raise ValueError(
                 f"upgrade must map each older version, up to {self.version - 1} with no gap, "
                 "to a function that returns the next version's payload"
             )
-        return tuple(versions)
+        return (*older, self.version)
 
 
 def _can_be_stored(kind: Any) -> bool:
@@ -239,27 +246,19 @@ def _can_be_stored(kind: Any) -> bool:
     return True
 
 
-def _spacing(rate: object) -> float | None:
-    if rate is None:
-        return None
-    try:
-        count, span = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*/\s*(\S.*)", rate).groups()  # type: ignore[call-overload]
-        return 1 / (float(count) / seconds(span if span[0].isdigit() else f"1{span}"))
-    except (AttributeError, TypeError, ValueError, ZeroDivisionError):
-        raise ValueError(
-            f'rate must be a number above zero and a time, as in "100/s" or "5/10m", not {rate!r}'
-        ) from None
-
-
-def _answer(attempt: Underway, answer: object) -> Result:
+def _result_of_lookup(attempt: Underway, answer: object) -> Result:
+    if answer is True:
+        return Result(Cause.HAPPENED)
+    if answer is None:
+        return Result(Cause.CANNOT_TELL)
+    if answer is not False:
+        why = f"a lookup must return True, False or None, not a {type(answer).__name__}"
+        return Result(Cause.CANNOT_TELL, detail=why)
     clock, row = attempt.runtime.clock, attempt.claimed
-    asking = max(0, clock.time() - (row.started_at or 0))
-    wait, steady = transitions.wait_before_no(row, attempt.policy), clock.steady_for()
-    if answer is False and steady - asking < wait:
+    asking_took = max(0, clock.time() - (row.started_at or 0))
+    wait, steady_for = transitions.wait_before_no(row, attempt.policy), clock.steady_for()
+    if steady_for - asking_took < wait:
         why = "the clock may have stepped forward, so its no counts only once this worker has timed the wait"
         # A yes may come meanwhile, so it is asked again at doubling intervals.
-        return Result(Cause.TOO_EARLY, detail=why, after=max(0, min(wait - steady, max(steady, 1))))
-    if answer is True or answer is False:
-        return Result(Cause.HAPPENED if answer else Cause.NOT_HAPPENED)
-    wrong = f"a lookup must return True, False or None, not a {type(answer).__name__}"
-    return Result(Cause.CANNOT_TELL, detail=None if answer is None else wrong)
+        return Result(Cause.TOO_EARLY, detail=why, after=max(0, min(wait - steady_for, max(steady_for, 1))))
+    return Result(Cause.NOT_HAPPENED)

@@ -22,7 +22,7 @@ def test_a_worker_gives_up_connections_that_never_answer_again(database, monkeyp
             proxy.blackhole(False)
             note.enqueue("after")
             until(lambda: caller.jobs.counts() == {"done": 2})
-            until(lambda: not worker.life.engine.stalled())
+            until(lambda: not worker.engine.stalled())
         finally:
             worker.stop(0)
             caller.stop(0)

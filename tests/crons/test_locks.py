@@ -125,7 +125,7 @@ def test_a_lock_that_hangs_for_one_cron_holds_up_no_other_and_a_stop_runs_the_ti
     for name in ("slow", "quick"):
         app.cron("@every 1s", lambda name=name: runs.append(name), name=name)
     app.start()
-    lock, engine = app.resolve(Held), app.life.engine
+    lock, engine = app.resolve(Held), app.engine
     until(lambda: runs == ["quick", "quick"])
     stopping = threading.Thread(target=app.stop)
     stopping.start()

@@ -290,7 +290,7 @@ def test_a_tick_that_a_stop_handed_back_is_missed_after_its_grace(app, virtual):
     runs = []
     app.cron("0 13 * * *", lambda: runs.append(1), name="purge")
     with app:
-        app.life.engine.worker._stage = Stage(Phase.CUTTING_OFF)
+        app.engine.worker._stage = Stage(Phase.CUTTING_OFF)
         virtual.advance("1h")
     assert app.jobs.counts() == {"queued": 1}
     virtual.advance("10h")
@@ -337,7 +337,7 @@ def test_a_given_grace_holds_whatever_the_spec(app, virtual):
 def test_a_tick_that_a_stop_handed_back_runs_inside_its_grace(app, virtual):
     ticks = ticking(app, "0 13 * * *")
     with app:
-        app.life.engine.worker.claiming = app.life.engine.worker.starting = False
+        app.engine.worker.claiming = app.engine.worker.starting = False
         virtual.advance("1h")
     virtual.advance("14m")
     wait(app)

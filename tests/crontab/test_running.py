@@ -37,11 +37,11 @@ def start(project, text, *options, database="jobs.db", file="tab"):
 @pytest.fixture
 def run(tmp_path):
     """Runs one command through an app, and returns its record."""
-    app = App(tmp_path / "jobs.db", zone="UTC")
+    app = commands.CrontabApp("tab", tmp_path / "jobs.db", zone="UTC")
 
     def run(command, above="", **options):
         text = f"HOME={tmp_path}\n{above}\n# onceper: name=it\n@yearly {command}\n"
-        commands.register(app, read(text.encode(errors="surrogateescape")), "tab", **options)
+        app.add_lines(read(text.encode(errors="surrogateescape")), **options)
         try:
             app.run_cron("it")
         except (OnceperError, TimeoutError):

@@ -6,14 +6,11 @@ from collections import Counter
 import pytest
 
 from onceper import Period, Permanent, Retry, Run, Unknown
-from onceper.engine.drain import Drain
 from tests.processes.stage import kill, logged
 
 
 def drain(app):
-    draining = Drain()
-    app.life.run(5, drain=draining)
-    return draining.report()
+    return app.run_worker(5, drain=True)
 
 
 def test_each_schedule_runs_its_latest_tick_however_late(app, virtual):

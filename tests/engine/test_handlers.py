@@ -245,7 +245,7 @@ def test_an_async_job_that_blocks_its_loop_puts_no_request_in_doubt(app):
         answer.set()
         try:
             until(lambda: app.jobs.get(key).state == "done")
-            until(lambda: "event loop" in (app.life.engine.watchdog.stalled(0.1) or ""))
+            until(lambda: "event loop" in (app.engine.watchdog.stalled(0.1) or ""))
         finally:
             release.set()
 

@@ -111,7 +111,7 @@ def test_without_a_provider_nothing_is_imported_or_observed(project):
         testing.wait(app)
         print(app.jobs.counts()["done"], "opentelemetry" in sys.modules)
         import opentelemetry.trace
-        print(app.life.plan().middleware)
+        print(app.plan().middleware)
     """)
     process = project.python("jobs.py")
     process.wait()

@@ -114,7 +114,7 @@ def test_a_job_for_later_stays_in_the_database_until_it_is_due(app):
     key = app.job(lambda _: runs.append(app.clock.now()), name="later").enqueue(None, delay="2h").key
     with app:
         run_until(app, "2026-10-18T13:59:59+02:00")
-        assert (app.jobs.get(key).state, app.jobs.get(key).attempt, app.life.engine.worker.runs) == (
+        assert (app.jobs.get(key).state, app.jobs.get(key).attempt, app.engine.worker.runs) == (
             "queued",
             0,
             [],

@@ -93,11 +93,11 @@ def test_a_file_that_was_moved_away_and_put_back_has_lost_nothing(make_app, data
     job.enqueue(1, delay="1h")
     with app:
         os.rename(database, f"{database}.away")
-        until(app.life.engine.stalled)
+        until(app.engine.stalled)
         assert not os.path.exists(database)
         os.rename(f"{database}.away", database)
         app.clock.advance("1h")
-        until(lambda: runs == [1] and not app.life.engine.stalled())
+        until(lambda: runs == [1] and not app.engine.stalled())
 
 
 def test_ticks_and_rules_go_on_in_the_new_tables(make_app, database, virtual):
@@ -105,9 +105,9 @@ def test_ticks_and_rules_go_on_in_the_new_tables(make_app, database, virtual):
     app.cron("@every 10m", lambda: runs.append("tick"), name="purge")
     task = app.job(lambda title: runs.append(title), name="task")
     with app:
-        first = app.life.engine.lease.id
+        first = app.engine.lease.id
         drop_tables(database)
-        until(lambda: app.life.engine.lease.id != first)
+        until(lambda: app.engine.lease.id != first)
         until(lambda: app.registry.runtime.store.schedules.get())
         app.rules.create(task, "rule", "@every 10m")
         virtual.advance("10m")
@@ -120,12 +120,12 @@ def test_a_worker_that_may_not_migrate_looks_ill_until_the_tables_are_back(make_
     job = app.job(lambda n: runs.append(n), name="work")
     with app:
         drop_tables(database)
-        until(lambda: app.life.engine.stalled() and "run `onceper migrate`" in caplog.text)
+        until(lambda: app.engine.stalled() and "run `onceper migrate`" in caplog.text)
         with pytest.raises(DatabaseError):
             app.status()
         make_app().jobs.counts()
         job.enqueue(1)
-        until(lambda: runs and not app.life.engine.stalled())
+        until(lambda: runs and not app.engine.stalled())
 
 
 @ON_SQLITE

@@ -30,7 +30,7 @@ def test_runs_that_take_three_leases_stay_with_their_worker_under_a_leader_that_
             app.start()
         receiver.wait_for(1)
         until(lambda: beats(database) > 12)
-        assert leader.life.engine.leader.leads and leader.jobs.counts() == {"running": 2}
+        assert leader.engine.leader.leads and leader.jobs.counts() == {"running": 2}
         release.set()
         until(lambda: leader.jobs.counts() == {"done": 2})
         assert (len(runs), len(receiver.requests)) == (1, 1)
@@ -59,7 +59,7 @@ def test_three_leaders_in_one_process_run_each_tick_and_occurrence_once(make_app
         task = app.job(lambda _: runs.append(virtual.now()), name="task")
         app.start()
     app.rules.create(task, None, "@every 10m")
-    assert len({app.life.engine.lease.id for app in apps if app.life.engine.leader.leads}) == 3
+    assert len({app.engine.lease.id for app in apps if app.engine.leader.leads}) == 3
     for _ in range(8):  # past the five runs after which psycopg would prepare a statement
         virtual.advance("10m")
         for app in apps:
@@ -96,8 +96,8 @@ def test_a_scheduler_that_fails_2000_times_at_a_tick_shows_it_and_goes_on(make_a
         with monkeypatch.context() as broken:
             broken.setattr(app.registry.runtime.store.schedules, "get", fail)
             virtual.advance("10m")
-            until(lambda: len(failures) > 2000 and "scheduler thread" in (app.life.engine.stalled() or ""))
-        until(lambda: minutes(ticks) == [10] and not app.life.engine.stalled())
+            until(lambda: len(failures) > 2000 and "scheduler thread" in (app.engine.stalled() or ""))
+        until(lambda: minutes(ticks) == [10] and not app.engine.stalled())
 
 
 @pytest.mark.parametrize("database", ["postgres"], indirect=True)

@@ -113,7 +113,7 @@ def test_a_tick_that_goes_stale_in_the_queue_calls_the_hook_like_any_miss(app, v
     told = listening(app)
     schedule(app, "cron", spec)
     with app:
-        app.life.engine.worker._stage = SimpleNamespace(phase=Phase.CUTTING_OFF)  # so it hands the tick's run back
+        app.engine.worker._stage = SimpleNamespace(phase=Phase.CUTTING_OFF)  # so it hands the tick's run back
         virtual.advance("1h")
     virtual.advance("30m")
     wait(app)

@@ -21,7 +21,7 @@ def test_a_delivered_period_is_healthy(app, shop):
         run_until(app, MONDAY)
         until(lambda: app.status().leader)
         status = app.status()
-        assert (status.healthy, status.leader) == (True, app.life.engine.lease.id)
+        assert (status.healthy, status.leader) == (True, app.engine.lease.id)
     digest = status.jobs["digest"]
     assert (digest.last_full_period, digest.current_period.counts) == ("2026-W43", {"done": 2})
 
@@ -251,7 +251,7 @@ def test_a_schedule_that_every_live_worker_leaves_to_others_is_a_problem(make_ap
     if was_scheduled:
         wait(scheduled(make_app()))
     worker = scheduled(make_app(crons=how != "crons=False"))
-    worker.life.only = ["digest"] if how == "--only" else None
+    worker.start_worker(only=["digest"] if how == "--only" else [])
     with worker:
         assert problems(worker) == problems(make_app()) == UNSCHEDULED
         worker.pause("purge")
@@ -282,7 +282,7 @@ def test_a_schedule_that_the_live_workers_do_not_have_is_a_problem_to_the_code_t
 
 def test_workers_that_do_not_schedule_are_healthy_beside_drains_until_one_is_late(make_app, virtual):
     draining = scheduled(make_app())
-    draining.life.start(drain := Drain())
+    draining.start_worker(drain=(drain := Drain()))
     until(drain.over)
     draining.stop()
     with scheduled(make_app(crons=False)) as web:

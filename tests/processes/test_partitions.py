@@ -9,7 +9,6 @@ from contextlib import closing
 import pytest
 
 from onceper import App, Request, Run
-from onceper.engine.drain import Drain
 from onceper.store.drivers.postgres import Postgres
 from onceper.testing import Receiver
 from tests.servers import PgBouncer
@@ -77,7 +76,7 @@ def test_a_worker_that_starts_after_a_step_of_the_clock_times_the_wait_for_a_no_
         monkeypatch.setattr(Postgres, "server_time", lambda self: server(self) + 3600)
         second, _ = replica()
         if drains:
-            second.life.run(1, drain=Drain())
+            second.run_worker(1, drain=True)
         else:
             with second:
                 until(lambda: second.jobs.get("hook:1").state == "done")
@@ -93,9 +92,9 @@ def test_a_cron_that_holds_sqlites_write_lock_past_its_lease_is_not_cut_off(data
     def rebuild(run: Run):
         with closing(connect(database)) as connection:
             connection.execute("BEGIN IMMEDIATE")
-            until(lambda: not app.life.engine.lease.good)
-            app.life.engine.watchdog.look()
-        until(lambda: app.life.engine.lease.good)
+            until(lambda: not app.engine.lease.good)
+            app.engine.watchdog.look()
+        until(lambda: app.engine.lease.good)
         assert not run.cancelled.is_set()
 
     with app:

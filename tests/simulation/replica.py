@@ -67,7 +67,7 @@ class Replica:
         self.loop = asyncio.new_event_loop()
         event_loop = EventLoop()
         event_loop.lend(self.loop)
-        self.engine = engine = Engine(app.life.plan(), self.runtime, app.registry.services, event_loop, None)
+        self.engine = engine = Engine(app.plan(), self.runtime, app.registry.services, event_loop, None)
         self.worker, self.lease = engine.worker, engine.lease
         self.worker.context.sending.lend(self.loop)
         self.worker.context.clients[_new_sender] = Socketless(arrive, app.clock)

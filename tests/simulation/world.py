@@ -47,9 +47,10 @@ class World:
         self.holders = []  # the attempts that are in user's code or waiting for a reply
         self.delayed = []  # round trips that their senders gave up on, and that may yet arrive
         self.app = App(zone="UTC", clock=clock, lease=LEASE, concurrency=2)
-        self.app.registry.runtime = self.runtime = wired(database, clock)
+        self.runtime = wired(database, clock)
+        self.app.registry.use(self.runtime)
         self.job = self._register()
-        record_keeps(self.runtime, self.app.life.plan().handlers.values())
+        record_keeps(self.runtime, self.app.plan().handlers.values())
         self.replicas = [self._replica(), self._replica()]
 
     def _register(self):

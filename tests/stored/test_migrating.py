@@ -98,13 +98,13 @@ def test_a_running_worker_touches_nothing_once_the_schema_has_moved_on(make_app,
     before = contents(database)
     release.set()
     virtual.advance("1m")
-    engine = app.life.engine
+    engine = app.engine
     until(lambda: not engine.lease.good and "upgrade onceper" in str(engine.worker.routine.error))
     assert engine.stalled() and "upgrade onceper" in caplog.text
     assert (contents(database), runs) == (before, ["running"])
 
     sql(database, "UPDATE onceper_schema SET oldest_code = 1")  # as a rollback would
-    until(lambda: app.life.engine.lease.good and "waiting" in runs)
+    until(lambda: app.engine.lease.good and "waiting" in runs)
     assert app.jobs.get("job:running").state == "done" and runs.count("running") == 1
 
 

@@ -15,7 +15,6 @@ import click
 
 from onceper.app import App
 from onceper.errors import CronRunning, NotFound, OnceperError, Refused
-from onceper.store.drivers.sqlite import Sqlite
 from onceper.support.redact import describe, printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -86,20 +85,21 @@ def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
     if needs_code and not name:
         raise Failure("this command runs your code, so name the app: --app module:attr, or $ONCEPER_APP")
     app = _imported(name) if name else App()
-    old = app.registry.runtime
-    address = given("database") or old.named
+    address = given("database") or app.ops.database_address()
     if not address and not needs_code:
         raise Failure("name the database: --database URL, --app module:attr, or $ONCEPER_DATABASE_URL")
-    app.registry.runtime = type(old)(address, old.clock, migrate=migrate and bool(name) and old.migrate)
+    app.ops.use_database(address, migrate=migrate and bool(name))
     return app
 
 
 def open_app_to_add_work() -> App:
-    """This may be the database's first use. But a relative path names another file in each directory."""
+    """This may be the database's first use, so it may create it.
+
+    A relative path names another file in each directory, so that is created only from the app's own.
+    """
     app, name = open_app(migrate=True), _app_name()
-    database = app.registry.runtime.store.database
-    if name and isinstance(database, Sqlite) and database.is_relative and not _lives_here(name):
-        database.may_migrate = False
+    if name and not _lives_here(name):
+        app.ops.create_no_relative_file()
     return app
 
 

@@ -7,9 +7,8 @@ import click
 from onceper.cli import options
 from onceper.cli.context import Failure, blamed, open_app
 from onceper.cli.output import report, say, say_queued, table
-from onceper.engine.repairs import operator
-from onceper.errors import BuildError, OnceperError
-from onceper.ops import crons as ops
+from onceper.errors import OnceperError
+from onceper.ops.door import operator
 from onceper.ops.status import plural
 from onceper.ops.upcoming import upcoming
 
@@ -22,13 +21,14 @@ def check() -> None:
     \b
     Example: onceper --app jobs:app check
     """
-    app, mistakes = open_app(needs_code=True), []
-    try:
-        app.build()
-    except BuildError as error:
-        mistakes = error.mistakes
-    lines = mistakes or [f"No mistakes in {plural(len(app.registry.definitions), 'function')}."]
-    report({"ok": not mistakes, "mistakes": mistakes}, lambda: list(map(say, lines)), ok=not mistakes)
+    ops = open_app(needs_code=True).ops
+    mistakes = ops.mistakes()
+
+    def show() -> None:
+        for line in mistakes or [f"No mistakes in {plural(ops.count_definitions(), 'function')}."]:
+            say(line)
+
+    report({"ok": not mistakes, "mistakes": mistakes}, show, ok=not mistakes)
 
 
 @click.command()
@@ -39,8 +39,7 @@ def crons() -> None:
     \b
     Example: onceper --database jobs.db crons
     """
-    registry = open_app().registry
-    found = ops.crons(registry, list(ops.schedules(registry).values()))
+    found = open_app().ops.all_crons()
     rows = [
         [
             cron.name,
@@ -69,11 +68,11 @@ def run_now(name: str, key: str | None) -> None:
     Example: onceper --app jobs:app run-now purge
     """
     app = open_app()
-    if not app.registry.definitions:
-        run = ops.queue_run(app.registry, name, key=key)
+    if not app.ops.has_code():
+        run = app.ops.queue_run(name, key=key)
         return report({"name": name, "key": run.key, "state": "queued"}, lambda: say_queued(run))
     try:
-        app.life.run_cron(name, operator(), key)
+        app.run_cron(name, key=key, by=operator())
     except OnceperError:
         raise
     except (Exception, SystemExit) as error:
@@ -92,7 +91,7 @@ def retire(name: str) -> None:
     \b
     Example: onceper --database jobs.db retire purge
     """
-    ops.retire(open_app().registry, name)
+    open_app().ops.retire(name)
     report({"name": name, "retired": True}, lambda: say(f"Retired {name}."))
 
 

@@ -9,7 +9,6 @@ from typing import IO, Any
 
 import click
 
-from onceper.app import App
 from onceper.cli import logs, options
 from onceper.cli.context import Failure, given
 from onceper.cli.output import cell, report, say
@@ -62,18 +61,17 @@ def crontab(
         return _check(found, limit)
     if found.refusals:
         raise Failure("\n".join([f"nothing in {name} was run:", *(f"line {n}: {why}" for n, why in found.refusals)]))
-    app = App(given("database"), zone=zone)
-    commands.register(app, found, name, limit, passed)
+    app = commands.CrontabApp(name, given("database"), zone=zone)
+    app.add_lines(found, limit, passed)
     logs.set_up(how["log_level"], how["log_format"])
     logger = logging.getLogger("onceper")
     for line in found.lines:
         logger.info("%s line %d is %s: %s", name, line.number, line.name, _meaning(line))
     for number, note in found.notes:
         logger.warning("%s line %d: %s", name, number, note)
-    if not app.registry.definitions:
+    if not app.ops.has_code():
         logger.warning("%s has no line that can run", name)
-    app.life.only = how["only"] or None
-    commands.queue_start(app)  # here, so that it is once for all of --processes
+    app.queue_reboot_lines(how["only"])  # before the fork of --processes, so that they run once
     return work(lambda: app, **how)
 
 

@@ -9,9 +9,6 @@ from onceper.cli import options
 from onceper.cli.context import F, open_app
 from onceper.cli.output import confirm, progress, report, say
 from onceper.cli.status import show_pauses
-from onceper.engine.cluster import prune as pruning
-from onceper.engine.runtime import Runtime
-from onceper.ops.pauses import pauses
 from onceper.ops.status import plural
 
 
@@ -22,14 +19,15 @@ def _pause_options(command: F) -> F:
 
 
 def _report_pauses(app: App, lead: str) -> None:
-    now = pauses(app.registry)
+    pauses = app.ops.pauses()
 
     def show() -> None:
-        show_pauses(now)
-        undo = (shlex.join(["onceper", "resume", *filter(None, [pause.name])]) for pause in now)
-        say(f"{lead} {'; '.join(dict.fromkeys(undo))}" if now else "Nothing is paused.")
+        show_pauses(pauses)
+        names = dict.fromkeys(pause.name for pause in pauses)
+        undo = [f"onceper resume {shlex.quote(name)}" if name else "onceper resume" for name in names]
+        say(f"{lead} {'; '.join(undo)}" if pauses else "Nothing is paused.")
 
-    report({"pauses": now}, show)
+    report({"pauses": pauses}, show)
 
 
 @click.command()
@@ -69,12 +67,12 @@ def migrate(sql: bool) -> None:
     \b
     Example: onceper --database postgresql://admin@db/shop migrate
     """
-    store = Runtime(open_app().registry.runtime.named, migrate=not sql).store
-    pending = store.database.pending()
+    ops = open_app().ops
+    pending = ops.pending_migrations()
     if sql:
         script = "\n".join(["BEGIN;", *pending, "COMMIT;"]) if pending else "-- The tables are up to date."
         return report({"pending": len(pending), "sql": script}, lambda: click.echo(script))
-    store.names.pauses()  # the first use migrates
+    ops.migrate()
     text = f"Applied {plural(len(pending), 'migration')}." if pending else "The tables are up to date."
     return report({"applied": len(pending)}, lambda: say(text))
 
@@ -89,20 +87,12 @@ def prune(confirm_keep: bool, yes: bool) -> None:
     \b
     Example: onceper --database jobs.db prune --yes
     """
-    app, deleted = open_app(), list[int]()
-    runtime = app.registry.runtime
-    pruning.record_keeps(runtime, app.life.plan().identified(runtime).handlers.values())
-    if total := pruning.count_expired(runtime, confirmed=confirm_keep):
-        confirm(f"Delete {plural(total)} for good?", yes)
-    if confirm_keep:
-        pruning.confirm_keeps(runtime)
-    with progress("pruning", total) as advance:
-
-        def count(jobs: int) -> None:
-            deleted.append(jobs)
-            advance(jobs)
-
-        pruning.prune(runtime, progress=count)
-    report({"pruned": sum(deleted)}, lambda: say(f"Deleted {plural(sum(deleted))}."))
-    if held := pruning.count_expired(runtime, confirmed=True) - pruning.count_expired(runtime):
+    ops = open_app().ops
+    ops.record_keeps()
+    if expired := ops.count_expired(confirm_keep=confirm_keep):
+        confirm(f"Delete {plural(expired)} for good?", yes)
+    with progress("pruning", expired) as advance:
+        deleted = ops.prune(confirm_keep=confirm_keep, progress=advance)
+    report({"pruned": deleted}, lambda: say(f"Deleted {plural(deleted)}."))
+    if held := ops.count_expired(confirm_keep=True) - ops.count_expired():
         click.echo(f"A longer `keep` of the past week holds {plural(held)}: to end it, pass --confirm-keep.", err=True)

@@ -8,11 +8,11 @@ import click
 from onceper.cli import options
 from onceper.cli.context import open_app, open_app_to_add_work
 from onceper.cli.output import confirm, facts, progress, report, say, say_queued, table
-from onceper.engine import repairs
 from onceper.errors import NotFound
 from onceper.model.payloads import Json
 from onceper.model.records import JobRecord
-from onceper.ops.handles import enqueue_by_name, known_name
+from onceper.ops import actions
+from onceper.ops.door import operator
 from onceper.ops.status import plural
 
 
@@ -29,16 +29,17 @@ def jobs(limit: int, offset: int, payloads: bool, **where: Any) -> None:
     """
     app = open_app()
     if where["name"] is not None:
-        known_name(app.registry, where["name"])
+        app.ops.known_name(where["name"])
     found = app.jobs.list(limit=limit + 1 if limit else None, offset=offset, **where)
     page = found[: limit or None]
 
     def show() -> None:
-        rows = [
-            [j.key, j.state, j.attempt, j.finished_at or j.run_at, j.error_class, *[j.payload_json] * payloads]
-            for j in page
-        ]
-        table(["key", "state", "attempt", "ended or due", "class", *["payload"] * payloads], rows)
+        headers = ["key", "state", "attempt", "ended or due", "class"]
+        rows = [[job.key, job.state, job.attempt, job.finished_at or job.run_at, job.error_class] for job in page]
+        if payloads:
+            headers.append("payload")
+            rows = [[*row, job.payload_json] for row, job in zip(rows, page, strict=True)]
+        table(headers, rows)
 
     report(page, show if page else lambda: say("No job matches."), payloads=payloads)
     if len(found) > len(page):
@@ -109,19 +110,20 @@ def _show(job: JobRecord, payloads: bool) -> None:
                 say(f"  {line}".expandtabs())
 
 
-def _repair(repair: repairs.Repair, key: str | None, yes: bool, where: Any, question: str, did: str) -> None:
+def _repair(action: actions.Action, key: str | None, yes: bool, where: Any) -> None:
     app = open_app()
     if where["name"] is not None:
-        known_name(app.registry, where["name"])
+        app.ops.known_name(where["name"])
     where = {name: value for name, value in where.items() if value is not None}
-    selection = app.jobs.select(repair, key, where)
+    selection = app.jobs.select(action.repair, key, where)
     if key is None and (selection.jobs or selection.listings()):
-        confirm(question.format(plural(len(selection.jobs))), yes)
-    with progress(repair.name, len(selection.jobs)) as advance:
+        question = action.question.format(plural(len(selection.jobs)))
+        confirm(f"{question}? {action.warning}".rstrip(), yes)
+    with progress(action.repair.name, len(selection.jobs)) as advance:
         done = selection.apply(progress=advance)
 
     def show() -> None:
-        say(did.format(plural(done.changed)))
+        say(action.did.format(plural(done.changed)))
         for reason, count in done.left.items():
             say(f"Left {count:,} alone: {reason}")
 
@@ -141,7 +143,7 @@ def retry(key: str | None, yes: bool, **where: Any) -> None:
     \b
     Example: onceper retry --name digest --error-class http_403
     """
-    _repair(repairs.RETRY, key, yes, where, "Retry {}?", "Queued {} again.")
+    _repair(actions.RETRY, key, yes, where)
 
 
 @click.command()
@@ -157,7 +159,7 @@ def cancel(key: str | None, yes: bool, **where: Any) -> None:
     \b
     Example: onceper cancel --name digest --period 2026-W43 --state queued
     """
-    _repair(repairs.CANCEL, key, yes, where, "Cancel {}?", "Cancelled {}.")
+    _repair(actions.CANCEL, key, yes, where)
 
 
 @click.command()
@@ -171,7 +173,7 @@ def dismiss(key: str | None, yes: bool, **where: Any) -> None:
     \b
     Example: onceper dismiss --name digest --error-class http_410
     """
-    _repair(repairs.DISMISS, key, yes, where, "Dismiss {}?", "Dismissed {}.")
+    _repair(actions.DISMISS, key, yes, where)
 
 
 @click.command()
@@ -185,8 +187,7 @@ def ask(key: str | None, yes: bool, **where: Any) -> None:
     \b
     Example: onceper ask --name digest --period 2026-W43
     """
-    question = "Ask the lookup about {}? Any that it does not remember will run again."
-    _repair(repairs.ASK, key, yes, where, question, "The lookup will be asked about {}.")
+    _repair(actions.ASK, key, yes, where)
 
 
 @click.command()
@@ -204,11 +205,7 @@ def resolve(key: str | None, happened: bool, not_happened: bool, yes: bool, **wh
     """
     if happened == not_happened:
         raise click.UsageError("say either --happened or --not-happened")
-    if happened:
-        _repair(repairs.HAPPENED, key, yes, where, "Mark {} as done?", "Marked {} as done.")
-    else:
-        question = "Run {} again? Any that did happen will happen twice."
-        _repair(repairs.NOT_HAPPENED, key, yes, where, question, "Queued {} again.")
+    _repair(actions.HAPPENED if happened else actions.NOT_HAPPENED, key, yes, where)
 
 
 @click.command()
@@ -226,8 +223,8 @@ def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay
     \b
     Example: onceper enqueue receipt '{"id": 12}' --key order-12
     """
-    registry = open_app_to_add_work().registry
-    queued = enqueue_by_name(registry, job, payload, key, at, delay, repairs.operator())
+    ops = open_app_to_add_work().ops
+    queued = ops.enqueue(job, payload, key, at, delay, operator())
     report(queued, lambda: say_queued(queued))
-    if not registry.definitions and job not in registry.runtime.store.names.all():
+    if ops.awaits_first_worker(job):
         click.echo("No worker has had this name in its code yet, so the job waits for one.", err=True)

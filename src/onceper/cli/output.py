@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from onceper.cli.context import Failure, given
-from onceper.engine.enqueueing import Enqueued
+from onceper.ops.door import Enqueued
 from onceper.ops.plain import plain
 from onceper.support.redact import printable
 

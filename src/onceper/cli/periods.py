@@ -7,9 +7,9 @@ import click
 from onceper.cli import options
 from onceper.cli.context import Failure, open_app
 from onceper.cli.output import confirm, progress, report, say
-from onceper.ops import dry_run as dry
-from onceper.ops import replay as ops
+from onceper.ops.dry_run import DryRun
 from onceper.ops.masking import MASK
+from onceper.ops.replay import Replayed
 from onceper.ops.status import plural
 from onceper.support.redact import printable
 
@@ -31,15 +31,16 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
     \b
     Example: onceper --app jobs:app replay digest 2026-W43 customer-482
     """
-    registry = open_app(needs_code=True).registry
+    ops = open_app(needs_code=True).ops
 
-    def run(what: str, *, preview: bool) -> ops.Replayed:
+    def run(what: str, *, preview: bool) -> Replayed:
         with progress(what) as advance:
-            return ops.replay(registry, job, period, subject, again=again, preview=preview, progress=advance)
+            return ops.replay(job, period, subject, again=again, preview=preview, progress=advance)
 
-    if not yes and (subject is None or again is not None) and (planned := run("counting", preview=True)).queued:
-        second = ", as a second send to those who already got it" * (again is not None)
-        confirm(f"Queue {plural(planned.queued)} of {job} for {period}{second}?", yes)
+    must_ask = not yes and (subject is None or again is not None)
+    if must_ask and (planned := run("counting", preview=True).queued):
+        second = "" if again is None else ", as a second send to those who already got it"
+        confirm(f"Queue {plural(planned)} of {job} for {period}{second}?", yes)
     try:
         done = run("queueing", preview=False)
     except BaseException as error:
@@ -76,13 +77,13 @@ def dry_run(job: str, period: str, expect: TextIO | None, show: int, reveal: boo
         wanted = None if expect is None else [subject for line in expect if (subject := line.strip())]
     except UnicodeDecodeError:
         raise Failure("the file of --expect is not UTF-8 text") from None
-    registry = open_app(needs_code=True).registry
+    ops = open_app(needs_code=True).ops
     with progress("listing") as advance:
-        found = dry.dry_run(registry, job, period, expect=wanted, show=show, reveal=reveal, progress=advance)
+        found = ops.dry_run(job, period, expect=wanted, show=show, reveal=reveal, progress=advance)
     report(found, lambda: _show(found, compared=wanted is not None), ok=found.ok)
 
 
-def _show(found: dry.DryRun, *, compared: bool) -> None:
+def _show(found: DryRun, *, compared: bool) -> None:
     say(f"{found.job} would get {plural(found.count)} for {found.period}. Nothing was queued or sent.")
     if compared and not (found.missing or found.extra):
         say("The subjects are those expected.", "green")

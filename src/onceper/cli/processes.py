@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import click
 
 from onceper.cli import logs
-from onceper.engine import log
+from onceper.ops.door import log_process_ended
 
 RESTART_SECONDS = 1
 EXIT_SECONDS = 10  # after a stop's timeout: to record outcomes and close services
@@ -152,4 +152,4 @@ class Parent:
 
     def _report(self, pid: int, code: int, sequel: str) -> None:
         with logs.briefly(self._log_format):
-            log.process_ended(pid, code, sequel)
+            log_process_ended(pid, code, sequel)

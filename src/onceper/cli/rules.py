@@ -91,7 +91,7 @@ def get(id: str, payloads: bool) -> None:
     \b
     Example: onceper rules get 06f1c2...
     """
-    _report(open_app().rules.get(id) or missing(id), payloads)
+    _report(open_app().rules.require(id), payloads)
 
 
 @rules.command()

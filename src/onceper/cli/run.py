@@ -6,15 +6,13 @@ from typing import Any
 
 import click
 
-from onceper.app import App
+from onceper.app import STOP_SECONDS, App
 from onceper.cli import logs
 from onceper.cli.context import F, open_app, target_options
 from onceper.cli.options import DURATION
 from onceper.cli.processes import FINISHED, STARTED, Parent
 from onceper.cli.web import server, web_options
-from onceper.dev import enable
-from onceper.engine.drain import Drain
-from onceper.life import STOP_SECONDS
+from onceper.dev import enable, hook_libraries
 
 MAX_PROCESSES = 256
 
@@ -70,21 +68,18 @@ def work(
     child = Parent(processes, timeout, log_format, restarts=not drain).fork() if processes > 1 else None
     app = load()
     logs.set_up(log_level, log_format)
-    app.life.only = list(dict.fromkeys(only)) or None
-    app.life.plan()
+    app.plan(only)  # so that a mistake is reported before the dashboard takes its port
     if child:
-        app.life.check_shared("--processes")
-    if child and child.number:  # the first serves the dashboard
+        app.ops.check_shared("--processes")
+    if child and child.number > 0:  # only the first serves the dashboard
         web, host, port, read_only = False, None, None, False
-    draining = Drain() if drain else None
+    on_start, hurry = (partial(child.report, STARTED), child.hurry) if child else (None, None)
     with server(web, host, port, read_only)(app):
-        started = partial(child.report, STARTED) if child else None
-        app.life.run(timeout, drain=draining, started=started, hurry=child.hurry if child else None)
-        app.life.abandon()
+        exit_status = app.run_worker(timeout, only=only, drain=drain, on_start=on_start, hurry=hurry)
     if child:
         child.report(FINISHED)
-    if draining:
-        click.get_current_context().exit(draining.report())
+    if drain:
+        click.get_current_context().exit(exit_status)
 
 
 @click.command()
@@ -100,9 +95,7 @@ def run(dev: bool, **options: Any) -> None:
 
     def load() -> App:
         if dev:
-            from onceper.engine import capture
-
-            capture.install()  # before the user's module opens its connections
+            hook_libraries()  # before the user's module opens its connections
         app = open_app(needs_code=True, migrate=True)
         if dev:
             enable(app)

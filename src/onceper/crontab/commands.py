@@ -1,9 +1,11 @@
 """A crontab's lines as crons of an app. The command stays in this process: only its name is stored."""
 
 import dataclasses
+import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from types import FrameType
 
 from onceper.app import App
 from onceper.crons import Cron, CronOptions
@@ -86,23 +88,31 @@ class Command(Cron):
         return f"[{ended.size - len(tail):,} earlier bytes are left out]\n{text}" if ended.size > len(tail) else text
 
 
-def register(app: App, table: Table, file: str, timeout: float | None = None, passed: Mapping[str, str] = {}) -> None:
-    """`passed` holds the variables that commands get beside cron's and the file's."""
-    name = printable(f"crontab/{file}")
-    app.registry.origin = Origin(None, module=name, path=name, where=name, shares_names=True)
-    for line in table.lines:
-        if line.schedule or line.at_start:
-            app.registry.add(Command(line, file, timeout, passed))
+class CrontabApp(App):
+    """The database knows it by the name of its file."""
 
+    def __init__(self, file: str, database: str | os.PathLike[str] | None, *, zone: str | None) -> None:
+        self._file = file
+        super().__init__(database, zone=zone)
 
-def queue_start(app: App) -> None:
-    """Queue a run of each @reboot line. Its name holds this host's, so no other host takes it."""
-    runtime = app.registry.runtime
-    names, now, waiting = app.life.plan().works, runtime.now(), runtime.store.jobs.lanes()
-    for command in app.registry.definitions:
-        lane = str(Lane(command.name))
-        if isinstance(command, Command) and command.line.at_start and command.name in names and lane not in waiting:
-            runtime.store.jobs.add(NewJobs.like(run_by_hand(command.name, now)))
+    def _origin(self, name: str | None, caller: FrameType) -> Origin:
+        where = printable(f"crontab/{self._file}")
+        return Origin(None, module=where, path=where, where=where, shares_names=True)
+
+    def add_lines(self, table: Table, timeout: float | None = None, passed: Mapping[str, str] = {}) -> None:
+        """`passed` holds the variables that commands get beside cron's and the file's."""
+        for line in table.lines:
+            if line.schedule or line.at_start:
+                self.registry.add(Command(line, self._file, timeout, passed))
+
+    def queue_reboot_lines(self, only: Sequence[str]) -> None:
+        """Queue a run of each @reboot line. Its name holds this host's, so no other host takes it."""
+        runtime = self.registry.runtime
+        names, now, waiting = self.plan(only).works, runtime.now(), runtime.store.jobs.lanes()
+        for command in self.registry.definitions:
+            is_ours = isinstance(command, Command) and command.line.at_start and command.name in names
+            if is_ours and str(Lane(command.name)) not in waiting:
+                runtime.store.jobs.add(NewJobs.like(run_by_hand(command.name, now)))
 
 
 def _bytes(text: str) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from types import UnionType
 from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin
 
-from onceper.definition import Setting
+from onceper.definition import DELIVERY, Setting
 from onceper.delivery.addresses import Allowed
 from onceper.delivery.request import Request
 from onceper.engine.effects import Conclude, Effect, Sendable, Underway
@@ -29,26 +29,24 @@ class DeliveryOptions(JobOptions, total=False):
 
 
 class Delivery(Job[T]):
+    kind = DELIVERY
     noun = "delivery"
-    option_names = DeliveryOptions.__optional_keys__
 
     def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(owner, function, {"timeout": owner.defaults.get("timeout") or "30s", **options})
 
-    def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:
+    def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         if self.options["timeout"] is None:
             mistakes.add("a delivery needs a timeout, after which a silent receiver puts it in doubt")
-        return dataclasses.replace(super().policy(setting, mistakes), delivers=True)
+        return dataclasses.replace(super().policy(options, setting, mistakes), delivers=True)
 
-    def conclusion(self, setting: Setting, policy: Policy, mistakes: Mistakes) -> Conclude:
-        allowed, retry_on = Allowed.parse(False), frozenset[int]()
+    def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
+        allowed, retry_on = Allowed.parse(False), options.get("retry_on", frozenset())
         with mistakes.caught():
-            allowed = Allowed.parse(self.options.get("allow_private", False))
-        with mistakes.caught():
-            retry_on = _statuses(self.options.get("retry_on", ()))
+            allowed = Allowed.parse(options.get("allow_private", False))
         if setting.sandboxed:
             allowed = allowed.with_loopback()
-        if policy.dedupes_for:
+        if options.get("dedupes_for"):
             retry_on |= {409}  # the first request with this key is still being handled
 
         must_send = self._rules_out_none()
@@ -75,13 +73,6 @@ class Delivery(Job[T]):
             return False
         kinds = get_args(returned) if get_origin(returned) in (Union, UnionType) else [returned]
         return all(isinstance(kind, type) and issubclass(kind, Sendable) for kind in kinds)
-
-
-def _statuses(given: Any) -> frozenset[int]:
-    statuses: list[Any] = [given] if isinstance(given, int | str) else list(given)
-    if not all(isinstance(status, int) and 300 <= status <= 599 for status in statuses):
-        raise ValueError(f"retry_on must list HTTP statuses from 300 to 599, not {given!r}")
-    return frozenset(statuses)
 
 
 @dataclasses.dataclass(slots=True)

@@ -70,10 +70,11 @@ def _imported(file: Path) -> App:
 
 def _deploy_last_week(app: App, database: str) -> None:
     """Nothing is owed from before a schedule existed. One over a week old owes the latest Monday's tick."""
-    app.registry.runtime = Runtime(database, Clock(app.clock.now() - timedelta(weeks=1, hours=1)))
+    last_week = Clock(app.clock.now() - timedelta(weeks=1, hours=1))
+    app.registry.use(Runtime(database, last_week))
     app.start()
     app.stop()
-    app.registry.runtime = Runtime(database)
+    app.registry.use(Runtime(database))
 
 
 @dataclass

@@ -1,1 +1,1 @@
-"""What an operator can see and do: the one layer under the API, the command and the web pages."""
+"""What an operator can see and do. The command, the API and the pages come in by `door.py`."""

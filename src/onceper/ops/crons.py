@@ -48,26 +48,53 @@ def schedules(registry: Registry) -> dict[str, ScheduleRow]:
     return {name: enrolled.row for name, enrolled in edits.enrolled(unknown, {}, app, now).items()} | stored
 
 
+def all_crons(registry: Registry) -> list[CronRecord]:
+    return crons(registry, list(schedules(registry).values()))
+
+
+def crons_in_code(registry: Registry) -> list[CronRecord]:
+    timers = registry.build().timers
+    return crons(registry, [row for name, row in schedules(registry).items() if name in timers])
+
+
 def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list[CronRecord]:
-    """A schedule's recent ticks include those from before a rename."""
+    """The records of these schedules. Their recent ticks include those from before a rename."""
     store = registry.runtime.store
-    all_names = {row.name: [row.name] for row in rows}
+    names_of = {row.name: [row.name] for row in rows}
     for name, other in store.renames.all():
-        all_names.get(name, []).append(other)
-    ticks = store.search.newest(sorted({name for names in all_names.values() for name in names}), recent)
-    stored_names = store.names.all()
+        if name in names_of:
+            names_of[name].append(other)
+    ticks = store.search.newest(sorted({name for names in names_of.values() for name in names}), recent)
+    name_rows = store.names.all()
     found = []
     for row in sorted(rows):
-        own = [job for name in all_names[row.name] for job in ticks.get(name, ())]
-        own.sort(key=lambda job: job.key.partition(":")[2], reverse=True)
-        jobs = tuple(map(record, own[:recent]))
-        pruned = [_last_pruned(stored_names.get(name)) for name in all_names[row.name]]
-        last = next(((job.tick, job.state) for job in jobs if job.started_at), max(filter(None, pruned), default=None))
-        retired = row.retired_at is not None
-        next_at = None if retired else moment(row.next_at)
-        last_at, outcome = last or (None, None)
-        found.append(CronRecord(*row[:6], retired, next_at, last_at, outcome, jobs))
+        names = names_of[row.name]
+        own_ticks = [job for name in names for job in ticks.get(name, ())]
+        own_ticks.sort(key=lambda job: job.key.partition(":")[2], reverse=True)  # after its name, a key sorts by time
+        pruned = [last for name in names if (last := _last_pruned(name_rows.get(name)))]
+        found.append(_cron_record(row, tuple(map(record, own_ticks[:recent])), max(pruned, default=None)))
     return found
+
+
+def _cron_record(
+    row: ScheduleRow, recent: tuple[JobRecord, ...], last_pruned: tuple[datetime, State] | None
+) -> CronRecord:
+    last_run = next(((job.tick, job.state) for job in recent if job.started_at), last_pruned)
+    last_run_at, last_outcome = last_run or (None, None)
+    retired = row.retired_at is not None
+    return CronRecord(
+        name=row.name,
+        kind=row.kind,
+        spec=row.spec,
+        zone=row.zone,
+        function=row.function,
+        target=row.target,
+        retired=retired,
+        next_run_at=None if retired else moment(row.next_at),
+        last_run_at=last_run_at,
+        last_outcome=last_outcome,
+        recent=recent,
+    )
 
 
 def _last_pruned(name: NameRow | None) -> tuple[datetime, State] | None:

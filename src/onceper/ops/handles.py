@@ -32,14 +32,21 @@ def enqueue_by_name(
     return target.queue.add(target.codec.encode(payload), key, at=at, delay=delay, by=by)
 
 
+def awaits_first_worker(registry: Registry, job: str) -> bool:
+    """Whether there is no code here to check the name against, and no worker has ever had it either."""
+    return not registry.definitions and job not in registry.runtime.store.names.all()
+
+
 def known_name(registry: Registry, job: "str | Job[Any]") -> str:
     """The name, unless it looks mistyped: others are known here or in the database, and it is not."""
     store, name = registry.runtime.store, keys.checked_name(job.name if isinstance(job, Job) else job)
     if any(one.name == name and not isinstance(one, Job) for one in registry.definitions):
         timers = registry.stored_timers()[1]
         return timers[name].name if name in timers else name
-    known = {*store.names.all(), *(definition.name for definition in registry.definitions)}
-    known |= {total.name for total in store.search.totals()} | {p.name for p in store.names.pauses()} - {EVERYTHING}
+    known = {definition.name for definition in registry.definitions}
+    known.update(store.names.all())
+    known.update(total.name for total in store.search.totals())
+    known.update(pause.name for pause in store.names.pauses() if pause.name != EVERYTHING)
     if known and name not in known:
         raise NotFound(f"nothing is named {name!r}{nearest(name, known)}")
     return name

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
-from onceper.definition import page
 from onceper.engine import repairs
 from onceper.engine.repairs import Repair
 from onceper.errors import InvalidInput, NotFound
@@ -34,6 +33,11 @@ class Where(TypedDict, total=False):
 def check_fields(where: Where) -> None:
     if unknown := where.keys() - Where.__optional_keys__:
         raise TypeError(f"there is no keyword {min(unknown)!r}; the filters are {', '.join(Where.__annotations__)}")
+
+
+def check_page(limit: int | None, offset: int) -> None:
+    if not (0 <= offset < 2**31 and 0 <= (limit or 0) < 2**31):
+        raise InvalidInput("limit and offset cannot be negative, or over 2 billion")
 
 
 def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
@@ -72,7 +76,7 @@ class Jobs:
 
     def list(self, *, limit: int | None = None, offset: int = 0, **where: Unpack[Where]) -> builtins.list[JobRecord]:
         """The matching jobs, newest first."""
-        page(limit, offset)
+        check_page(limit, offset)
         return [record(row) for row in self._registry.runtime.store.search.rows(to_filter(where), limit, offset)]
 
     def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:

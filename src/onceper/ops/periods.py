@@ -1,12 +1,13 @@
 """How far each period of a fan-out has got."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from onceper.model.job import Kind, State, Total
 from onceper.model.outcome import NOTHING_TO_SEND
 from onceper.model.ticks import ScheduleRow
+from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store import Store
 
@@ -32,6 +33,19 @@ class Progress:
     @property
     def complete(self) -> bool:
         return self.listing == State.DONE and self.counts[State.DONE] == self.total
+
+
+def by_job(registry: Registry, totals: Iterable[Total], fan_outs: Sequence[ScheduleRow]) -> dict[str, list[Progress]]:
+    """As `progress`, with an empty list for a fan-out's job that has had no period yet."""
+    no_periods: dict[str, list[Progress]] = {row.target: [] for row in fan_outs}
+    return no_periods | progress(registry.runtime.store, totals, fan_outs)
+
+
+def is_partly_listed(registry: Registry, totals: Iterable[Total], job: str, period: str) -> bool:
+    """Whether the period is known, and its subjects have not been listed to the end."""
+    store = registry.runtime.store
+    known = progress(store, totals, store.schedules.fan_outs(None)).get(job, [])
+    return any(one.period == period and not one.again and one.listing != State.DONE for one in known)
 
 
 def progress(store: Store, totals: Iterable[Total], schedules: Iterable[ScheduleRow]) -> dict[str, list[Progress]]:

@@ -66,7 +66,7 @@ async def _awaited(value: Awaitable[Any]) -> Any:
 
 
 def listings(registry: Registry, job: str | Job[Any], label: str | Period) -> list[Listing]:
-    found, fan_outs = [], registry.fan_outs(job)
+    found, fan_outs = [], registry.fan_outs_of(job)
     for fan_out in fan_outs:
         schedule = registry.build().timers[fan_out.name].schedule
         period = Period.parse(str(label), schedule.zone)

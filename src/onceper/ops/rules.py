@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from onceper.definition import check_catch_up, one_of, page, whole
+from onceper.definition import check_option, one_of
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
 from onceper.errors import InvalidInput, NotFound, Refused
@@ -16,6 +16,7 @@ from onceper.model.job import Lane
 from onceper.model.rules import RuleRow, RuleState, caught_up, from_now, hooks_for, occurrence
 from onceper.model.ticks import CatchUp, after
 from onceper.ops.handles import handle
+from onceper.ops.jobs import check_page
 from onceper.ops.rule_records import Rule, described
 from onceper.registry import Registry
 from onceper.schedule import Schedule, SpecError, parse
@@ -27,6 +28,8 @@ from onceper.support.threads import twin
 T = TypeVar("T")
 
 UNCHANGED: Any = object()
+
+_check_state = one_of([state.value for state in RuleState])
 
 
 class Rules:
@@ -55,11 +58,11 @@ class Rules:
         """
         runtime, target = self._registry.runtime, handle(self._registry, job)
         parsed, text = _zoned(schedule, zone or self._registry.zone), target.codec.encode(payload)
-        check_catch_up(catch_up)
+        check_option("catch_up", catch_up)
         key, now = None if key is None else keys.checked(key, "key"), runtime.now()
         what = (target.lane.name, key, target.lane.version, text, str(parsed), parsed.zone.key)
         times = (now, now, after(parsed, now), _end(parsed))
-        own_attempts = 0 if attempts is None else whole(attempts, "attempts")
+        own_attempts = 0 if attempts is None else check_option("attempts", attempts)
         row = RuleRow(keys.unique(), *what, catch_up, own_attempts, *times, overlap=_flag(overlap))
         with self._writing(connection) as session:
             while not (row.next_at and runtime.store.rules.add(session, row)):
@@ -72,6 +75,10 @@ class Rules:
         store = self._registry.runtime.store
         rows = store.rules.find(store.database.read, 1, id=_id(rule))
         return described(self._registry.runtime, store.database.read, rows)[0] if rows else None
+
+    def require(self, rule: Rule | str) -> Rule:
+        """As `get`, but an id that no rule has raises `NotFound`."""
+        return self.get(rule) or missing(rule)
 
     def list(
         self,
@@ -86,10 +93,10 @@ class Rules:
         """The matching rules, oldest first."""
         store = self._registry.runtime.store
         if state is not None:
-            one_of(state := state.strip().lower(), [one.value for one in RuleState], "state")
+            state = _check_state(state.strip().lower(), "state")
         given = {"name": job.name if isinstance(job, Job) else job, "key": key, "key_prefix": key_prefix}
         where = {name: text and storable(text) for name, text in given.items()}
-        page(limit, offset)
+        check_page(limit, offset)
         rows = store.rules.find(store.database.read, 2**62 if limit is None else limit, offset, state=state, **where)
         return described(self._registry.runtime, store.database.read, rows)
 
@@ -109,10 +116,9 @@ class Rules:
         store = self._registry.runtime.store
         changes: dict[str, Any] = {}
         if catch_up is not None:
-            check_catch_up(catch_up)
-            changes["catch_up"] = catch_up
+            changes["catch_up"] = check_option("catch_up", catch_up)
         if attempts is not None:
-            changes["attempts"] = whole(attempts, "attempts")
+            changes["attempts"] = check_option("attempts", attempts)
         if overlap is not None:
             changes["overlap"] = _flag(overlap)
 
@@ -144,7 +150,7 @@ class Rules:
                 jobs = [job if job.error_class else job.skipped("paused", why) for job in jobs]
             if jobs:
                 store.jobs.add(NewJobs.of(jobs), session)
-            for hook in hooks_for(row, jobs, self._registry.hooks, now):
+            for hook in hooks_for(row, jobs, self._registry.trouble_hooks, now):
                 session(*store.jobs.following(hook))
             return from_now(new, now if rescheduled else moved.cursor)._replace(missed=moved.missed)
 

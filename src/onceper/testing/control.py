@@ -1,6 +1,5 @@
 """Driving an app from a test."""
 
-import dataclasses
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,18 +16,15 @@ from onceper.testing.clock import Clock, Instant, instant
 
 def run(app: App, name: str) -> None:
     """Run one cron with its dependencies, and raise its error. If no database is named, it uses one in memory."""
-    registry, runtime = app.registry, app.registry.runtime
-    registry.runtime = runtime if runtime.named else Runtime(":memory:", runtime.clock)
-    try:
+    runtime = app.registry.runtime
+    with app.registry.using(runtime if runtime.named else Runtime(":memory:", runtime.clock)):
         app.run_cron(name)
-    finally:
-        registry.runtime = runtime
 
 
 def wait(app: App, timeout: Duration = 60) -> None:
     """Wait until the runs in progress have ended and nothing else is due."""
     with _started(app) as engine:
-        _rest(engine, seconds(timeout))
+        _wait_until_idle(engine, seconds(timeout))
 
 
 def run_until(app: App, when: Instant, timeout: Duration = 60) -> None:
@@ -43,7 +39,7 @@ def run_until(app: App, when: Instant, timeout: Duration = 60) -> None:
         raise Refused(f"{when} is before the clock's {clock.now()}: to go back, use clock.set")
     with _started(app) as engine:
         while True:
-            _rest(engine, seconds(timeout))
+            _wait_until_idle(engine, seconds(timeout))
             if clock.time() >= end:
                 return
             clock.move(min(end, engine.next_event()))
@@ -62,47 +58,41 @@ def sandbox(
 
     It yields the clock. The app starts when the test first moves that clock or waits, and stops at the end.
     """
-    registry, life, clock = app.registry, app.life, at if isinstance(at, Clock) else Clock(at)
-    registry.changed()
-    life.stop()  # closes any real service that was already made
-    before = registry.runtime, registry.ready, registry.sandboxed, life.base
-    registry.runtime, registry.sandboxed = Runtime(database, clock), True
-    registry.ready = {**registry.ready, **(services or {})}
-    life.base = dataclasses.replace(life.base, schedules=True)
-
+    clock = at if isinstance(at, Clock) else Clock(at)
+    app.registry.begin_change()  # it refuses an app that has started, which must not be stopped here
+    app.stop()  # closes any real service that was already made
     start_others = clock.before_use  # of the sandboxes that share this clock
 
     def start() -> None:
         clock.before_use = lambda: None
         start_others()
-        if not life.engine:
+        if not app.started:
             app.start()
 
-    clock.before_use = start
-    try:
-        yield clock
-    finally:
-        clock.before_use = lambda: None
-        life.stop(1)
-        registry.runtime, registry.ready, registry.sandboxed, life.base = before
-        registry.changed()
+    with app.registry.sandbox(Runtime(database, clock), services or {}):
+        clock.before_use = start
+        try:
+            yield clock
+        finally:
+            clock.before_use = lambda: None
+            app.stop(1)
 
 
 @contextmanager
 def _started(app: App) -> Iterator[Engine]:
     if app.registry.event_loop.is_current():
         raise Refused("this would block the loop that the app runs on: await `await_(app)` or `arun_until(app, when)`")
-    ours = not app.life.engine and not app.registry.sandboxed
+    must_stop = not app.started and not app.registry.sandboxed  # a sandbox stops its app itself
     app.start()
-    assert app.life.engine
+    assert app.engine
     try:
-        yield app.life.engine
+        yield app.engine
     finally:
-        if ours:
+        if must_stop:
             app.stop(1)
 
 
-def _rest(engine: Engine, timeout: float) -> None:
+def _wait_until_idle(engine: Engine, timeout: float) -> None:
     give_up = time.monotonic() + timeout
     while not engine.idle(patient=not engine.runtime.clock.virtual):
         if time.monotonic() > give_up:

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from onceper.app import App
-from onceper.dev import records
 from onceper.errors import InvalidInput
 from onceper.ops.status import Thresholds
 from onceper.support.extras import needs
@@ -40,11 +39,11 @@ def toolbar(host: Any, /, app: App) -> Any:
     """Wrap an ASGI or a WSGI app, so that its HTML pages get the drawer. Outside development it returns `host`."""
     if not isinstance(app, App):
         raise TypeError("toolbar takes your web app first and the onceper App second")
-    if not (runs := records(app)):
+    if not app.dev:
         return host
     with needs("web", "the toolbar"):
         from onceper.web.toolbar_asgi import AsgiToolbar
         from onceper.web.toolbar_panel import Panel
         from onceper.web.toolbar_wsgi import WsgiToolbar
     is_asgi = any(map(inspect.iscoroutinefunction, (host, host.__call__)))
-    return (AsgiToolbar if is_asgi else WsgiToolbar)(host, Panel(app, runs))
+    return (AsgiToolbar if is_asgi else WsgiToolbar)(host, Panel(app))

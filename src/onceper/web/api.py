@@ -9,22 +9,18 @@ from typing import Annotated, Any, get_type_hints
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
 from onceper.app import App
-from onceper.engine import repairs
-from onceper.engine.cluster import prune as pruning
-from onceper.engine.enqueueing import Enqueued
-from onceper.engine.runtime import Runtime
-from onceper.errors import BuildError, InvalidInput, Refused
+from onceper.errors import InvalidInput, Refused
 from onceper.model.records import JobRecord
-from onceper.ops import crons
+from onceper.ops import actions
 from onceper.ops.crons import CronRecord
+from onceper.ops.door import Enqueued
 from onceper.ops.dry_run import DryRun
-from onceper.ops.handles import enqueue_by_name, known_name
-from onceper.ops.pauses import Pause, pauses
+from onceper.ops.pauses import Pause
 from onceper.ops.plain import plain
-from onceper.ops.replay import Replayed, replay
+from onceper.ops.replay import Replayed
 from onceper.ops.rule_records import Rule
 from onceper.ops.rules import UNCHANGED, missing
-from onceper.ops.status import Status, status
+from onceper.ops.status import Status
 from onceper.ops.upcoming import Upcoming, upcoming
 from onceper.schedule import seconds
 from onceper.web import schemas as s
@@ -34,7 +30,7 @@ MAX_LISTED = 1000
 
 
 async def _all_in_the_body(request: Request) -> None:
-    """Or `?preview=true` would be ignored, and the change made."""
+    """A POST with a query is refused, since ignoring `?preview=true` would make the change."""
     if request.method == "POST":
         if request.query_params:
             raise InvalidInput("a POST takes its arguments in a JSON body, not in the query")
@@ -74,17 +70,14 @@ def get_status(app: TheApp, thresholds: TheThresholds, query: Annotated[s.Status
     """The verdict and the signals. The reply is 200 whatever the verdict, so read `healthy`."""
     given = query.model_dump(exclude_none=True)
     given |= {name: seconds(value, name) for name, value in given.items() if isinstance(value, str)}
-    return status(app.registry, dataclasses.replace(thresholds, **given))
+    return app.ops.status(dataclasses.replace(thresholds, **given))
 
 
 @_route("GET", "/check")
 def check(app: TheApp) -> s.Checked:
     """The mistakes in the app's code."""
-    try:
-        _with_code(app).build()
-    except BuildError as error:
-        return s.Checked(False, error.mistakes)
-    return s.Checked(True, [])
+    mistakes = _with_code(app).ops.mistakes()
+    return s.Checked(not mistakes, mistakes)
 
 
 @_route("GET", "/jobs")
@@ -101,40 +94,40 @@ def list_jobs(app: TheApp, query: Annotated[s.JobQuery, Query()]) -> s.JobPage:
 )
 def enqueue(app: TheApp, who: Who, job: s.NewJob, response: Response) -> s.Queued:
     """Queue one job. With a key, it is safe to send again."""
-    key, created = enqueue_by_name(app.registry, job.name, s.as_json(job.payload), job.key, job.at, job.delay, who.name)
-    response.status_code = 201 if created else 200
-    known = app.registry.definitions or job.name in app.registry.runtime.store.names.all()
-    return s.Queued(key, created, None if known else "no worker has had this name in its code yet, so the job waits")
+    queued = _queued(app.ops.enqueue(job.name, s.as_json(job.payload), job.key, job.at, job.delay, who.name), response)
+    if app.ops.awaits_first_worker(job.name):
+        queued.warning = "no worker has had this name in its code yet, so the job waits"
+    return queued
 
 
 @_route("POST", "/jobs/retry")
 def retry(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
     """Give failed jobs a fresh set of attempts. It refuses jobs in doubt."""
-    return _repair(app, who.name, repairs.RETRY, chosen)
+    return _repair(app, who.name, actions.RETRY, chosen)
 
 
 @_route("POST", "/jobs/cancel")
 def cancel(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
     """Stop waiting or running jobs, or dismiss failed ones."""
-    return _repair(app, who.name, repairs.CANCEL, chosen)
+    return _repair(app, who.name, actions.CANCEL, chosen)
 
 
 @_route("POST", "/jobs/dismiss")
 def dismiss(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
     """Close failed and unknown jobs as cancelled. No retry or replay sends one that was in doubt."""
-    return _repair(app, who.name, repairs.DISMISS, chosen)
+    return _repair(app, who.name, actions.DISMISS, chosen)
 
 
 @_route("POST", "/jobs/ask")
 def ask(app: TheApp, who: Who, chosen: s.Chosen) -> s.Changed:
     """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
-    return _repair(app, who.name, repairs.ASK, chosen)
+    return _repair(app, who.name, actions.ASK, chosen)
 
 
 @_route("POST", "/jobs/resolve")
 def resolve(app: TheApp, who: Who, chosen: s.Resolution) -> s.Changed:
     """Settle jobs in doubt: done if they happened, queued again if not."""
-    return _repair(app, who.name, repairs.HAPPENED if chosen.happened else repairs.NOT_HAPPENED, chosen)
+    return _repair(app, who.name, actions.HAPPENED if chosen.happened else actions.NOT_HAPPENED, chosen)
 
 
 @_route("GET", "/jobs/{key:path}")
@@ -146,7 +139,7 @@ def get_job(app: TheApp, key: str, query: Annotated[s.Asked, Query()]) -> JobRec
 @_route("POST", "/replay")
 def replay_period(app: TheApp, who: Who, asked: s.Replay) -> Replayed:
     """Queue a period's jobs that are missing or failed. It is safe to repeat, and needs the app's code."""
-    return replay(_with_code(app).registry, **asked.model_dump(), by=who.name)
+    return _with_code(app).ops.replay(**asked.model_dump(), by=who.name)
 
 
 @_route("POST", "/dry-run")
@@ -160,29 +153,28 @@ def dry_run(app: TheApp, asked: s.Rehearsal) -> DryRun:
 @_route("GET", "/crons")
 def list_crons(app: TheApp) -> list[CronRecord]:
     """Each cron and fan-out, with its next and recent runs."""
-    return crons.crons(app.registry, list(crons.schedules(app.registry).values()))
+    return app.ops.all_crons()
 
 
 @_route("POST", "/crons/{name:path}/run-now", status_code=201)
 def run_cron(app: TheApp, who: Who, name: str, response: Response, run: s.ExtraRun | None = None) -> s.Queued:
     """Have a live worker run a cron now, unless it is running."""
-    return _queued(crons.queue_run(app.registry, name, who.name, run.key if run else None), response)
+    return _queued(app.ops.queue_run(name, who.name, run.key if run else None), response)
 
 
 @_route("POST", "/crons/{name:path}/retire")
 def retire_cron(app: TheApp, name: str, nothing: s.Given | None = None) -> list[CronRecord]:
     """Stop expecting the ticks of a cron or fan-out that was removed for good. It returns them all."""
-    crons.retire(app.registry, name)
-    return crons.crons(app.registry, list(crons.schedules(app.registry).values()))
+    app.ops.retire(name)
+    return app.ops.all_crons()
 
 
 @_route("GET", "/next")
 def next_runs(app: TheApp, query: Annotated[s.NextQuery, Query()]) -> Upcoming:
     """Explain a schedule and list its next runs."""
-    zone = query.zone or (str(app.registry.zone) if app.registry.zone else None)
     if query.after and not 1970 < query.after.year < 9999:
         raise InvalidInput("after must be in the years 1971 to 9998")
-    return upcoming(query.spec, zone, query.after or app.clock.now(), query.count)
+    return upcoming(query.spec, query.zone or app.ops.zone(), query.after or app.clock.now(), query.count)
 
 
 @_route("GET", "/rules")
@@ -200,7 +192,7 @@ def create_rule(app: TheApp, rule: s.NewRule) -> Rule:
 @_route("GET", "/rules/{id}")
 def get_rule(app: TheApp, id: str, query: Annotated[s.Asked, Query()]) -> Rule:
     """One rule."""
-    return app.rules.get(id) or missing(id)
+    return app.rules.require(id)
 
 
 @_route("POST", "/rules/{id}")
@@ -238,45 +230,34 @@ def run_rule(app: TheApp, who: Who, id: str, response: Response, run: s.ExtraRun
 def pause(app: TheApp, who: Who, asked: s.Pausing) -> list[Pause]:
     """Stop scheduling, working or by default both, on every replica. It returns all the pauses."""
     app.pause(**asked.model_dump(), by=who.name)
-    return pauses(app.registry)
+    return app.ops.pauses()
 
 
 @_route("POST", "/resume")
 def resume(app: TheApp, asked: s.Pausing) -> list[Pause]:
     """Undo a pause that was given the same name, or none. It returns the pauses that remain."""
     app.resume(**asked.model_dump())
-    return pauses(app.registry)
+    return app.ops.pauses()
 
 
 @_route("POST", "/prune")
 def prune(app: TheApp, asked: s.Pruning) -> s.Pruned:
     """Delete the finished jobs whose `keep` is over, as workers also do by themselves."""
-    runtime, deleted = app.registry.runtime, list[int]()
-    matched = pruning.count_expired(runtime, confirmed=asked.confirm_keep)
-    if not asked.preview:
-        if asked.confirm_keep:
-            pruning.confirm_keeps(runtime)
-        pruning.prune(runtime, progress=deleted.append)
-    return s.Pruned(matched, sum(deleted))
+    matched = app.ops.count_expired(confirm_keep=asked.confirm_keep)
+    return s.Pruned(matched, 0 if asked.preview else app.ops.prune(confirm_keep=asked.confirm_keep))
 
 
 @_route("GET", "/migrations")
 def list_migrations(app: TheApp) -> s.Migrations:
     """The SQL that is pending."""
-    return s.Migrations(app.registry.runtime.store.database.pending())
+    return s.Migrations(app.ops.pending_migrations())
 
 
 @_route("POST", "/migrate")
 def migrate(app: TheApp, nothing: s.Given | None = None) -> s.Migrations:
     """Create or upgrade the tables, for an app with migrate=False. It returns what is still pending."""
-    own = app.registry.runtime
-    runtime = own if own.migrate else Runtime(own.named)
-    try:
-        runtime.store.names.pauses()  # the first use migrates
-    finally:
-        if runtime is not own:
-            runtime.close()
-    return s.Migrations(own.store.database.pending())
+    app.ops.migrate()
+    return s.Migrations(app.ops.pending_migrations())
 
 
 def _queued(run: Enqueued, response: Response) -> s.Queued:
@@ -285,14 +266,14 @@ def _queued(run: Enqueued, response: Response) -> s.Queued:
 
 
 def _with_code(app: App) -> App:
-    if not app.registry.definitions:
+    if not app.ops.has_code():
         raise Refused("this runs your code, which this server does not have: start it with --app module:attr")
     return app
 
 
 def _where(app: App, given: s.JobFilter) -> Any:
     if given.name is not None:
-        known_name(app.registry, given.name)
+        app.ops.known_name(given.name)
     return given.model_dump(include=set(s.JobFilter.model_fields), exclude_unset=True)
 
 
@@ -301,8 +282,8 @@ def _page(find: Callable[..., list[Any]], paging: s.Paging, where: dict[str, Any
     return found[: paging.limit], paging.offset + paging.limit if len(found) > paging.limit else None
 
 
-def _repair(app: App, by: str, repair: repairs.Repair, chosen: s.Chosen) -> s.Changed:
-    selection = app.jobs.select(repair, chosen.key, _where(app, chosen)).as_seen(chosen.seen)
+def _repair(app: App, by: str, action: actions.Action, chosen: s.Chosen) -> s.Changed:
+    selection = app.jobs.select(action.repair, chosen.key, _where(app, chosen)).as_seen(chosen.seen)
     if chosen.preview:
         return s.Changed(len(selection.jobs), 0, Counter(), selection.seen)
     done = selection.apply(by)

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from onceper.engine import log
+from onceper.ops.door import log_request_failed
 from onceper.web.access import Access
 from onceper.web.context import problem, route_path
 from onceper.web.login import login_page
@@ -67,7 +67,7 @@ class Guard:
         except HTTPException as error:  # from `authorize`, to ask for a password or to redirect to a login
             answer = problem(error.status_code, str(error.detail), error.headers)
         except Exception as error:
-            log.request_failed(error)
+            log_request_failed(error)
             answer = problem(500, "the credentials could not be checked")
         return await (answer or self._app)(scope, replayed, send_with_headers)
 

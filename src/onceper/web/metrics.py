@@ -13,8 +13,7 @@ from starlette.concurrency import run_in_threadpool
 
 from onceper.errors import DatabaseError
 from onceper.model.job import State
-from onceper.ops.pauses import pauses
-from onceper.ops.status import Status, status
+from onceper.ops.status import Status
 from onceper.web.context import TheApp, TheThresholds, problem
 
 router = APIRouter(tags=["monitoring"])
@@ -36,7 +35,7 @@ _PER_JOB = {
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(app: TheApp, thresholds: TheThresholds) -> Response:
     """The signals of the whole database, so every replica gives the same."""
-    text = generate_latest(_Gauges(status(app.registry, thresholds)))
+    text = generate_latest(_Gauges(app.ops.status(thresholds)))
     return Response(text, media_type="text/plain; version=0.0.4")
 
 
@@ -44,11 +43,11 @@ def metrics(app: TheApp, thresholds: TheThresholds) -> Response:
 @router.get("/healthz", response_class=PlainTextResponse, openapi_extra={"security": []})
 async def healthz(app: TheApp) -> Response:
     """503 if this process's worker makes no progress or, if it has none, if the database cannot be read."""
-    if engine := app.life.engine:  # answered on the loop, as a hung database may hold every thread of the pool
-        reason = engine.stalled()
+    if app.started:  # this is answered on the loop, since a hung database may hold every thread of the pool
+        reason = app.stalled()
         return problem(503, f"the worker has stalled: {reason}") if reason else PlainTextResponse("ok\n")
     try:
-        await run_in_threadpool(pauses, app.registry)
+        await run_in_threadpool(app.ops.pauses)  # any query would do
     except DatabaseError:
         return problem(503, "the database cannot be read")
     return PlainTextResponse("ok\n")

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from dataclasses import dataclass
 
 from starlette.concurrency import run_in_threadpool
@@ -11,12 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from onceper.errors import InvalidInput, Refused
-from onceper.store.replies import Replies
+from onceper.ops.door import Ops
 from onceper.web.context import route_path
 
 FORM_FIELD = "once"  # each form of the dashboard has a value of its own here
-WAIT_SECONDS = 30  # for the first request, if it is still being handled
 
 # These change nothing, or cannot count on the tables.
 _UNRECORDED = ("/api/dry-run", "/api/migrate")
@@ -25,6 +22,7 @@ _UNRECORDED = ("/api/dry-run", "/api/migrate")
 @dataclass
 class Repeats:
     app: ASGIApp
+    ops: Ops
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] != "POST":
@@ -35,12 +33,11 @@ class Repeats:
         async def replayed() -> Message:
             return unread.pop() if unread else await receive()
 
-        if not (named := _named(request, unread[0]["body"])):
+        if not (identity := _identity(request, unread[0]["body"])):
             return await self.app(scope, replayed, send)
-        runtime, (key, digest) = request.app.state.app.registry.runtime, named
-        replies = runtime.store.replies
-        if first := await run_in_threadpool(lambda: _first_reply(replies, key, digest, runtime.now())):
-            return await first(scope, replayed, send)
+        key, digest = identity
+        if first := await run_in_threadpool(self.ops.first_reply, key, digest):
+            return await _from_text(first)(scope, replayed, send)
 
         sent: list[Message] = []
 
@@ -51,15 +48,15 @@ class Repeats:
             await self.app(scope, replayed, collect)
         finally:
             if sent and sent[0]["status"] < 400:
-                await run_in_threadpool(replies.finish, key, _as_text(sent))
+                await run_in_threadpool(self.ops.keep_reply, key, _as_text(sent))
             else:  # it was refused or it failed, so it may be tried again
-                await run_in_threadpool(replies.release, key)
+                await run_in_threadpool(self.ops.allow_repeat, key)
         for message in sent:
             await send(message)
         return None
 
 
-def _named(request: Request, body: bytes) -> tuple[str, str] | None:
+def _identity(request: Request, body: bytes) -> tuple[str, str] | None:
     """The request's key, if it has one, and a digest of what a repeat must agree in."""
     path, who = route_path(request), request.scope["onceper.access"].name
     if not path.startswith("/api/"):
@@ -74,23 +71,13 @@ def _digest(*parts: str | None) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def _first_reply(replies: Replies, key: str, digest: str, now: float) -> Response | None:
-    """None if this request is the first."""
-    give_up = time.monotonic() + WAIT_SECONDS
-    while not replies.begin(key, digest, now):
-        first_digest, reply = replies.get(key) or (digest, None)
-        if first_digest != digest:
-            raise InvalidInput("this Idempotency-Key was used for another request")
-        if reply:
-            status, headers, body = json.loads(reply)
-            return Response(body.encode("latin-1"), status, dict(headers))
-        if time.monotonic() > give_up:
-            raise Refused("this was sent before and has not been answered, so it may or may not have been done")
-        time.sleep(0.05)
-    return None
-
-
 def _as_text(messages: list[Message]) -> str:
     start, *parts = messages
     headers = [[name.decode("latin-1"), value.decode("latin-1")] for name, value in start["headers"]]
-    return json.dumps([start["status"], headers, b"".join(part.get("body", b"") for part in parts).decode("latin-1")])
+    body = b"".join(part.get("body", b"") for part in parts)
+    return json.dumps([start["status"], headers, body.decode("latin-1")])
+
+
+def _from_text(reply: str) -> Response:
+    status, headers, body = json.loads(reply)
+    return Response(body.encode("latin-1"), status, dict(headers))

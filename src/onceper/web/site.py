@@ -11,9 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onceper.app import App
-from onceper.engine import log
 from onceper.errors import OnceperError
 from onceper.model.payloads import MAX_DEPTH
+from onceper.ops.door import log_request_failed
 from onceper.ops.status import Thresholds
 from onceper.support.redact import MAX_ERROR_CHARS, describe, storable
 from onceper.web import api, metrics, pages
@@ -38,7 +38,7 @@ def site(
         },
     )
     web.state.app, web.state.thresholds = app, thresholds
-    web.add_middleware(Repeats)
+    web.add_middleware(Repeats, app.ops)
     web.add_middleware(_Caught)
     web.add_middleware(Guard, token, authorize, read_only)
     for module in (api, metrics, pages):
@@ -81,7 +81,7 @@ class _Caught:
             if answering:
                 raise
             if status_of(error) >= 500:
-                log.request_failed(error)
+                log_request_failed(error)
             await _failed(Request(scope), error)(scope, receive, send)
 
 

@@ -12,9 +12,8 @@ from urllib.parse import parse_qs, quote
 from jinja2 import Environment, PackageLoader
 
 from onceper.app import App
-from onceper.engine.capture.runs import Records
+from onceper.dev import records
 from onceper.errors import CronRunning, NotFound, OnceperError
-from onceper.ops import crons
 from onceper.support.redact import describe, storable
 from onceper.support.threads import in_thread
 
@@ -78,9 +77,13 @@ class Reply(NamedTuple):
 
 
 class Panel:
-    def __init__(self, app: App, records: Records) -> None:
+    """For an app in development."""
+
+    def __init__(self, app: App) -> None:
+        remembered = records(app)
+        assert remembered
         self._app = app
-        self._records = records
+        self._records = remembered
 
     def answer(self, visit: Visit) -> Reply:
         """It may wait on the database."""
@@ -101,12 +104,10 @@ class Panel:
         return Reply(404, "the toolbar has no such page")
 
     def _panel(self, chosen: str) -> str:
-        registry, runs = self._app.registry, self._records.cron_runs()
-        timers = registry.build().timers
-        rows = [row for name, row in crons.schedules(registry).items() if name in timers]
+        runs = self._records.cron_runs()
         return _templates.get_template("toolbar.html").render(
-            crons=crons.crons(registry, rows),
-            started=registry.running,
+            crons=self._app.ops.crons_in_code(),
+            started=self._app.started,
             runs=runs,
             chosen=next((run for run in runs if run.id == chosen), None),
             gone=bool(chosen),
@@ -115,7 +116,7 @@ class Panel:
     def _run_now(self, name: str) -> str:
         """Start it in this process, where its record will be. Returns the record's id as soon as there is one."""
         earlier = self._records.cron_runs()
-        call = in_thread(lambda: self._app.life.run_cron(name, "toolbar"))
+        call = in_thread(lambda: self._app.run_cron(name, by="toolbar"))
         while True:
             over = wait([call], 0.01).done
             for run in self._records.cron_runs():

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from onceper.engine.runtime import Runtime
+from onceper.ops.door import Ops
 from onceper.ops.status import age
-from onceper.store.minutes import Minute
 from onceper.support.instants import to_datetime
 from onceper.web.pages.view import took
 
@@ -32,15 +31,12 @@ class Chart:
     columns: list[Column]
 
 
-def charts(runtime: Runtime, span: str) -> list[Chart]:
+def charts(ops: Ops, span: str) -> list[Chart]:
     width = SPANS[span]
-    first = (int(runtime.now() // 60) // width - COLUMNS + 1) * width
-    sums = [Counter[str]() for _ in range(COLUMNS)]
-    for minute in runtime.store.minutes.since(first):
-        if (index := (minute.minute - first) // width) < COLUMNS:
-            for name, value in zip(Minute._fields[1:], minute[1:], strict=True):
-                sums[index][name] += value
-    whole, each = sum(sums, Counter[str]()), f"per {age(width * 60) if width > 1 else 'minute'}"
+    activity = ops.activity(width, COLUMNS)
+    sums = list(activity.values())
+    whole = sum(sums, Counter[str]())
+    each = f"per {age(width * 60) if width > 1 else 'minute'}"
 
     def chart(
         title: str, figure: str, caption: str, values: list[Mapping[str, float]], spell: Callable[[float], str]
@@ -48,11 +44,11 @@ def charts(runtime: Runtime, span: str) -> list[Chart]:
         top = _round_up(max(sum(value.values()) for value in values))
         columns = [
             Column(
-                to_datetime((first + index * width) * 60),
+                to_datetime(start),
                 {name: round(max(1.5, 100 * part / top), 1) for name, part in value.items() if part},
                 ", ".join(f"{spell(part)} {name}" for name, part in value.items()),
             )
-            for index, value in enumerate(values)
+            for start, value in zip(activity, values, strict=True)
         ]
         return Chart(title, figure, caption, f"{spell(top)} {each}" if spell is _count else spell(top), columns)
 

@@ -2,55 +2,36 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 from fastapi import APIRouter, Response
 
 from onceper import dev
 from onceper.model.job import State
-from onceper.model.records import WAYS_OUT, record
-from onceper.ops.jobs import to_filter
-from onceper.store.search import Filter
-from onceper.support.redact import storable
+from onceper.model.records import WAYS_OUT
+from onceper.ops.browsing import SEARCH_FIELDS
 from onceper.web.pages.view import PAGE_SIZE, View, needs_a_person
 
 router = APIRouter()
 
-FIELDS = ("q", "name", "state", "period", "error_class")
+MAX_NAMES_OFFERED = 500
 
 
-def given(values: Mapping[str, str]) -> dict[str, str]:
-    return {field: values[field] for field in FIELDS if values.get(field, "").strip()}
-
-
-def chosen(view: View, filters: Mapping[str, str], states: tuple[State, ...] = tuple(State)) -> Filter:
-    """`q` is how a key begins, with or without its name."""
-    get, text = filters.get, storable(filters.get("q", "").strip())
-    where = to_filter(
-        {"name": get("name"), "state": get("state"), "period": get("period"), "error_class": get("error_class")}, states
-    )
-    name, _, rest = text.partition(":")
-    if any(total.name == name for total in view.totals):
-        return replace(where, key_prefix=f"{name}:{rest}")
-    return replace(where, key_part=text or None)
+def filters_in(values: Mapping[str, str]) -> dict[str, str]:
+    return {field: values[field] for field in SEARCH_FIELDS if values.get(field, "").strip()}
 
 
 @router.get("/jobs")
 def jobs(view: View) -> Response:
-    filters = given(view.request.query_params)
-    where, counts = chosen(view, filters), Counter[str]()
-    rows = view.app.registry.runtime.store.search.rows(where, PAGE_SIZE + 1, view.offset)
-    any_state = replace(where, states=tuple(State))
-    for total in view.totals:
-        if any_state.admits(total) and where.name in (None, total.name):
-            counts[total.state] += total.jobs
+    filters = filters_in(view.request.query_params)
+    found = view.ops.search(filters, view.totals, PAGE_SIZE + 1, view.offset)
+    names = list(dict.fromkeys(total.name for total in view.totals))
     return view.show(
         "jobs.html",
-        jobs=list(map(record, rows)),
+        jobs=found.jobs,
         filters=filters,
-        counts=None if "q" in filters else counts,  # the totals know nothing of keys
-        present={row.state for row in rows} if "q" in filters else {state for state in where.states if counts[state]},
-        names=list(dict.fromkeys(total.name for total in view.totals))[:500],
+        counts=found.counts,
+        present=found.states,
+        names=names[:MAX_NAMES_OFFERED],
     )
 
 
@@ -59,7 +40,8 @@ def inbox(view: View) -> Response:
     groups = Counter[tuple[str, str, str]]()
     for total in filter(needs_a_person, view.totals):
         groups[total.state, total.error_class, total.name] += total.jobs
-    ordered = sorted(groups.items(), key=lambda group: (group[0][0] != State.UNKNOWN, -group[1]))
+    largest_first = groups.most_common()
+    ordered = sorted(largest_first, key=lambda group: group[0][0] != State.UNKNOWN)  # doubt comes before failure
     return view.show("inbox.html", groups=view.paged(ordered))
 
 
@@ -71,6 +53,6 @@ def job(view: View, key: str, payload: bool = False) -> Response:
         job=found,
         error=(found.error or "").removesuffix(WAYS_OUT).strip(),
         payload=payload,
-        can_ask=bool((handler := view.app.registry.build().handlers.get(found.name)) and handler.lookup),
+        can_ask=view.ops.has_lookup(found.name),
         records=records.for_key(key) if records is not None else [],
     )

@@ -5,7 +5,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from onceper.ops.status import Problem, status
+from onceper.ops.status import Problem
 from onceper.web.context import TheThresholds
 from onceper.web.pages.charts import SPANS, charts
 from onceper.web.pages.view import STATES, View, address
@@ -15,7 +15,7 @@ router = APIRouter()
 
 @router.get("/")
 def overview(view: View, limits: TheThresholds, span: Literal["1h", "6h", "24h", "7d"] = "1h") -> Response:
-    found = status(view.app.registry, limits)
+    found = view.ops.status(limits)
     troubled, crons = {problem.name for problem in found.problems}, {cron.name for cron in found.crons}
     names = [job for job in found.jobs.values() if job.name not in crons]
     counts = Counter[str]()
@@ -26,7 +26,7 @@ def overview(view: View, limits: TheThresholds, span: Literal["1h", "6h", "24h",
         status=found,
         counts=counts,
         names=view.paged(sorted(names, key=lambda job: job.name not in troubled)),
-        charts=charts(view.app.registry.runtime, span),
+        charts=charts(view.ops, span),
         span=span,
         spans=SPANS,
         where_to_look=_where_to_look,

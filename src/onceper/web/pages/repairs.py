@@ -1,74 +1,33 @@
 """Retry, replay, cancel and resolve: one job at once, and several after a question that says how many."""
 
-from dataclasses import dataclass
 from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 from starlette.datastructures import QueryParams
 
-from onceper.engine import repairs
 from onceper.errors import InvalidInput
+from onceper.ops import actions
 from onceper.ops.selection import Selection
 from onceper.ops.status import plural
-from onceper.support.redact import storable
-from onceper.web.pages.jobs import chosen, given
+from onceper.web.pages.jobs import filters_in
 from onceper.web.pages.view import Form, View, address
 
 router = APIRouter()
 
 
-@dataclass(frozen=True)
-class Action:
-    repair: repairs.Repair
-    question: str
-    did: str
-    effect: str
-    grave: bool = False
-
-
-_AFRESH = "Each gets a fresh set of attempts, and keeps its key."
-ACTIONS = {
-    "retry": Action(repairs.RETRY, "Retry {}", "Queued {} again.", f"{_AFRESH} A waiting job becomes due now."),
-    "replay": Action(repairs.REPLAY, "Replay {}", "Queued {} again.", _AFRESH),
-    "cancel": Action(
-        repairs.CANCEL,
-        "Cancel {}",
-        "Cancelled {}.",
-        "Waiting jobs do not run, and failed ones are dismissed. A run that is cut off may end in doubt.",
-        grave=True,
-    ),
-    "dismiss": Action(
-        repairs.DISMISS,
-        "Dismiss {}",
-        "Dismissed {}.",
-        "They end as cancelled. No retry or replay will send one that was in doubt.",
-        grave=True,
-    ),
-    "ask": Action(
-        repairs.ASK, "Ask the lookup about {}", "The lookup will be asked about {}.", "Those that it denies run again."
-    ),
-    "happened": Action(
-        repairs.HAPPENED, "Mark {} as done", "Marked {} as done.", "Done is final. Any that did not happen never will."
-    ),
-    "not_happened": Action(
-        repairs.NOT_HAPPENED, "Run {} again", "Queued {} again.", "Any that did happen will happen twice.", grave=True
-    ),
-}
-
-
-def _action(values: QueryParams) -> Action:
-    if (name := values.get("action", "")) not in ACTIONS:
-        raise InvalidInput(f"action must be one of {', '.join(ACTIONS)}")
-    return ACTIONS[name]
+def _action(values: QueryParams) -> actions.Action:
+    if (name := values.get("action", "")) not in actions.BY_NAME:
+        raise InvalidInput(f"action must be one of {', '.join(actions.BY_NAME)}")
+    return actions.BY_NAME[name]
 
 
 def _selection(view: View, values: QueryParams) -> Selection:
-    runtime, repair = view.app.registry.runtime, _action(values).repair
+    repair = _action(values).repair
     if keys := values.getlist("key"):
-        return Selection.of_keys(runtime, repair, list(map(storable, keys)))
-    if not (filters := given(values)):
+        return view.ops.select_keys(repair, keys)
+    if not (filters := filters_in(values)):
         raise InvalidInput("select some jobs first, or filter them")
-    return Selection.matching(runtime, repair, chosen(view, filters, repair.states))
+    return view.ops.select_searched(repair, filters, view.totals)
 
 
 def _ask(view: View, values: QueryParams) -> Response:
@@ -77,7 +36,7 @@ def _ask(view: View, values: QueryParams) -> Response:
         "ask_repair.html",
         action=_action(values),
         selection=selection,
-        filters=given(values),
+        filters=filters_in(values),
         fields=[pair for pair in values.multi_items() if pair[0] not in ("seen", "once")],
         back=quote(values.get("back", "jobs").lstrip("/"), safe="/?=&+%"),
         live=False,

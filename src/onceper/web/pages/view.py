@@ -16,10 +16,9 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import QueryParams
 
-from onceper.app import App
 from onceper.errors import OnceperError
 from onceper.model.job import Kind, State, Total
-from onceper.ops.pauses import pauses
+from onceper.ops.door import Ops
 from onceper.ops.status import age, plural
 from onceper.web.context import TheApp, Who
 from onceper.web.pages import assets
@@ -107,9 +106,13 @@ class _View:
     who: Who
     page: Annotated[int, Query(ge=1, le=2000)] = 1
 
+    @property
+    def ops(self) -> Ops:
+        return self.app.ops
+
     @cached_property
     def totals(self) -> list[Total]:
-        return self.app.registry.runtime.store.search.totals()
+        return self.ops.totals()
 
     @property
     def offset(self) -> int:
@@ -120,11 +123,10 @@ class _View:
         return items[self.offset : self.offset + PAGE_SIZE + 1]
 
     def show(self, template: str, **values: Any) -> Response:
-        app: App = self.app
         shared = {
-            "now": datetime.fromtimestamp(app.registry.runtime.now(), ZoneInfo("UTC")),
+            "now": datetime.fromtimestamp(self.ops.now(), ZoneInfo("UTC")),
             "page": self.page,
-            "pauses": pauses(app.registry),
+            "pauses": self.ops.pauses(),
             "inbox": sum(total.jobs for total in self.totals if needs_a_person(total)),
             "live": True,
         }

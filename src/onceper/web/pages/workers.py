@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Response
 
-from onceper.ops.signals import live_workers
 from onceper.web.pages.view import Form, View
 
 router = APIRouter()
@@ -10,18 +9,19 @@ router = APIRouter()
 
 @router.get("/workers")
 def workers(view: View) -> Response:
-    found = sorted(live_workers(view.app.registry), key=lambda worker: not worker.leader)
+    found = sorted(view.ops.live_workers(), key=lambda worker: not worker.leader)
     return view.show("workers.html", workers=view.paged(found), total=len(found))
 
 
-def _meant(form: Form) -> tuple[str | None, bool | None, bool | None]:
+def _pause_in(form: Form) -> tuple[str | None, bool | None, bool | None]:
+    """The name, and whether it is only scheduling or only working that the form means."""
     activity = form.get("activity")
     return form.get("name") or None, activity == "scheduling" or None, activity == "working" or None
 
 
 @router.post("/pause")
 def pause(view: View, form: Form) -> Response:
-    name, scheduling, working = _meant(form)
+    name, scheduling, working = _pause_in(form)
 
     def action() -> str:
         view.app.pause(name, scheduling=scheduling, working=working, by=view.who.name)
@@ -32,7 +32,7 @@ def pause(view: View, form: Form) -> Response:
 
 @router.post("/resume")
 def resume(view: View, form: Form) -> Response:
-    name, scheduling, working = _meant(form)
+    name, scheduling, working = _pause_in(form)
 
     def action() -> str:
         view.app.resume(name, scheduling=scheduling, working=working)

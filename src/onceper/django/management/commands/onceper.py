@@ -40,9 +40,10 @@ class Command(BaseCommand):
             if end.code:
                 raise CommandError(f"onceper ended with status {end.code}", returncode=end.code) from None
         finally:
-            if app.registry.runtime is not runtime:
-                app.registry.runtime.close()
-                app.registry.runtime = runtime
+            # The command switches the app to a runtime of its own, and this process goes on after it.
+            if (of_the_command := app.registry.runtime) is not runtime:
+                of_the_command.close()
+                app.registry.use(runtime)
 
 
 def _run(arguments: Sequence[str]) -> None:
