@@ -43,16 +43,17 @@ class Subscription:
     def __init__(self, pattern: str, buffer: int) -> None:
         self.closed = False
         self._matches = re.compile(fnmatch.translate(keys.checked(pattern, "pattern", keys.MAX_NAME_BYTES))).match
-        self._waiting: deque[tuple[str, str]] = deque(maxlen=whole(buffer, "buffer"))
-        self._behind = False
+        self._unread: deque[tuple[str, str]] = deque(maxlen=whole(buffer, "buffer"))
+        self._fell_behind = False
         self._lock = threading.Lock()
-        self._news: set[Future[None]] = set()  # one for each call that waits
+        self._waiters: set[Future[None]] = set()  # one for each call that waits
 
     def get(self, timeout: Duration | None = None) -> Event | None:
         """The next event, or None at the timeout or once closed."""
         while isinstance(found := self._take(), Future):
-            if not wait([found], None if timeout is None else seconds(timeout, "timeout")).done:
-                self._news.discard(found)
+            limit = None if timeout is None else seconds(timeout, "timeout")
+            if not wait([found], limit).done:
+                self._waiters.discard(found)
                 return None
         return found
 
@@ -64,7 +65,7 @@ class Subscription:
             except TimeoutError:
                 return None
             finally:
-                self._news.discard(found)
+                self._waiters.discard(found)
         return found
 
     def close(self) -> None:
@@ -74,26 +75,28 @@ class Subscription:
     def offer(self, events: list[tuple[str, str]], *, behind: bool) -> None:
         ours = [event for event in events if self._matches(event[0])]
         with self._lock:
-            self._behind |= behind or len(self._waiting) + len(ours) > (self._waiting.maxlen or 0)
-            self._waiting.extend(ours)
+            overflows = len(self._unread) + len(ours) > (self._unread.maxlen or 0)
+            self._fell_behind |= behind or overflows
+            self._unread.extend(ours)
             if ours or behind or self.closed:
-                for future in list(self._news):
+                for future in list(self._waiters):
                     future.set_result(None)
-                self._news.clear()
+                self._waiters.clear()
 
     def _take(self) -> Event | Future[None] | None:
+        """The next event or, if there is none yet, a future to wait on before asking again. None once closed."""
         with self._lock:
             if self.closed:
                 return None
-            if self._behind:
-                self._behind = False
+            if self._fell_behind:
+                self._fell_behind = False
                 return Event(FELL_BEHIND)
-            if self._waiting:
-                name, data = self._waiting.popleft()
+            if self._unread:
+                name, data = self._unread.popleft()
                 return Event(name, json.loads(data))
             future: Future[None] = Future()
             future.set_running_or_notify_cancel()
-            self._news.add(future)
+            self._waiters.add(future)
             return future
 
     def __iter__(self) -> Self:
@@ -129,35 +132,41 @@ class _Feed:
     """One thread polls for all of a process's subscribers, and ends with the last of them."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.owner = runtime, os.getpid()
-        self.routine: Routine | None = None
+        self._runtime, self._pid = runtime, os.getpid()
+        self._routine: Routine | None = None
         self._events = runtime.store.events
         self._subscribers: weakref.WeakSet[Subscription] = weakref.WeakSet()
         self._position: Any = None
         self._lock = threading.Lock()
 
+    def serves(self, runtime: Runtime) -> bool:
+        """A sandbox has another database, and a forked child does not have the thread."""
+        return runtime is self._runtime and os.getpid() == self._pid
+
     def add(self, subscriber: Subscription) -> None:
         with self._lock:
-            if self.routine:
-                self._hand_out()  # what is older than this subscriber
+            if self._routine:
+                self._hand_out()  # first, so that the new subscriber gets no event from before it subscribed
             else:
                 self._position = self._events.position()
-                self.routine = Routine("events", self._pass)
-                self.routine.start()
+                self._routine = Routine("events", self._pass)
+                self._routine.start()
             self._subscribers.add(subscriber)
 
     def _pass(self) -> float:
         with self._lock:
             if any(not subscriber.closed for subscriber in self._subscribers):
                 self._hand_out()
-            elif self.routine:
-                self.routine.stop()
-                self.routine = None
+            elif self._routine:
+                self._routine.stop()
+                self._routine = None
         return POLL_SECONDS
 
     def _hand_out(self) -> None:
         events, self._position = self._events.since(self._position)
-        for subscriber in list(self._subscribers) if events else ():
+        if not events:
+            return
+        for subscriber in list(self._subscribers):
             if not subscriber.closed:
                 subscriber.offer(events, behind=len(events) == KEPT)
 
@@ -169,14 +178,16 @@ class Events:
 
     def publish(self, name: str, data: object = None, *, connection: object = None) -> None:
         """Tell the subscribers in every process. With `connection`, only if and when its transaction commits."""
-        store, text = self._registry.runtime.store, _codec().encode(data)
+        runtime = self._registry.runtime
+        store, text = runtime.store, _codec().encode(data)
         name = keys.checked(name, "name", keys.MAX_NAME_BYTES)
-        store.events.add(self._registry.runtime.joined(connection) or store.database.write, name, text)
+        store.events.add(runtime.joined(connection) or store.database.write, name, text)
 
     def subscribe(self, pattern: str = "*", *, buffer: int = KEPT) -> Subscription:
         """The events from now on whose name matches, as in "task.*". Past `buffer` unread ones, the oldest go."""
-        subscription, runtime, feed = Subscription(pattern, buffer), self._registry.runtime, self._feed
-        if not feed or feed.owner != (runtime, os.getpid()):
+        subscription = Subscription(pattern, buffer)
+        runtime, feed = self._registry.runtime, self._feed
+        if not feed or not feed.serves(runtime):
             feed = self._feed = _Feed(runtime)
         feed.add(subscription)
         return subscription

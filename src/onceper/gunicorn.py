@@ -12,7 +12,8 @@ from onceper.engine.routine import Routine
 from onceper.errors import InvalidInput
 from onceper.support.threads import in_thread
 
-MARGIN_SECONDS = 3  # of gunicorn's graceful_timeout: to record what was cut off before the master kills the worker
+# This much of gunicorn's graceful_timeout is left for recording the runs that were cut off, before the master kills us.
+MARGIN_SECONDS = 3
 
 
 def run_in_workers(name: str) -> Callable[[Any], None]:
@@ -29,18 +30,19 @@ def run_in_workers(name: str) -> Callable[[Any], None]:
             raise InvalidInput(f"{name} is a {type(app).__name__}, not an onceper App")
         app.build()
         app.ops.check_shared("gunicorn")
-        # Not the `worker_exit` hook: by then the worker can show the master no sign of life, and would be aborted.
-        worker.run = _Beside(app, worker).run
+        # The stop must happen inside `run`. In the `worker_exit` hook a worker can no longer tell the master that it is
+        # alive, so a long stop would be aborted.
+        worker.run = _AppBesideRequests(app, worker).run
 
     return post_worker_init
 
 
-class _Beside:
+class _AppBesideRequests:
     def __init__(self, app: App, worker: Any) -> None:
         self._app = app
         self._worker = worker
         self._serve = worker.run
-        self._told_at: float | None = None
+        self._told_to_stop_at: float | None = None
         self._lock = threading.Lock()
         # The app starts on a thread, and keeps trying: gunicorn halts when a worker fails to boot, as in an outage.
         self._routine = Routine("start", self._pass)
@@ -52,16 +54,18 @@ class _Beside:
         except BaseException:  # a quick shutdown, or a request that timed out
             self._stop(0)
             raise
-        spent = time.monotonic() - self._told_at if self._told_at else 0
+        spent = time.monotonic() - self._told_to_stop_at if self._told_to_stop_at else 0
         allowed = self._worker.cfg.graceful_timeout
-        self._stop(max(0, allowed - min(MARGIN_SECONDS, allowed / 2) - spent))
+        margin = min(MARGIN_SECONDS, allowed / 2)
+        self._stop(max(0, allowed - margin - spent))
 
     def _pass(self) -> float:
         with self._lock:
             if self._worker.alive and not self._routine.stopping.is_set():
                 self._app.start()
-            elif not self._told_at:  # the last requests may still use the services, so the stop itself must wait
-                self._told_at = time.monotonic()
+            elif not self._told_to_stop_at:
+                # The last requests may still use the services, so the stop itself waits until they are answered.
+                self._told_to_stop_at = time.monotonic()
                 self._app.wind_down()
         return 0.1
 

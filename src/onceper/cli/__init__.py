@@ -1,5 +1,7 @@
 """The `onceper` command."""
 
+import itertools
+
 import click
 
 from onceper.cli import crons, crontab, database, demo, jobs, options, periods, rules, run, status, web
@@ -17,11 +19,13 @@ def main() -> None:
     """
 
 
-for command in (
-    *(run.run, crontab.crontab, status.status, web.web, demo.demo),
-    *(crons.check, crons.crons, crons.run_now, crons.retire, crons.next_runs),
-    *(jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.dismiss, jobs.resolve, jobs.ask, jobs.enqueue),
-    *(periods.replay, periods.dry_run, rules.rules),
-    *(database.pause, database.resume, database.migrate, database.prune),
-):
+_COMMANDS: list[list[click.Command]] = [
+    [run.run, crontab.crontab, status.status, web.web, demo.demo],
+    [crons.check, crons.crons, crons.run_now, crons.retire, crons.next_runs],
+    [jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.dismiss, jobs.resolve, jobs.ask, jobs.enqueue],
+    [periods.replay, periods.dry_run, rules.rules],
+    [database.pause, database.resume, database.migrate, database.prune],
+]
+
+for command in itertools.chain.from_iterable(_COMMANDS):
     main.add_command(command)

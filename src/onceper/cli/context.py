@@ -29,7 +29,7 @@ class Failure(click.ClickException):
 class Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         logger, silence = logging.getLogger("onceper"), logging.NullHandler()
-        logger.addHandler(silence)  # or Python would print errors with their stacks
+        logger.addHandler(silence)  # a logger with no handler prints its errors, with their stacks
         ctx.call_on_close(lambda: logger.removeHandler(silence))
         try:
             return super().invoke(ctx)
@@ -42,7 +42,7 @@ class Group(click.Group):
         except OnceperError as error:
             failure = Failure(str(error))
         except Exception as error:
-            failure = Failure(blamed(error))
+            failure = Failure(with_place(error))
         if ctx.meta.get("onceper.json"):
             problem = {"kind": "cannot_tell", "message": failure.message}
             verdict = {"healthy": False, "problems": [problem]} if ctx.invoked_subcommand == "status" else {}
@@ -50,15 +50,17 @@ class Group(click.Group):
         raise failure
 
 
-def blamed(error: BaseException) -> str:
+def with_place(error: BaseException) -> str:
     """One line: the error, and the innermost place in the user's code that it passed through."""
     libraries = (*map(sysconfig.get_path, ["stdlib", "purelib"]), str(Path(__file__).parents[1]), "<")
     frames = traceback.extract_tb(error.__traceback__)
     frames[:] = [frame for frame in frames if not frame.filename.startswith(libraries)] or frames
-    return " ".join(describe(error).split()) + (f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else "")
+    text = " ".join(describe(error).split())
+    return f"{text} (at {frames[-1].filename}:{frames[-1].lineno})" if frames else text
 
 
-def kept(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+def remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
+    """An option's callback, which keeps its value for `given`."""
     if value is not None and value is not False:
         ctx.meta[f"onceper.{option.name}"] = value
 
@@ -70,7 +72,7 @@ def target_options(command: F) -> F:
         ("--database", "URL", "A PostgreSQL URL or a SQLite path. Default: the app's, or $ONCEPER_DATABASE_URL."),
         ("--app", "MODULE:ATTR", "The app, as in jobs:app. Default: $ONCEPER_APP."),
     ]:
-        command = click.option(flag, metavar=metavar, help=text, callback=kept, expose_value=False)(command)
+        command = click.option(flag, metavar=metavar, help=text, callback=remember, expose_value=False)(command)
     return command
 
 
@@ -122,15 +124,18 @@ def _lives_here(name: str) -> bool:
 
 
 def _imported(name: str) -> App:
-    (folder, where), attribute = _folder_and_module(name), name.partition(":")[2]
+    folder, where = _folder_and_module(name)
+    attribute = name.partition(":")[2] or "app"
     sys.path.insert(0, str(folder.resolve()))
     try:
         module = importlib.import_module(where)
     except Exception as error:
+        # If the module itself is missing, there is no line of the user's to point at.
         absent = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}.")
-        raise Failure(f"cannot import {where}: {describe(error) if absent else blamed(error)}") from None
-    app = getattr(module, attribute or "app", None)
+        raise Failure(f"cannot import {where}: {describe(error) if absent else with_place(error)}") from None
+    app = getattr(module, attribute, None)
     if not isinstance(app, App):
         apps = [f"{where}:{key}" for key, value in vars(module).items() if isinstance(value, App)]
-        raise Failure(f"{where}:{attribute or 'app'} is not an App" + (f"; did you mean {apps[0]}?" if apps else ""))
+        hint = f"; did you mean {apps[0]}?" if apps else ""
+        raise Failure(f"{where}:{attribute} is not an App{hint}")
     return app

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import click
 
 from onceper.cli import options
-from onceper.cli.context import Failure, blamed, open_app
+from onceper.cli.context import Failure, open_app, with_place
 from onceper.cli.output import report, say, say_queued, table
 from onceper.errors import OnceperError
 from onceper.ops.door import operator
@@ -76,7 +76,7 @@ def run_now(name: str, key: str | None) -> None:
     except OnceperError:
         raise
     except (Exception, SystemExit) as error:
-        raise Failure(f"{name} failed: {blamed(error)}", 1) from None
+        raise Failure(f"{name} failed: {with_place(error)}", 1) from None
     return report({"name": name, "state": "done"}, lambda: say(f"{name} is done."))
 
 
@@ -112,7 +112,8 @@ def next_runs(spec: str, zone: str | None, count: int, after: datetime | None) -
     def show() -> None:
         say(f"{found.description} ({found.zone})", "bold")
         for run in found.runs:
-            say(f"{datetime.fromisoformat(run.local):%a} {run.local}{f'  {run.note}' if run.note else ''}")
+            when = f"{datetime.fromisoformat(run.local):%a} {run.local}"
+            say(f"{when}  {run.note}" if run.note else when)
         if len(found.runs) < count:
             say("The schedule is over then." if found.runs else "The schedule is over.")
 

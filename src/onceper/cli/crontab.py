@@ -20,7 +20,7 @@ from onceper.schedule import format_duration
 from onceper.support.redact import redact
 
 
-def _passed(ctx: click.Context, option: click.Parameter, names: tuple[str, ...]) -> dict[str, str]:
+def _variables(ctx: click.Context, option: click.Parameter, names: tuple[str, ...]) -> dict[str, str]:
     if missing := [name.partition("=")[0] for name in names if name not in os.environ]:
         raise click.BadParameter(f"it takes the name of a variable that is set, and no value; see {missing[0]!r}")
     return {name: os.environ[name] for name in names}
@@ -34,7 +34,7 @@ def _passed(ctx: click.Context, option: click.Parameter, names: tuple[str, ...])
 @click.option("--zone", help="For lines under no CRON_TZ. Default: this process's.")
 @click.option("--timeout", "limit", type=options.DURATION, help="End a command that runs longer. Default: never.")
 @click.option(
-    "--env", "passed", metavar="NAME", multiple=True, callback=_passed, help="Hand this variable on to the commands."
+    "--env", "passed", metavar="NAME", multiple=True, callback=_variables, help="Hand this variable on to the commands."
 )
 @partial(worker_options, stop_flag="--stop-timeout")
 def crontab(
@@ -44,7 +44,7 @@ def crontab(
     zone: str | None,
     limit: float | None,
     passed: dict[str, str],
-    **how: Any,
+    **worker: Any,
 ) -> None:
     """Run a crontab's commands, once per tick across all hosts that share the database.
 
@@ -63,7 +63,7 @@ def crontab(
         raise Failure("\n".join([f"nothing in {name} was run:", *(f"line {n}: {why}" for n, why in found.refusals)]))
     app = commands.CrontabApp(name, given("database"), zone=zone)
     app.add_lines(found, limit, passed)
-    logs.set_up(how["log_level"], how["log_format"])
+    logs.set_up(worker["log_level"], worker["log_format"])
     logger = logging.getLogger("onceper")
     for line in found.lines:
         logger.info("%s line %d is %s: %s", name, line.number, line.name, _meaning(line))
@@ -71,8 +71,8 @@ def crontab(
         logger.warning("%s line %d: %s", name, number, note)
     if not app.ops.has_code():
         logger.warning("%s has no line that can run", name)
-    app.queue_reboot_lines(how["only"])  # before the fork of --processes, so that they run once
-    return work(lambda: app, **how)
+    app.queue_reboot_lines(worker["only"])  # before the fork of --processes, so that they run once
+    return work(lambda: app, **worker)
 
 
 def _meaning(line: Line) -> str:
@@ -96,24 +96,33 @@ def _check(found: Table, limit: float | None) -> None:
         }
         for line in found.lines
     ]
-    notes, refusals = ([{"line": n, "message": text} for n, text in some] for some in (found.notes, found.refusals))
+    notes = [{"line": number, "message": text} for number, text in found.notes]
+    refusals = [{"line": number, "message": text} for number, text in found.refusals]
 
     def show() -> None:
-        said = []
+        output = []  # each with the number of the file's line that it is about, and a style
         for line in lines:
-            number, facts = line["line"], [f"{line['schedule']}  {line['description']}", f"runs: {line['command']}"]
-            if line["input_lines"]:
-                facts.append(f"input: {plural(line['input_lines'], 'line')}")
-            if line["timeout"]:
-                facts.append(f"timeout: {format_duration(line['timeout'])}")
-            if line["next_run_at"]:
-                facts.append(f"next: {cell(line['next_run_at'])}")
-            said += [(number, f"line {number}: {line['name']}", "bold"), *((number, f"  {f}", "") for f in facts)]
-        said += [(number, f"line {number}: note: {text}", "yellow") for number, text in found.notes]
-        said += [(number, f"line {number}: refused: {text}", "red") for number, text in found.refusals]
-        for _, text, style in sorted(said, key=lambda item: item[0]):
+            number = line["line"]
+            output.append((number, f"line {number}: {line['name']}", "bold"))
+            output += [(number, f"  {fact}", "") for fact in _facts(line)]
+        output += [(number, f"line {number}: note: {text}", "yellow") for number, text in found.notes]
+        output += [(number, f"line {number}: refused: {text}", "red") for number, text in found.refusals]
+        for _, text, style in sorted(output, key=lambda item: item[0]):
             say(text, style)
-        refused = f"{plural(len(refusals), 'line')} refused, so nothing would run."
-        say(refused if refusals else f"{plural(len(lines), 'command')}, none refused.")
+        if refusals:
+            say(f"{plural(len(refusals), 'line')} refused, so nothing would run.")
+        else:
+            say(f"{plural(len(lines), 'command')}, none refused.")
 
     report({"ok": not refusals, "lines": lines, "notes": notes, "refusals": refusals}, show, ok=not refusals)
+
+
+def _facts(line: dict[str, Any]) -> list[str]:
+    facts = [f"{line['schedule']}  {line['description']}", f"runs: {line['command']}"]
+    if line["input_lines"]:
+        facts.append(f"input: {plural(line['input_lines'], 'line')}")
+    if line["timeout"]:
+        facts.append(f"timeout: {format_duration(line['timeout'])}")
+    if line["next_run_at"]:
+        facts.append(f"next: {cell(line['next_run_at'])}")
+    return facts

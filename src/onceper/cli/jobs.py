@@ -102,10 +102,8 @@ def _show(job: JobRecord, payloads: bool) -> None:
     for entry in job.history:
         if entry.exit_status is not None:
             say()
-            say(
-                f"attempt {entry.attempt}: exit status {entry.exit_status}{'' if entry.output else ', no output'}",
-                "bold",
-            )
+            heading = f"attempt {entry.attempt}: exit status {entry.exit_status}"
+            say(heading if entry.output else f"{heading}, no output", "bold")
             for line in (entry.output or "").splitlines():
                 say(f"  {line}".expandtabs())
 

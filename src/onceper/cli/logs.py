@@ -52,7 +52,10 @@ def _handler(form: str | None) -> logging.Handler:
 
 @contextmanager
 def briefly(form: str | None) -> Iterator[None]:
-    """For the parent of workers. A handler that it left would keep the next child's app from setting up its own."""
+    """Logging for the length of a block, in the parent of workers.
+
+    The next child would inherit a handler that stayed, and its app's `basicConfig` would then do nothing.
+    """
     root = logging.getLogger()
     before = root.handlers
     root.handlers = before if before and not form else [_handler(form)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from onceper.cli.context import F, kept, target_options
+from onceper.cli.context import F, remember, target_options
 from onceper.model.job import State
 from onceper.model.payloads import MAX_TEXT, Json
 from onceper.schedule import seconds
@@ -50,7 +50,7 @@ payloads = click.option("--payload", "payloads", is_flag=True, help="Show payloa
 
 
 def common(command: F) -> F:
-    flag = click.option("--json", is_flag=True, help="Print JSON.", callback=kept, expose_value=False)
+    flag = click.option("--json", is_flag=True, help="Print JSON.", callback=remember, expose_value=False)
     return target_options(flag(command))
 
 

@@ -32,9 +32,12 @@ def report(value: Any, show: Callable[[], object], *, payloads: bool = False, ok
 
 
 def cell(value: object, style: str = "") -> Text:
-    if isinstance(value, datetime):
-        value = value.isoformat(timespec="seconds").replace("+00:00", "Z")
-    text = "-" if value is None or value == "" else f"{value:,}" if type(value) is int else str(value)
+    if value is None or value == "":
+        text = "-"
+    elif isinstance(value, datetime):
+        text = value.isoformat(timespec="seconds").replace("+00:00", "Z")
+    else:
+        text = f"{value:,}" if type(value) is int else str(value)
     return Text(printable(text), style or _COLOURS.get(text, ""))
 
 
@@ -47,7 +50,7 @@ def say_queued(job: Enqueued) -> None:
 
 
 def table(headers: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    """Each row is one line, so that a key can be copied whole. Only headless facts fold, and only on a terminal."""
+    """Each row is one line, so that a key can be copied whole. Only a table with no headers wraps, on a terminal."""
     columns = [Column(header, overflow="fold") for header in headers or ("", "")]
     drawn = Table(*columns, box=None, pad_edge=False, show_header=bool(headers))
     for row in rows:

@@ -21,26 +21,27 @@ RESTART_SECONDS = 1
 EXIT_SECONDS = 10  # after a stop's timeout: to record outcomes and close services
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
-# What passes between the two. A signal would not do, since a terminal or systemd may send the child one as well.
+# The messages between parent and child. Signals would not do, since a terminal or systemd may send the child one too.
 STARTED, FINISHED, STOP, HURRY = b"s", b"f", b"t", b"h"
 
 
 class Child:
     """A worker process, as it sees itself. It stops when the parent says so, or is gone."""
 
-    def __init__(self, number: int, line: socket.socket, timeout: float) -> None:
+    def __init__(self, number: int, channel: socket.socket, timeout: float) -> None:
         self.number = number
         self.hurry = threading.Event()
-        self._line = line
+        self._channel = channel
         threading.Thread(target=self._obey, args=[timeout], name="onceper-parent", daemon=True).start()
 
     def report(self, news: bytes) -> None:
         with suppress(OSError):
-            self._line.send(news)
+            self._channel.send(news)
 
     def _obey(self, timeout: float) -> None:
+        """Turn each order into a SIGTERM. Once the parent is gone, stop, and kill this process if that hangs."""
         with suppress(OSError):
-            while order := self._line.recv(1):
+            while order := self._channel.recv(1):
                 if order == HURRY:
                     self.hurry.set()
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -52,12 +53,12 @@ class Child:
 @dataclass
 class _Process:
     number: int
-    line: socket.socket
+    channel: socket.socket
     news: bytes = b""
 
     def said(self, what: bytes) -> bool:
         with suppress(OSError):
-            self.news += self.line.recv(16, socket.MSG_DONTWAIT)
+            self.news += self.channel.recv(16, socket.MSG_DONTWAIT)
         return what in self.news
 
 
@@ -70,7 +71,7 @@ class Parent:
         self._restarts = restarts
         self._wanted = dict.fromkeys(range(count), 0.0)  # the children to start, and when
         self._children: dict[int, _Process] = {}
-        self._proven = False  # until one has started it is alone, so that a mistake is reported once
+        self._one_has_started = False  # until then there is one child, so that a mistake is reported once
         self._signals: list[int] = []
         self._kill_at: float | None = None
         self._status = 0
@@ -83,10 +84,11 @@ class Parent:
             if self._signals:
                 self._stop()
             for number, at in list(self._wanted.items()):
-                if at <= time.monotonic() and (self._proven or not self._children) and (child := self._start(number)):
+                may_start = at <= time.monotonic() and (self._one_has_started or not self._children)
+                if may_start and (child := self._start(number)):
                     return child
             time.sleep(0.05)
-            self._proven |= any(process.said(STARTED) for process in self._children.values())
+            self._one_has_started |= any(process.said(STARTED) for process in self._children.values())
             self._reap()
         raise click.exceptions.Exit(self._status)
 
@@ -104,8 +106,9 @@ class Parent:
                 signal.signal(each, signal.SIG_DFL)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        for line in [ours, *(process.line for process in self._children.values())]:
-            line.close()  # or our death would not close it
+        # A child learns of the parent's death when the parent's end of its channel closes, so no child may hold one.
+        for channel in [ours, *(process.channel for process in self._children.values())]:
+            channel.close()
         return Child(number, theirs, self._timeout)
 
     def _stop(self) -> None:
@@ -123,26 +126,27 @@ class Parent:
     def _order(self, order: bytes) -> None:
         for process in self._children.values():
             with suppress(OSError):
-                process.line.send(order)
+                process.channel.send(order)
 
     def _reap(self) -> None:
-        # Any child, since as a container's first process we also inherit what the workers leave behind.
+        # It waits for any child, since a container's first process also inherits those that the workers leave behind.
         while self._children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if process := self._children.pop(ended[0], None):
                 self._ended(ended[0], process, os.waitstatus_to_exitcode(ended[1]))
-                process.line.close()
+                process.channel.close()
 
     def _ended(self, pid: int, process: _Process, code: int) -> None:
         started, finished = process.said(STARTED), process.said(FINISHED)
         if self._signals and -code in SIGNALS and (finished or not started):
-            self._status = max(self._status, int(not self._restarts))  # our own stop, while it had no work in hand
+            # Our own stop ended it while it had no work in hand. Only a drain counts that as unfinished.
+            self._status = max(self._status, 0 if self._restarts else 1)
         elif finished and code >= 0 and (self._signals or not self._restarts):
             self._status = max(self._status, code)
         elif not started:
-            if code != 2:  # with which it has given the reason itself
+            if code != 2:  # a child that exits with 2 has printed the reason itself
                 self._report(pid, code, "before it had started")
             self._status = 2
-            self._signals[:1] = [signal.SIGTERM]
+            self._signals[:1] = [signal.SIGTERM]  # stop the others, as a first signal would
         elif self._restarts and not self._signals:
             self._report(pid, code, "and is replaced")
             self._wanted[process.number] = time.monotonic() + RESTART_SECONDS

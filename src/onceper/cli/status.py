@@ -45,11 +45,13 @@ def status(**thresholds: Any) -> None:
 
 
 def _show(found: Status) -> None:
-    buts = ["something is paused"] * bool(found.pauses) + ["no worker is live"] * (not found.workers)
+    caveats = ["something is paused"] if found.pauses else []
+    if not found.workers:
+        caveats.append("no worker is live")
     if not found.healthy:
         say(plural(len(found.problems), "problem"), "bold red")
-    elif buts:
-        say(f"Healthy so far, but {' and '.join(buts)}", "bold yellow")
+    elif caveats:
+        say(f"Healthy so far, but {' and '.join(caveats)}", "bold yellow")
     else:
         say("Healthy", "bold green")
     for problem in found.problems:
@@ -59,7 +61,8 @@ def _show(found: Status) -> None:
         if problem.command:
             say(f"  $ {problem.command}", "cyan")
     jobs = found.jobs.values()
-    states = [s for s in State if s not in (State.CANCELLED, State.SKIPPED) or any(job.counts[s] for job in jobs)]
+    unused = {state for state in (State.CANCELLED, State.SKIPPED) if not any(job.counts[state] for job in jobs)}
+    states = [state for state in State if state not in unused]
     if jobs:
         say()
         table(["job", *states, "oldest due", "oldest doubt"], [_row(job, states) for job in jobs])
@@ -89,5 +92,8 @@ def _row(job: Signals, states: list[State]) -> list[object]:
 
 def _progress(period: Progress) -> str:
     text = f"{period.period} has {period.counts[State.DONE]:,} of {period.total:,} done"
-    text += f", {period.nothing_to_send:,} with nothing to send" * bool(period.nothing_to_send)
-    return text + f" (its fan-out is {period.listing})" * (period.listing not in (None, State.DONE))
+    if period.nothing_to_send:
+        text += f", {period.nothing_to_send:,} with nothing to send"
+    if period.listing not in (None, State.DONE):
+        text += f" (its fan-out is {period.listing})"
+    return text

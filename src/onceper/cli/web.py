@@ -50,13 +50,14 @@ def server(
     except OSError as error:
         raise Failure(f"the dashboard cannot listen on {host}:{port}: {error}; try another --port or --host") from None
     click.get_current_context().call_on_close(listener.close)
-    shown = {"0.0.0.0": HOST, "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    link = f"http://{shown}:{listener.getsockname()[1]}/"
+    reachable = {"0.0.0.0": HOST, "::": "::1"}.get(host, host)
+    in_url = f"[{reachable}]" if ":" in reachable else reachable
+    link = f"http://{in_url}:{listener.getsockname()[1]}/"
 
     @contextmanager
     def serving(app: App) -> Iterator[None]:
-        lasting = os.environ.get("ONCEPER_WEB_TOKEN", "").strip()
-        token = lasting or secrets.token_urlsafe(24)
+        chosen_token = os.environ.get("ONCEPER_WEB_TOKEN", "").strip()
+        token = chosen_token or secrets.token_urlsafe(24)
         site = dashboard(app, token=token, read_only=read_only)
         # No access log, since the link that logs in holds the token.
         config = uvicorn.Config(
@@ -67,7 +68,9 @@ def server(
         thread.start()
         # Output often ends in a log, so a token that outlives the process is not printed.
         click.echo(
-            f"Dashboard: {link} (log in with $ONCEPER_WEB_TOKEN)" if lasting else f"Dashboard: {link}?token={token}"
+            f"Dashboard: {link} (log in with $ONCEPER_WEB_TOKEN)"
+            if chosen_token
+            else f"Dashboard: {link}?token={token}"
         )
         try:
             yield
@@ -89,7 +92,7 @@ def web(host: str | None, port: int | None, read_only: bool) -> None:
     \b
     Example: onceper --database jobs.db web
     """
-    # It may be the first use of the database that the app itself names, but never of one that was typed here.
+    # It may create the database that the app names. One that was typed here may be mistyped, and is never created.
     app = open_app() if read_only or given("database") else open_app_to_add_work()
     received = []
     app.build()

@@ -34,10 +34,14 @@ def throwaway(url: str | None, folder: Path) -> Iterator[str]:
 
 
 def _with_option(url: str, option: str) -> str:
-    """Of two `options` in a URL the last counts, so it repeats the first."""
+    """A later `options` in a URL replaces an earlier one, so the new one repeats what the URL had."""
     _, mark, query = url.split("/", 3)[-1].partition("?")
     options = [*parse_qs(query).get("options", [])[-1:], option]
-    return f"{url.rstrip('&')}{'&' if query else '' if mark else '?'}options={quote(' '.join(options))}"
+    if query:
+        url = f"{url.rstrip('&')}&"
+    elif not mark:
+        url = f"{url.rstrip('&')}?"
+    return f"{url}options={quote(' '.join(options))}"
 
 
 def _confirm(address: str, schema: str) -> None:

@@ -69,7 +69,7 @@ def _imported(file: Path) -> App:
 
 
 def _deploy_last_week(app: App, database: str) -> None:
-    """Nothing is owed from before a schedule existed. One over a week old owes the latest Monday's tick."""
+    """A new schedule owes no tick. This registers it over a week ago, so that the latest Monday's tick is due now."""
     last_week = Clock(app.clock.now() - timedelta(weeks=1, hours=1))
     app.registry.use(Runtime(database, last_week))
     app.start()
@@ -90,7 +90,8 @@ class _Story:
         say(f"One weekly digest per customer, {len(self.trouble.customers):,} in all, whatever goes wrong.", "bold")
         say("The receiver is unreliable and does not dedupe: a second send would count.")
         say()
-        say(f"Workers {self.workers.start()} and {self.workers.start()} start on {place}.")
+        first, second = self.workers.start(), self.workers.start()
+        say(f"Workers {first} and {second} start on {place}.")
         say("Monday 08:00 has passed, so the week's digests are due.")
         self._deliver()
         ticks = self.app.jobs.list(name="every_customer", state=set(State) - {State.SKIPPED})
@@ -143,7 +144,8 @@ class _Story:
                 raise OnceperError(ended)
             counts = self.app.jobs.counts()
             show()
-            if counts.total() > counts[State.SKIPPED] and not counts[State.QUEUED] + counts[State.RUNNING]:
+            has_begun = counts.total() > counts[State.SKIPPED]
+            if has_begun and not counts[State.QUEUED] and not counts[State.RUNNING]:
                 return
             if counts != before:
                 before, changed_at = counts, time.monotonic()

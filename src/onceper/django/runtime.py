@@ -36,15 +36,17 @@ class DjangoRuntime(Runtime):
             if not self._store or name != self._name:
                 self.close()
                 address = self.named
-                shared = SharedMemory(address) if address.startswith("file:") and "mode=memory" in address else None
-                self._store, self._name = Store(shared or address, migrate=self.migrate), name
+                is_in_memory = address.startswith("file:") and "mode=memory" in address
+                self._store = Store(SharedMemory(address) if is_in_memory else address, migrate=self.migrate)
+                self._name = name
             return self._store
 
     def joined(self, connection: object) -> Session | None:
         if connection is None:
             current = ConnectionProxy(connections, alias())
             if testing() and not (running_loop() or awaited()):
-                Django(current).open()  # it fails in a test that may not use the database, which may be the real one
+                # This raises in a test that is not allowed the database, where the settings may name the real one.
+                Django(current).open()
             if not Django(current).autocommits():
                 connection = current
         return super().joined(connection)

@@ -50,7 +50,8 @@ def dashboard(
 
     for alias in connections:  # under ATOMIC_REQUESTS, SQLite's one write lock would be held against the dashboard
         transaction.non_atomic_requests(alias)(view)
-    return include([re_path(r"^(?P<rest>.*)\Z", csrf_exempt(view), name="onceper")])  # it has a check of its own
+    # The dashboard has its own check against forged requests, and its forms carry no token of Django's.
+    return include([re_path(r"^(?P<rest>.*)\Z", csrf_exempt(view), name="onceper")])
 
 
 def _scope(request: HttpRequest, rest: str) -> dict[str, Any]:

@@ -26,7 +26,8 @@ def attendance(registry: Registry, stored: Mapping[str, ScheduleRow], now: float
     # A renamed schedule keeps its id, so whoever runs it under one name runs it under the other.
     ids = {name: row.id for name, row in stored.items()}
     if any(name not in active for name in timers):
-        ids |= {name: one.row.id for name, one in edits.enrolled(list(timers.values()), stored, app, now).items()}
+        as_it_would_be_stored = edits.enrolled(list(timers.values()), stored, app, now)
+        ids |= {name: enrolled.row.id for name, enrolled in as_it_would_be_stored.items()}
     scheduled = {ids.get(name, name) for name, is_scheduled in live.items() if is_scheduled}
     expected = {row.id for row in active.values()}
     drained = {row.id for row in active.values() if row.drained}

@@ -79,7 +79,8 @@ def dry_run(
                 listed[subject] = None
             progress(len(chunk))
     wanted = listed if expect is None else dict.fromkeys(map(keys.subject_text, expect))
-    missing, extra = [one for one in wanted if one not in listed], [one for one in listed if one not in wanted]
+    missing = [subject for subject in wanted if subject not in listed]
+    extra = [subject for subject in listed if subject not in wanted]
     rejected = str(rejects) if rejects.count else None
     return DryRun(target.name, str(found[0].period), list(listed), missing, extra, rejected, requests)
 

@@ -42,12 +42,9 @@ def check_page(limit: int | None, offset: int) -> None:
 
 def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
     check_fields(where)
-    name, state, period, subject = where.get("name"), where.get("state"), where.get("period"), where.get("subject")
-    if state is not None:
-        try:
-            states = tuple(State(one.strip().lower()) for one in ([state] if isinstance(state, str) else state))
-        except ValueError:
-            raise InvalidInput(f"state must be one of {', '.join(State)}, not {state!r}") from None
+    name, period, subject = where.get("name"), where.get("period"), where.get("subject")
+    if (state := where.get("state")) is not None:
+        states = _states(state)
     text = None if subject is None else keys.subject_text(subject)
     error_class, prefix = where.get("error_class"), where.get("key_prefix")
     return Filter(
@@ -58,6 +55,14 @@ def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
         subject=text,
         key_prefix=prefix and storable(prefix),
     )
+
+
+def _states(given: str | Iterable[str]) -> tuple[State, ...]:
+    words = [given] if isinstance(given, str) else given
+    try:
+        return tuple(State(word.strip().lower()) for word in words)
+    except ValueError:
+        raise InvalidInput(f"state must be one of {', '.join(State)}, not {given!r}") from None
 
 
 class Jobs:
@@ -84,7 +89,8 @@ class Jobs:
         where = to_filter({"name": name, "period": period})
         counts: Counter[State] = Counter()
         for total in self._registry.runtime.store.search.totals(where.name):
-            if where.period in (None, total.period) and total.error_class != MADE_GOOD:  # its second send counts
+            # A job that a second send has made good is left out, since that send is counted in its place.
+            if where.period in (None, total.period) and total.error_class != MADE_GOOD:
                 counts[State(total.state)] += total.jobs + total.pruned
         return counts
 
@@ -147,7 +153,8 @@ class Jobs:
     def select(self, repair: Repair, key: str | None, where: Where) -> Selection:
         """What a repair would touch, to be shown before it is applied."""
         runtime = self._registry.runtime
-        if unset := [name for name, value in where.items() if value is None]:  # such as a lookup that found nobody
+        # A None may come from the caller's own query that found nobody.
+        if unset := [name for name, value in where.items() if value is None]:
             raise InvalidInput(
                 f"{min(unset)} is None, which would make {repair.name} take every job: leave it out to mean that"
             )

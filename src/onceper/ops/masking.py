@@ -71,7 +71,8 @@ class Mask:
         shown = []
         for position, part in enumerate(_TAG.split(text)):
             is_tag = position % 2 == 1
-            shown.append(part if is_tag else " " * part[:1].isspace() + self._text(part.strip()))
+            space = " " if part[:1].isspace() else ""
+            shown.append(part if is_tag else space + self._text(part.strip()))
         return "".join(shown)
 
     def _text(self, text: str) -> str:
@@ -92,7 +93,7 @@ class Mask:
         start, rest = parts["scheme"] + parts["place"], parts["rest"]
         if rest.startswith("?"):
             return f"{start}?{self._query(rest[1:])}"
-        return start + MASK * bool(rest)
+        return start + MASK if rest else start
 
 
 def _fields(text: str, masked: Callable[[str], str]) -> str:

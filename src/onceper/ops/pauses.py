@@ -29,8 +29,10 @@ def pauses(registry: Registry) -> list[Pause]:
 def pause(
     registry: Registry, name: "str | Job[Any] | None", scheduling: bool | None, working: bool | None, by: str | None
 ) -> None:
-    runtime, target = registry.runtime, EVERYTHING if name is None else known_name(registry, name)
-    names = [target, *runtime.store.workers.known_names().intersection(_other_names(registry, target))]
+    runtime = registry.runtime
+    target = EVERYTHING if name is None else known_name(registry, name)
+    other_names_in_use = runtime.store.workers.known_names().intersection(_other_names(registry, target))
+    names = [target, *other_names_in_use]
     now, activities = runtime.now(), _activities(scheduling, working)
     runtime.store.names.pause([PauseRow(one, activity, now, operator(by)) for one in names for activity in activities])
 
@@ -39,7 +41,7 @@ def resume(registry: Registry, name: "str | Job[Any] | None", scheduling: bool |
     target = EVERYTHING if name is None else known_name(registry, name)
     for one in (*_other_names(registry, target), target):
         registry.runtime.store.names.resume(one, _activities(scheduling, working))
-    registry.runtime.wake([""])
+    registry.runtime.wake([""])  # the empty name stands for every lane
 
 
 def _other_names(registry: Registry, name: str) -> list[str]:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onceper.model.job import Kind, State, Total
 from onceper.model.outcome import NOTHING_TO_SEND
@@ -35,6 +36,39 @@ class Progress:
         return self.listing == State.DONE and self.counts[State.DONE] == self.total
 
 
+class _Key(NamedTuple):
+    period: str
+    again: str
+    job: str
+
+
+class _Listings:
+    """The jobs that list one period's subjects: one for each fan-out, and any unfinished replay."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, State] = {}  # by the fan-out's id, which a rename keeps
+        self._skipped: dict[str, str] = {}  # the name under which it was skipped, by that id
+
+    def add(self, total: Total, fan_out_id: str) -> None:
+        if total.kind == Kind.FAN_OUT:
+            if self._states.get(fan_out_id) != State.DONE:
+                self._states[fan_out_id] = State(total.state)
+            if total.state == State.SKIPPED:
+                self._skipped[fan_out_id] = total.name
+        elif total.jobs and total.state not in (State.DONE, State.CANCELLED):
+            self._states["a replay"] = State(total.state)
+
+    @property
+    def state(self) -> State | None:
+        """That of the first one that is not done. None if there are none."""
+        unfinished = (state for state in self._states.values() if state != State.DONE)
+        return next(unfinished, State.DONE if self._states else None)
+
+    @property
+    def missed_by(self) -> str | None:
+        return next((name for id, name in self._skipped.items() if self._states[id] == State.SKIPPED), None)
+
+
 def by_job(registry: Registry, totals: Iterable[Total], fan_outs: Sequence[ScheduleRow]) -> dict[str, list[Progress]]:
     """As `progress`, with an empty list for a fan-out's job that has had no period yet."""
     no_periods: dict[str, list[Progress]] = {row.target: [] for row in fan_outs}
@@ -52,38 +86,39 @@ def progress(store: Store, totals: Iterable[Total], schedules: Iterable[Schedule
     """Each job's periods, newest first. Those from before a rename stand under the job's present name."""
     fan_outs = {row.name: row for row in schedules if row.kind == Kind.FAN_OUT}
     targets = {row.target for row in fan_outs.values()}
-    present = {old: new for old, new in store.renames.all() if new in targets and old not in targets}
-    found: dict[tuple[str, str, str], Progress] = {}
-    listings: defaultdict[tuple[str, str, str], dict[str, State]] = defaultdict(dict)  # by the fan-out's id
-    skipped: defaultdict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)  # its name, likewise
+    present_names = {old: new for old, new in store.renames.all() if new in targets and old not in targets}
+
+    def key_of(job: str, period: str, again: str) -> _Key:
+        return _Key(period, again, present_names.get(job, job))
+
+    found: dict[_Key, Progress] = {}
+    listings: defaultdict[_Key, _Listings] = defaultdict(_Listings)
     for total in totals:
         if total.kind not in (Kind.FAN_OUT, Kind.REPLAY, Kind.SUBJECT) or not total.period:
             continue
         fan_out = fan_outs.get(total.name) if total.kind != Kind.SUBJECT else None
-        job = fan_out.target if fan_out else total.name
-        key = total.period, total.again, present.get(job, job)
-        one = found.setdefault(key, Progress(key[2], total.period, total.again or None))
+        key = key_of(fan_out.target if fan_out else total.name, total.period, total.again)
+        one = found.setdefault(key, Progress(key.job, key.period, key.again or None))
         if total.kind == Kind.SUBJECT:
-            one.counts[total.state] += total.jobs + total.pruned
-            one.nothing_to_send += (total.jobs + total.pruned) * (total.error_class == NOTHING_TO_SEND.error_class)
-            one.pruned += total.pruned
-        elif total.kind == Kind.FAN_OUT:
-            lister = fan_out.id if fan_out else total.name
-            if listings[key].get(lister) != State.DONE:
-                listings[key][lister] = State(total.state)
-            if total.state == State.SKIPPED:
-                skipped[key][lister] = total.name
-        elif total.jobs and total.state not in (State.DONE, State.CANCELLED):
-            listings[key]["a replay"] = State(total.state)
-    replayed = {(period, again, present.get(job, job)) for job, period, again in store.periods.listed()}
-    by_job: defaultdict[str, list[Progress]] = defaultdict(list)
+            _count_subjects(one, total)
+        else:
+            listings[key].add(total, fan_out.id if fan_out else total.name)
+    replayed_whole = {key_of(job, period, again) for job, period, again in store.periods.listed()}
+    periods_of: defaultdict[str, list[Progress]] = defaultdict(list)
     for key, one in sorted(found.items(), reverse=True):
-        unfinished = (state for state in listings[key].values() if state != State.DONE)
-        one.listing = next(unfinished, State.DONE if listings[key] or key in replayed else None)
-        one.missed_by = next((name for id, name in skipped[key].items() if listings[key][id] == State.SKIPPED), None)
+        one.listing = listings[key].state or (State.DONE if key in replayed_whole else None)
+        one.missed_by = listings[key].missed_by
         one.replayable = not one.pruned and not (one.missed_by and _is_gone(one, fan_outs.values()))
-        by_job[one.job].append(one)
-    return dict(by_job)
+        periods_of[one.job].append(one)
+    return dict(periods_of)
+
+
+def _count_subjects(period: Progress, total: Total) -> None:
+    count = total.jobs + total.pruned
+    period.counts[total.state] += count
+    period.pruned += total.pruned
+    if total.error_class == NOTHING_TO_SEND.error_class:
+        period.nothing_to_send += count
 
 
 def _is_gone(period: Progress, fan_outs: Iterable[ScheduleRow]) -> bool:

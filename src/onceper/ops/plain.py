@@ -12,11 +12,10 @@ def plain(value: Any, *, payloads: bool = False) -> Any:
     if isinstance(value, datetime):
         return instant(value.timestamp())
     if dataclasses.is_dataclass(value):
-        names = [name for name, member in vars(type(value)).items() if isinstance(member, property)]
-        names = [*(field.name for field in dataclasses.fields(value)), *names]
-        value = {
-            name: getattr(value, name) for name in names if name != "payload_json" and (payloads or name != "payload")
-        }
+        fields = [field.name for field in dataclasses.fields(value)]
+        properties = [name for name, member in vars(type(value)).items() if isinstance(member, property)]
+        left_out = {"payload_json"} if payloads else {"payload_json", "payload"}
+        value = {name: getattr(value, name) for name in (*fields, *properties) if name not in left_out}
     elif hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):

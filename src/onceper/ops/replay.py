@@ -21,7 +21,7 @@ from onceper.schedule import Period
 from onceper.store.jobs import NewJobs
 
 MAX_LABEL_BYTES = 100
-PATIENCE = 30  # seconds that a replay may make no progress before a worker takes it over
+TAKE_OVER_SECONDS = 30  # how long a replay may make no progress before a worker takes it over
 
 
 @dataclass(frozen=True)
@@ -35,22 +35,23 @@ class Listing:
 
     def run(self, key: str, subject: str | None = None) -> Run:
         """A run that has no row, for calling a user's function outside a worker."""
-        blank: dict[str, Any] = dict.fromkeys(Row._fields)
-        known: dict[str, Any] = {
-            "key": key,
-            "version": self.fan_out.job.version,
-            "attempt": 1,
-            "kind": Kind.SUBJECT,
-            "tick": self.tick,
-        }
-        known |= {"period": str(self.period), "zone": self.period.zone.key, "subject": subject}
-        row = Row(**blank | known)
+        row = Row._make([None] * len(Row._fields))._replace(
+            key=key,
+            version=self.fan_out.job.version,
+            attempt=1,
+            kind=Kind.SUBJECT,
+            tick=self.tick,
+            period=str(self.period),
+            zone=self.period.zone.key,
+            subject=subject,
+        )
         return Run(row, self.registry.runtime, Cancellation())
 
     @contextmanager
     def calling(self, name: str, run: Run, first: object, *, commits: bool = True) -> Iterator[Any]:
         """Yields what a user's function returns, while its services are open."""
-        function, given = self.registry.build().handlers[name].work.function, {Run: run, Period: self.period}
+        function = self.registry.build().handlers[name].work.function
+        given = {Run: run, Period: self.period}
         with self.registry.services.for_one_call(function, given, commits=commits) as services:
             value = function(services, given, first)
             yield self.registry.event_loop.run(_awaited(value)) if inspect.isawaitable(value) else value
@@ -105,15 +106,16 @@ def replay(
     found = listings(registry, job, period)
     names = _prepare(registry, found)
     report, listed = Replayed(), False
-    for listing in _come(found, names):
+    for listing in _due(found, names):
         filler = listing.fan_out.filler(registry.runtime, listing.period, listing.tick, label, operator(by))
         filler.check_unsealed()
         if subject is None and not preview:
             _replay_whole(listing, names[listing.fan_out.name], filler, report, progress)
             continue
-        chunks = (
-            listing.chunks(report.rejects) if subject is None else _one(listing, filler, keys.subject_text(subject))
-        )
+        if subject is None:
+            chunks = listing.chunks(report.rejects)
+        else:
+            chunks = _one_subject(listing, filler, keys.subject_text(subject))
         for chunk in chunks:
             listed = True
             filler.replay(chunk, report, preview=preview)
@@ -128,7 +130,8 @@ def _prepare(registry: Registry, found: list[Listing]) -> dict[str, str]:
 
     Returns the name that the database has for each fan-out.
     """
-    runtime, (app, timers) = registry.runtime, registry.stored_timers()
+    runtime = registry.runtime
+    app, timers = registry.stored_timers()
     enrolment.link_renamed_jobs(runtime, app, list(timers.values()))
     enrolment.finish_renames(runtime, {*registry.code().jobs, *(timer.name for timer in timers.values())})
     stored = runtime.store.schedules.get([timer.name for timer in timers.values()])
@@ -137,22 +140,23 @@ def _prepare(registry: Registry, found: list[Listing]) -> dict[str, str]:
     return {name: timer.name for name, timer in timers.items()}
 
 
-def _come(found: list[Listing], names: dict[str, str]) -> list[Listing]:
+def _due(found: list[Listing], names: dict[str, str]) -> list[Listing]:
     """Those whose tick has come, or that ran under an earlier spec."""
     first, runtime = found[0], found[0].registry.runtime
-    come = [
+    due = [
         listing
         for listing in found
         if (listing.tick and listing.tick <= runtime.now())
         or own_jobs(runtime, names[listing.fan_out.name], str(listing.period))
     ]
-    if come:
-        return come
+    if due:
+        return due
     when = f"its tick has not come: it is at {keys.instant(first.tick)}" if first.tick else "it has no tick"
     raise Refused(f"cannot replay {first.period} of {first.fan_out.job.name}: {when}")
 
 
-def _one(listing: Listing, filler: Filler, subject: str) -> Iterator[Subjects]:
+def _one_subject(listing: Listing, filler: Filler, subject: str) -> Iterator[Subjects]:
+    """With the payload of the job that it has, if today's code reads that, or else as the fan-out lists it."""
     store = filler.runtime.store
     copies = store.periods.copies(filler.ref, [subject]).get(subject, [])
     rows = store.jobs.get([copy.key for copy in copies if not copy.again]).values()
@@ -165,7 +169,10 @@ def _one(listing: Listing, filler: Filler, subject: str) -> Iterator[Subjects]:
 def _replay_whole(
     listing: Listing, fan_out: str, filler: Filler, report: Replayed, progress: Callable[[int], None]
 ) -> None:
-    """A job waits behind the replay, put off again with each chunk, so that a worker finishes one that is cut off."""
+    """If this process dies halfway, a worker finishes the replay.
+
+    For that it queues a job that would do the same, puts it off again with each chunk, and drops it at the end.
+    """
     runtime, periods, now = filler.runtime, filler.runtime.store.periods, filler.runtime.now()
     key = f"{fan_out}:replay:{listing.period}:{keys.unique()}"
     job = NewJob(
@@ -173,7 +180,7 @@ def _replay_whole(
         Lane(fan_out),
         Kind.REPLAY,
         created_at=now,
-        run_at=now + PATIENCE,
+        run_at=now + TAKE_OVER_SECONDS,
         history=history.begun(now, what="replay", by=filler.by),
         tick=listing.tick,
         period=str(listing.period),
@@ -181,11 +188,12 @@ def _replay_whole(
         again=filler.again,
     )
     runtime.store.jobs.add(NewJobs.like(job))
-    filler, begun, rejected = dataclasses.replace(filler, listing=key), False, report.rejects.count
+    filler = dataclasses.replace(filler, listing=key)
+    begun, rejected_before = False, report.rejects.count
     try:
         for chunk in listing.chunks(report.rejects):
             begun = True
-            periods.postpone_replay(key, runtime.now() + PATIENCE)
+            periods.postpone_replay(key, runtime.now() + TAKE_OVER_SECONDS)
             filler.replay(chunk, report)
             progress(len(chunk))
     except BaseException as error:
@@ -194,6 +202,6 @@ def _replay_whole(
         else:
             periods.drop_replay(key)
         raise
-    if report.rejects.count == rejected:
+    if report.rejects.count == rejected_before:
         filler.replayed_whole(fan_out)
     periods.drop_replay(key)

@@ -58,36 +58,47 @@ class Rule:
 
 
 def described(runtime: Runtime, session: Session, rows: Sequence[RuleRow]) -> list[Rule]:
-    # What is older than the newest success that was pruned says nothing about today.
-    spans = [(f"{keys.of_rule(r.name, r.id)}:{r.pruned_success or ''}", f"{keys.of_rule(r.name, r.id)};") for r in rows]
-    outcomes = runtime.store.rules.outcomes(session, spans) if rows else {}
+    if not rows:
+        return []
+    outcomes = runtime.store.rules.outcomes(session, [_keys_that_count(row) for row in rows])
+    live = runtime.store.workers.live_names(runtime.now(), session)
+    worked_on = {name for name, version in live if version}
     rules = []
-    live = runtime.store.workers.live_names(runtime.now(), session) if rows else set()
-    worked = {name for name, version in live if version}
     for row in rows:
-        stuck = row.name in worked and (row.name, row.version) not in live
         last, failures = outcomes.get(row.id, (None, 0))
-        job = last and record(last)
-        pruned_at = keys.tick_in(row.pruned_success) if row.pruned_success else None
-        rules.append(
-            Rule(
-                id=row.id,
-                job=row.name,
-                key=row.key,
-                schedule=row.schedule,
-                zone=row.zone,
-                catch_up=row.catch_up,
-                attempts=row.attempts or None,
-                overlap=bool(row.overlap),
-                state=RuleState(row.state),
-                created_at=to_datetime(row.created_at),
-                next_run_at=moment(row.next_at),
-                last_run_at=job.tick if job else pruned_at,
-                last_outcome=job.state if job else State.DONE if pruned_at else None,
-                last_error=row.error or (_STUCK.format(row) if stuck else job.error if job else None),
-                failures=failures,
-                last_job=job or None,
-                payload_json=plain_text(row.payload),
-            )
-        )
+        is_stuck = row.name in worked_on and (row.name, row.version) not in live
+        rules.append(_rule(row, record(last) if last else None, failures, is_stuck=is_stuck))
     return rules
+
+
+def _keys_that_count(row: RuleRow) -> tuple[str, str]:
+    """The range of its jobs' keys. Those from before the newest success that was pruned say nothing about today."""
+    prefix = keys.of_rule(row.name, row.id)
+    return f"{prefix}:{row.pruned_success or ''}", f"{prefix};"
+
+
+def _rule(row: RuleRow, last_job: JobRecord | None, failures: int, *, is_stuck: bool) -> Rule:
+    last_run_at, last_outcome, last_error = None, None, None
+    if last_job:
+        last_run_at, last_outcome, last_error = last_job.tick, last_job.state, last_job.error
+    elif row.pruned_success:
+        last_run_at, last_outcome = keys.tick_in(row.pruned_success), State.DONE
+    return Rule(
+        id=row.id,
+        job=row.name,
+        key=row.key,
+        schedule=row.schedule,
+        zone=row.zone,
+        catch_up=row.catch_up,
+        attempts=row.attempts or None,
+        overlap=bool(row.overlap),
+        state=RuleState(row.state),
+        created_at=to_datetime(row.created_at),
+        next_run_at=moment(row.next_at),
+        last_run_at=last_run_at,
+        last_outcome=last_outcome,
+        last_error=row.error or (_STUCK.format(row) if is_stuck else last_error),
+        failures=failures,
+        last_job=last_job,
+        payload_json=plain_text(row.payload),
+    )

@@ -3,12 +3,13 @@
 import builtins
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 from zoneinfo import ZoneInfo
 
 from onceper.definition import check_option, one_of
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
+from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.model import history, keys
@@ -38,6 +39,10 @@ class Rules:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
 
+    @property
+    def _runtime(self) -> Runtime:
+        return self._registry.runtime
+
     def create(
         self,
         job: Job[T] | str,
@@ -56,25 +61,40 @@ class Rules:
         Without `attempts`, an occurrence gets those that the job states, or else one.
         With `overlap=False`, an occurrence is skipped while the rule has a job waiting or running.
         """
-        runtime, target = self._registry.runtime, handle(self._registry, job)
-        parsed, text = _zoned(schedule, zone or self._registry.zone), target.codec.encode(payload)
+        runtime, target = self._runtime, handle(self._registry, job)
+        parsed = _zoned(schedule, zone or self._registry.zone)
+        text = target.codec.encode(payload)
         check_option("catch_up", catch_up)
-        key, now = None if key is None else keys.checked(key, "key"), runtime.now()
-        what = (target.lane.name, key, target.lane.version, text, str(parsed), parsed.zone.key)
-        times = (now, now, after(parsed, now), _end(parsed))
-        own_attempts = 0 if attempts is None else check_option("attempts", attempts)
-        row = RuleRow(keys.unique(), *what, catch_up, own_attempts, *times, overlap=_flag(overlap))
+        key = None if key is None else keys.checked(key, "key")
+        now = runtime.now()
+        row = RuleRow(
+            id=keys.unique(),
+            name=target.lane.name,
+            key=key,
+            version=target.lane.version,
+            payload=text,
+            schedule=str(parsed),
+            zone=parsed.zone.key,
+            catch_up=catch_up,
+            attempts=0 if attempts is None else check_option("attempts", attempts),
+            created_at=now,
+            cursor=now,
+            next_at=after(parsed, now),
+            ends_at=_end(parsed),
+            overlap=_flag(overlap),
+        )
         with self._writing(connection) as session:
+            # It tries again if the rule that has the key is deleted between the insert and the read.
             while not (row.next_at and runtime.store.rules.add(session, row)):
                 if key and (same := runtime.store.rules.find(session, 1, name=row.name, key=key)):
-                    return described(self._registry.runtime, session, same)[0]
+                    return described(runtime, session, same)[0]
                 _must_fire(row)
-            return described(self._registry.runtime, session, [row])[0]
+            return described(runtime, session, [row])[0]
 
     def get(self, rule: Rule | str) -> Rule | None:
-        store = self._registry.runtime.store
+        store = self._runtime.store
         rows = store.rules.find(store.database.read, 1, id=_id(rule))
-        return described(self._registry.runtime, store.database.read, rows)[0] if rows else None
+        return described(self._runtime, store.database.read, rows)[0] if rows else None
 
     def require(self, rule: Rule | str) -> Rule:
         """As `get`, but an id that no rule has raises `NotFound`."""
@@ -91,14 +111,14 @@ class Rules:
         offset: int = 0,
     ) -> builtins.list[Rule]:
         """The matching rules, oldest first."""
-        store = self._registry.runtime.store
+        store = self._runtime.store
         if state is not None:
             state = _check_state(state.strip().lower(), "state")
         given = {"name": job.name if isinstance(job, Job) else job, "key": key, "key_prefix": key_prefix}
         where = {name: text and storable(text) for name, text in given.items()}
         check_page(limit, offset)
         rows = store.rules.find(store.database.read, 2**62 if limit is None else limit, offset, state=state, **where)
-        return described(self._registry.runtime, store.database.read, rows)
+        return described(self._runtime, store.database.read, rows)
 
     def update(
         self,
@@ -113,7 +133,6 @@ class Rules:
         connection: object = None,
     ) -> Rule:
         """Edit a rule from now on. An occurrence that is already due still happens, as the rule stood."""
-        store = self._registry.runtime.store
         changes: dict[str, Any] = {}
         if catch_up is not None:
             changes["catch_up"] = check_option("catch_up", catch_up)
@@ -128,41 +147,29 @@ class Rules:
                 target = handle(self._registry, row.name)
                 new = new._replace(payload=target.codec.encode(payload), version=target.version)
             if zone or schedule is not None:
-                same = schedule is None or schedule == row.schedule
+                keeps_schedule = schedule is None or schedule == row.schedule
                 parsed = _zoned(row.schedule if schedule is None else schedule, zone or row.zone)
-                parsed = parsed.in_zone(zone) if same and zone else parsed
+                if keeps_schedule and zone:
+                    parsed = parsed.in_zone(zone)
                 new = new._replace(schedule=str(parsed), zone=parsed.zone.key, ends_at=_end(parsed))
             rescheduled = (new.schedule, new.zone) != (row.schedule, row.zone)
             if rescheduled:
                 _must_fire(from_now(new, now))
-            due = row.next_at is not None and row.next_at <= now
-            if row.state == RuleState.PAUSED or not (due or rescheduled):
+            is_due = row.next_at is not None and row.next_at <= now
+            if row.state == RuleState.PAUSED or not (is_due or rescheduled):
                 return new
-            if not due:
+            if not is_due:
                 return from_now(new, now)
-            is_held = store.rules.held_back(session, row.name)
-            is_busy = self._is_busy(session, row)
-            if not rescheduled and (is_held or (is_busy and row.catch_up == "all")):
-                return new  # what a pause of the app holds back stays owed, and so does what awaits its turn
-            moved, jobs = caught_up(row, now, is_busy=is_busy, may_wait=not rescheduled)
-            if is_held:
-                why = "its schedule was changed while scheduling was paused"
-                jobs = [job if job.error_class else job.skipped("paused", why) for job in jobs]
-            if jobs:
-                store.jobs.add(NewJobs.of(jobs), session)
-            for hook in hooks_for(row, jobs, self._registry.trouble_hooks, now):
-                session(*store.jobs.following(hook))
-            return from_now(new, now if rescheduled else moved.cursor)._replace(missed=moved.missed)
+            return self._after_what_is_due(session, row, new, now, rescheduled=rescheduled)
 
         return self._change(rule, edit, connection)
 
     def pause(self, rule: Rule | str, *, connection: object = None) -> Rule:
         def edit(session: Session, row: RuleRow, now: float) -> RuleRow:
             if row.next_at is not None and row.next_at <= now:
-                passed = occurrence(row, row.next_at, now).skipped(
-                    "paused", "the rule was paused before its job was made"
-                )
-                self._registry.runtime.store.jobs.add(NewJobs.of([passed]), session)
+                why = "the rule was paused before its job was made"
+                passed = occurrence(row, row.next_at, now).skipped("paused", why)
+                self._runtime.store.jobs.add(NewJobs.of([passed]), session)
             return row._replace(state=RuleState.PAUSED.value, next_at=None) if row.state == RuleState.ACTIVE else row
 
         return self._change(rule, edit, connection)
@@ -178,7 +185,7 @@ class Rules:
     def delete(self, rule: Rule | str, *, connection: object = None) -> bool:
         """Returns whether there was such a rule. The jobs that it made stay."""
         with self._writing(connection) as session:
-            return self._registry.runtime.store.rules.delete(session, _id(rule))
+            return self._runtime.store.rules.delete(session, _id(rule))
 
     def run_now(
         self, rule: Rule | str, *, key: str | None = None, by: str | None = None, connection: object = None
@@ -187,7 +194,7 @@ class Rules:
 
         Raises `Refused` if the rule may not overlap and has a job waiting or running.
         """
-        runtime, occasion = self._registry.runtime, keys.asked_for(key)
+        runtime, occasion = self._runtime, keys.asked_for(key)
         store, now, joined = runtime.store, runtime.now(), runtime.joined(connection)
         with self._writing(connection) as session:
             row = store.rules.lock(session, _id(rule)) or missing(rule)
@@ -218,7 +225,7 @@ class Rules:
 
     @contextmanager
     def _writing(self, connection: object) -> Iterator[Session]:
-        runtime = self._registry.runtime
+        runtime = self._runtime
         if joined := runtime.joined(connection):
             yield joined
         else:
@@ -226,22 +233,42 @@ class Rules:
                 yield session
 
     def _is_busy(self, session: Session, row: RuleRow) -> bool:
-        return not row.overlap and any(self._registry.runtime.store.rules.busy(session, [row.id]).values())
+        return not row.overlap and any(self._runtime.store.rules.busy(session, [row.id]).values())
+
+    def _after_what_is_due(
+        self, session: Session, old: RuleRow, new: RuleRow, now: float, *, rescheduled: bool
+    ) -> RuleRow:
+        """Make the jobs that the rule owed before its edit, and return the edited rule moved past them."""
+        store = self._runtime.store
+        is_held = store.rules.held_back(session, old.name)
+        is_busy = self._is_busy(session, old)
+        if not rescheduled and (is_held or (is_busy and old.catch_up == "all")):
+            return new  # an occurrence stays owed while a pause of the app holds it back, or it awaits its turn
+        moved, jobs = caught_up(old, now, is_busy=is_busy, may_wait=not rescheduled)
+        if is_held:
+            why = "its schedule was changed while scheduling was paused"
+            jobs = [job if job.error_class else job.skipped("paused", why) for job in jobs]
+        if jobs:
+            store.jobs.add(NewJobs.of(jobs), session)
+        for hook in hooks_for(old, jobs, self._registry.trouble_hooks, now):
+            session(*store.jobs.following(hook))
+        return from_now(new, now if rescheduled else moved.cursor)._replace(missed=moved.missed)
 
     def _change(self, rule: Rule | str, edit: Callable[[Session, RuleRow, float], RuleRow], connection: object) -> Rule:
-        runtime = self._registry.runtime
+        runtime = self._runtime
         with self._writing(connection) as session:
             while True:  # more than once only on a connection in autocommit, where the lock does not last
                 row = runtime.store.rules.lock(session, _id(rule)) or missing(rule)
-                if runtime.store.rules.replace(session, new := edit(session, row, runtime.now())):
-                    return described(self._registry.runtime, session, [new])[0]
+                new = edit(session, row, runtime.now())
+                if runtime.store.rules.replace(session, new):
+                    return described(runtime, session, [new])[0]
 
 
 def _id(rule: Rule | str) -> str:
     return rule.id if isinstance(rule, Rule) else storable(str(rule))
 
 
-def missing(rule: Rule | str) -> Any:
+def missing(rule: Rule | str) -> NoReturn:
     raise NotFound(f"there is no rule with the id {_id(rule)!r}")
 
 

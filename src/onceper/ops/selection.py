@@ -49,7 +49,8 @@ class Selection:
         jobs = [job._replace(revision=shown[job.id]) for job in self.jobs if job.id in shown]
         if self.strict and not jobs:
             raise Refused(f"cannot {self.repair.name} {self.jobs[0].key}: {repairs.CHANGED}")
-        return replace(self, jobs=jobs, changed=0 if self.strict else len(shown) + len(self.jobs) - 2 * len(jobs))
+        no_longer_match, were_not_shown = len(shown) - len(jobs), len(self.jobs) - len(jobs)
+        return replace(self, jobs=jobs, changed=0 if self.strict else no_longer_match + were_not_shown)
 
     def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
         listings = self._stop_listings(by)
@@ -60,8 +61,9 @@ class Selection:
             raise Refused(f"cannot {self.repair.name} {self.jobs[0].key}: {next(iter(report.left))}")
         report.left += Counter({repairs.CHANGED: self.changed})
         if self.where and listings:
-            # What a listing made after the question belongs to the period that was cancelled.
-            chosen, states = set(self.keys), tuple({State.QUEUED, State.RUNNING}.intersection(self.where.states))
+            # Until it was stopped, a listing went on making jobs. They belong to the period that was cancelled too.
+            chosen = set(self.keys)
+            states = tuple({State.QUEUED, State.RUNNING}.intersection(self.where.states))
             for period in set(listings.values()):
                 where = replace(self.where, period=period, states=states, kind=Kind.SUBJECT)
                 later = [job for job in self.runtime.store.search.versions(where) if job.key not in chosen]
@@ -81,7 +83,8 @@ class Selection:
         where, store = self.where, self.runtime.store
         if not where or self.repair is not repairs.CANCEL or State.QUEUED not in where.states:
             return []
-        if where != Filter(where.name, where.states, where.period):
+        takes_whole_periods = where == Filter(where.name, where.states, where.period)
+        if not takes_whole_periods:
             return []
         return [
             (row, fan_out.target)

@@ -35,7 +35,8 @@ def _note(before: datetime, run: datetime, zone: ZoneInfo) -> str | None:
         return (moment.astimezone(zone).utcoffset() or timedelta()).total_seconds()
 
     here = run.astimezone(zone)
-    if here.utcoffset() != here.replace(fold=1 - here.fold).utcoffset():
+    comes_twice = here.utcoffset() != here.replace(fold=1 - here.fold).utcoffset()
+    if comes_twice:
         return f"clock change: this time comes twice, and this is the {'second' if here.fold else 'first'}"
     if (jump := offset(run) - offset(run - timedelta(seconds=1))) > 0:
         return f"clock change: it runs as the clock jumps forward {format_duration(jump)}"

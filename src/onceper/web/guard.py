@@ -63,7 +63,7 @@ class Guard:
             return None
         unread = [{"type": "http.request", "body": body}]
         try:
-            answer = await self._refusal(Request(scope), body)
+            answer = await self._own_answer(Request(scope), body)
         except HTTPException as error:  # from `authorize`, to ask for a password or to redirect to a login
             answer = problem(error.status_code, str(error.detail), error.headers)
         except Exception as error:
@@ -71,7 +71,8 @@ class Guard:
             answer = problem(500, "the credentials could not be checked")
         return await (answer or self._app)(scope, replayed, send_with_headers)
 
-    async def _refusal(self, request: Request, body: bytes | None) -> Response | None:
+    async def _own_answer(self, request: Request, body: bytes | None) -> Response | None:
+        """A refusal or a login. None lets the request through."""
         if body is None:
             return problem(413, "the body is over 2 MiB")
         scope, reads = request.scope, request.method in ("GET", "HEAD")
@@ -89,7 +90,8 @@ class Guard:
                 return login_page(wrong=bool(offered))
             challenge = {"WWW-Authenticate": "Bearer"} if self._token else None
             return problem(401 if self._token else 403, "this needs credentials", challenge)
-        scope["onceper.access"] = access = Access(access.name, access.read_only or self._read_only)
+        access = Access(access.name, access.read_only or self._read_only)
+        scope["onceper.access"] = access
         if reads:
             return None
         if access.read_only:
@@ -106,7 +108,9 @@ class Guard:
             return Access()
         answer = await run_in_threadpool(self._authorize, request) if self._authorize else None
         answer = await answer if inspect.isawaitable(answer) else answer
-        return answer if isinstance(answer, Access) else Access() if answer is True else None
+        if answer is True:
+            return Access()
+        return answer if isinstance(answer, Access) else None
 
     def _is_token(self, text: str) -> bool:
         return bool(self._token) and hmac.compare_digest(text.strip().encode(), (self._token or "").encode())

@@ -44,5 +44,5 @@ _HEADERS = {
 
 
 def login_page(*, wrong: bool) -> HTMLResponse:
-    complaint = '<p role="alert">That is not the token.</p>' * wrong
+    complaint = '<p role="alert">That is not the token.</p>' if wrong else ""
     return HTMLResponse(_PAGE.format(style=_STYLE, complaint=complaint), 401, _HEADERS)

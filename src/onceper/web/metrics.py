@@ -54,6 +54,7 @@ async def healthz(app: TheApp) -> Response:
 
 
 def _gauge(name: str, text: str, labels: str, samples: Iterable[tuple[object, ...]]) -> GaugeMetricFamily:
+    """`labels` are separated by spaces. A sample is a value for each of them, and then the number."""
     family = GaugeMetricFamily(f"onceper_{name}", text, labels=labels.split())
     for *values, number in samples:
         family.add_metric(list(map(str, values)), float(number or 0))  # type: ignore[arg-type]

@@ -68,17 +68,17 @@ class _Caught:
     app: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answering = scope["type"] != "http"
+        too_late_to_answer = scope["type"] != "http"
 
         async def watched(message: Message) -> None:
-            nonlocal answering
-            answering = True
+            nonlocal too_late_to_answer
+            too_late_to_answer = True
             await send(message)
 
         try:
             await self.app(scope, receive, watched)
         except Exception as error:
-            if answering:
+            if too_late_to_answer:
                 raise
             if status_of(error) >= 500:
                 log_request_failed(error)
@@ -95,7 +95,7 @@ def _failed(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         status, detail = 422, "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
     detail, path = storable(detail[:MAX_ERROR_CHARS]), route_path(request)
-    if path == "/healthz":  # which answers strangers
+    if path == "/healthz":  # it needs no credentials, so it must not tell the reason
         return problem(status, "the check failed")
     if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
         return pages.error_page(request, status, detail)

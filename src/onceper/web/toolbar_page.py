@@ -8,7 +8,8 @@ MAX_PAGE_BYTES = 8 << 20
 BLOCK_BYTES = 4096  # frameworks cut a finished body into blocks of this size or more; a shorter piece means a stream
 
 _DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html[\s>])", re.I)
-_OUTDATED = ("content-length", "etag", "last-modified")  # with a validator, a browser would keep our script for good
+# The last two are dropped since a browser that has them would go on using its copy of the page, with our script in it.
+_OUTDATED = ("content-length", "etag", "last-modified")
 
 
 class Page:

@@ -98,9 +98,12 @@ class Panel:
                     return Reply(200, self._panel(query.get("run", [""])[0]), "text/html")
                 case "POST", "run":
                     return Reply(200, self._run_now(query.get("cron", [""])[0]))
+        except NotFound as error:
+            return Reply(404, str(error))
+        except CronRunning as error:
+            return Reply(409, str(error))
         except OnceperError as error:
-            status = 404 if isinstance(error, NotFound) else 409 if isinstance(error, CronRunning) else 503
-            return Reply(status, str(error))
+            return Reply(503, str(error))
         return Reply(404, "the toolbar has no such page")
 
     def _panel(self, chosen: str) -> str:

@@ -12,6 +12,7 @@ from onceper.support.instants import to_datetime
 from onceper.web.pages.view import took
 
 COLUMNS = 60
+MIN_HEIGHT = 1.5  # in percent, so that a small value can still be seen
 SPANS = {"1h": 1, "6h": 6, "24h": 24, "7d": 168}  # the minutes in a column
 
 
@@ -38,38 +39,28 @@ def charts(ops: Ops, span: str) -> list[Chart]:
     whole = sum(sums, Counter[str]())
     each = f"per {age(width * 60) if width > 1 else 'minute'}"
 
-    def chart(
-        title: str, figure: str, caption: str, values: list[Mapping[str, float]], spell: Callable[[float], str]
-    ) -> Chart:
-        top = _round_up(max(sum(value.values()) for value in values))
-        columns = [
-            Column(
-                to_datetime(start),
-                {name: round(max(1.5, 100 * part / top), 1) for name, part in value.items() if part},
-                ", ".join(f"{spell(part)} {name}" for name, part in value.items()),
-            )
-            for start, value in zip(activity, values, strict=True)
-        ]
-        return Chart(title, figure, caption, f"{spell(top)} {each}" if spell is _count else spell(top), columns)
+    def columns(values: list[dict[str, float]], spell: Callable[[float], str]) -> tuple[str, list[Column]]:
+        """The label of the axis's top, and a column for each span's series."""
+        top = _round_up(max(sum(series.values()) for series in values))
+        drawn = [_column(start, series, top, spell) for start, series in zip(activity, values, strict=True)]
+        return spell(top), drawn
 
-    failures = f"failed or in doubt, {whole['retried']:,} retried"
-    return [
-        chart("Throughput", f"{whole['done']:,}", "done", [{"done": one["done"]} for one in sums], _count),
-        chart(
-            "Failures",
-            f"{whole['failed']:,}",
-            failures,
-            [{"failed": one["failed"], "retried": one["retried"]} for one in sums],
-            _count,
-        ),
-        chart(
-            "Waiting time",
-            took(_wait(whole)),
-            "from due to started, on average",
-            [{"waited": _wait(one)} for one in sums],
-            took,
-        ),
-    ]
+    top, drawn = columns([{"done": one["done"]} for one in sums], _count)
+    throughput = Chart("Throughput", f"{whole['done']:,}", "done", f"{top} {each}", drawn)
+
+    top, drawn = columns([{"failed": one["failed"], "retried": one["retried"]} for one in sums], _count)
+    caption = f"failed or in doubt, {whole['retried']:,} retried"
+    failures = Chart("Failures", f"{whole['failed']:,}", caption, f"{top} {each}", drawn)
+
+    top, drawn = columns([{"waited": _wait(one)} for one in sums], took)
+    waiting = Chart("Waiting time", took(_wait(whole)), "from due to started, on average", top, drawn)
+    return [throughput, failures, waiting]
+
+
+def _column(start: float, series: Mapping[str, float], top: float, spell: Callable[[float], str]) -> Column:
+    heights = {name: round(max(MIN_HEIGHT, 100 * value / top), 1) for name, value in series.items() if value}
+    text = ", ".join(f"{spell(value)} {name}" for name, value in series.items())
+    return Column(to_datetime(start), heights, text)
 
 
 def _count(value: float) -> str:

@@ -16,7 +16,8 @@ router = APIRouter()
 @router.get("/")
 def overview(view: View, limits: TheThresholds, span: Literal["1h", "6h", "24h", "7d"] = "1h") -> Response:
     found = view.ops.status(limits)
-    troubled, crons = {problem.name for problem in found.problems}, {cron.name for cron in found.crons}
+    troubled = {problem.name for problem in found.problems}
+    crons = {cron.name for cron in found.crons}
     names = [job for job in found.jobs.values() if job.name not in crons]
     counts = Counter[str]()
     for job in names:
@@ -42,5 +43,5 @@ def _where_to_look(problem: Problem) -> str:
         return address("jobs", name=problem.name, state="skipped", error_class="missed")
     if problem.kind in ("late_rule", "broken_rule"):
         return address("rules", job=problem.name, state="broken" if problem.name else "active")
-    state = (problem.command or "").rpartition(" ")[2]
+    state = (problem.command or "").rpartition(" ")[2]  # the command ends in `--state STATE` if it lists jobs
     return address("jobs", name=problem.name, state=state if state in STATES else "queued")

@@ -20,7 +20,7 @@ from onceper.errors import OnceperError
 from onceper.model.job import Kind, State, Total
 from onceper.ops.door import Ops
 from onceper.ops.status import age, plural
-from onceper.web.context import TheApp, Who
+from onceper.web.context import TheApp, Who, route_path
 from onceper.web.pages import assets
 
 T = TypeVar("T")
@@ -31,7 +31,9 @@ _NOTICE = "onceper_notice"
 
 
 def took(length: float) -> str:
-    return f"{length * 1000:.0f}ms" if length < 1 else f"{length:.3g}s" if length < 60 else age(length)
+    if length < 1:
+        return f"{length * 1000:.0f}ms"
+    return f"{length:.3g}s" if length < 60 else age(length)
 
 
 def _relative(moment: datetime, now: datetime) -> str:
@@ -78,7 +80,7 @@ def _url(request: Request, path: str = "", /, **query: object) -> str:
 
 def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
     scope, url, query = request.scope, partial(_url, request), dict(request.query_params)
-    path = scope["path"].removeprefix(scope.get("root_path", "")).strip("/")
+    path = route_path(request).strip("/")
     notice = "" if "x-onceper-live" in request.headers else unquote(request.cookies.get(_NOTICE, ""))
     html = _templates.get_template(template).render(
         url=url,
