@@ -1,7 +1,6 @@
 """A world with crons, rules and `complete_in`, what is owed in it, and what `status` must then say."""
 
 import asyncio
-import dataclasses
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -105,8 +104,7 @@ class Duty(World):
         return digest
 
     def _replica(self):
-        life = self.app.life
-        life.base = dataclasses.replace(life.base, schedules=self.schedules)
+        self.app._schedules = self.schedules  # all replicas are made from the one app
         replica = super()._replica()
         replica.engine.scheduler.register()
         if self.schedules and not self.was_scheduled:  # a schedule owes nothing from before that

@@ -16,12 +16,11 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import QueryParams
 
-from onceper.app import App
 from onceper.errors import OnceperError
 from onceper.model.job import Kind, State, Total
-from onceper.ops.pauses import pauses
+from onceper.ops.door import Ops
 from onceper.ops.status import age, plural
-from onceper.web.context import TheApp, Who
+from onceper.web.context import TheApp, Who, route_path
 from onceper.web.pages import assets
 
 T = TypeVar("T")
@@ -32,7 +31,9 @@ _NOTICE = "onceper_notice"
 
 
 def took(length: float) -> str:
-    return f"{length * 1000:.0f}ms" if length < 1 else f"{length:.3g}s" if length < 60 else age(length)
+    if length < 1:
+        return f"{length * 1000:.0f}ms"
+    return f"{length:.3g}s" if length < 60 else age(length)
 
 
 def _relative(moment: datetime, now: datetime) -> str:
@@ -79,7 +80,7 @@ def _url(request: Request, path: str = "", /, **query: object) -> str:
 
 def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
     scope, url, query = request.scope, partial(_url, request), dict(request.query_params)
-    path = scope["path"].removeprefix(scope.get("root_path", "")).strip("/")
+    path = route_path(request).strip("/")
     notice = "" if "x-onceper-live" in request.headers else unquote(request.cookies.get(_NOTICE, ""))
     html = _templates.get_template(template).render(
         url=url,
@@ -108,9 +109,13 @@ class _View:
     who: Who
     page: Annotated[int, Query(ge=1, le=2000)] = 1
 
+    @property
+    def ops(self) -> Ops:
+        return self.app.ops
+
     @cached_property
     def totals(self) -> list[Total]:
-        return self.app.registry.runtime.store.search.totals()
+        return self.ops.totals()
 
     @property
     def offset(self) -> int:
@@ -121,11 +126,10 @@ class _View:
         return items[self.offset : self.offset + PAGE_SIZE + 1]
 
     def show(self, template: str, **values: Any) -> Response:
-        app: App = self.app
         shared = {
-            "now": datetime.fromtimestamp(app.registry.runtime.now(), ZoneInfo("UTC")),
+            "now": datetime.fromtimestamp(self.ops.now(), ZoneInfo("UTC")),
             "page": self.page,
-            "pauses": pauses(app.registry),
+            "pauses": self.ops.pauses(),
             "inbox": sum(total.jobs for total in self.totals if needs_a_person(total)),
             "live": True,
         }
