@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from bench.common import analyze, latencies, stopwatch
 from bench.sides import BACKLOG, IN_FLIGHT, PING_GAP, PINGS, REQUESTS, SINGLES, WARM_UP
 from onceper import App, Request, Run
-from onceper.store.jobs import Claim
+from onceper.store.claims import Claim
 from onceper.store.workers import WorkerRow
 
 

@@ -17,7 +17,7 @@ from onceper.inject.injected import Injected
 from onceper.inject.services import Services
 from onceper.model import history, keys
 from onceper.model.job import Row
-from onceper.model.limits import Limits
+from onceper.model.limits import Limit, Limits
 from onceper.model.policy import Policy
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import Duration, Schedule, parse
@@ -66,7 +66,9 @@ class Cron(Definition):
         timer = Timer(self.name, schedule, self.function.path, self.where, catch_up, self.name, grace, offset)
         stale = functools.partial(_is_stale, timer) if catch_up == "none" else None
         return Built(
-            Handler(self.name, policy, work, limits=Limits(concurrency=1), keep=keep, is_cron=True, is_stale=stale),
+            Handler(
+                self.name, policy, work, limits=Limits(Limit(concurrency=1)), keep=keep, is_cron=True, is_stale=stale
+            ),
             timer,
         )
 

@@ -17,7 +17,7 @@ from onceper.errors import InvalidInput
 from onceper.inject.injected import Injected
 from onceper.model import transitions
 from onceper.model.job import Lane, Row
-from onceper.model.limits import Limits
+from onceper.model.limits import Limit, Limits
 from onceper.model.outcome import Cause, Result
 from onceper.model.payloads import Codec
 from onceper.model.policy import FIRST_BACKOFF, Policy
@@ -193,7 +193,7 @@ class Job(Definition, Generic[T]):
         work = Step(function, self.read if parameter else None, self.conclusion(setting, policy, mistakes))
         keep = duration(options.get("keep"), "keep", mistakes)
         backoff = options["backoff"] if callable(options.get("backoff")) else None
-        limits = Limits(options.get("concurrency"), spacing)
+        limits = Limits(Limit(options.get("concurrency"), spacing))
         return Built(Handler(self.name, policy, work, lookup, versions, limits, keep, backoff))
 
     def policy(self, setting: Setting, mistakes: Mistakes) -> Policy:

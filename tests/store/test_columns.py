@@ -7,8 +7,9 @@ import pytest
 from onceper.model import transitions
 from onceper.model.job import Change, Fixed, Lane, NewJob, Row
 from onceper.model.policy import Policy
+from onceper.store.claims import Claim
 from onceper.store.columns import marked, typed
-from onceper.store.jobs import Claim, NewJobs
+from onceper.store.jobs import NewJobs
 from tests.support import connect
 
 LANE = Lane("work", 2)
@@ -53,14 +54,14 @@ def test_a_new_job_is_stored_as_it_was_given(store, shape, given):
     optional = typed(NewJob, NewJob._field_defaults if given else ())
     job = PLAIN._replace(**{name: sample(kind, number) for number, (name, kind) in enumerate(optional.items(), 10)})
     assert store.jobs.add(shape(job)) == 1
-    expected = job._asdict() | {"lane": "work:2", "name": "work", "version": 2}
+    expected = job._asdict() | {"lane": str(job.placed), "name": "work", "version": 2}
     assert {name: getattr(stored(store), name) for name in expected.keys() - NOT_IN_ROW}.items() <= expected.items()
 
 
 @pytest.mark.parametrize("policy", [Policy(), Policy(timeout=30, settle=5)])
 @pytest.mark.parametrize("is_new", [True, False])
 def test_the_sql_of_a_claim_equals_its_transition(store, policy, is_new):
-    store.jobs.add(NewJobs.like(PLAIN._replace(history="[]", subject="ada", tick=7)))
+    store.jobs.add(NewJobs.like(PLAIN._replace(history="[]", tick=7)))
     before = stored(store) if is_new else with_every_column_set(store)
     expected = transitions.claimed(before, policy, "a", 100)._replace(revision=before.revision + 1)
     assert claimed(store, policy) == stored(store) == expected
@@ -80,6 +81,6 @@ def test_the_sql_of_a_plain_success_equals_its_transition(store, way):
 
 def test_a_mark_writes_all_that_its_transition_changes(store):
     store.jobs.add(NewJobs.like(PLAIN))
-    mark = transitions.marked(claimed(store, Policy()), Policy(timeout=30), 101, "digest")
+    mark = transitions.marked(claimed(store, Policy()), Policy(timeout=30), 101, "digest", "https://example.com")
     store.jobs.exchange(marks=[mark])
     assert stored(store) == mark._replace(revision=mark.revision + 1)

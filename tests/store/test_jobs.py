@@ -10,7 +10,8 @@ import pytest
 from onceper import DatabaseError
 from onceper.model.job import Change, Lane, NewJob
 from onceper.store import Store
-from onceper.store.jobs import Claim, NewJobs
+from onceper.store.claims import Claim
+from onceper.store.jobs import NewJobs
 from tests.support import connect, sql
 
 

@@ -59,39 +59,43 @@ CREATE TABLE onceper_jobs (
     doubted INTEGER NOT NULL DEFAULT 0,
     only_asking INTEGER NOT NULL DEFAULT 0,
     depth INTEGER NOT NULL DEFAULT 0,
-    next_tick REAL
+    next_tick REAL,
+    priority INTEGER NOT NULL DEFAULT 0,
+    origin TEXT,
+    held_by TEXT,
+    release_at REAL,
+    gives_up_at REAL
 );
-INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,0,0,0,0,1792112400.0);
-INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,0,0,0,0,1792130400.0);
-INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,0,0,0,0,1792198800.0);
-INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,0,0,0,0,1792216800.0);
-INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,0,0,0,0,1792285200.0);
-INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,0,0,0,0,1792303200.0);
-INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1',1792216800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1',1792216800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge',NULL,NULL,0,0,0,0,1792371600.0);
-INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,0,0,0,0,1792389600.0);
-INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-11576-5d7b49cb','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11576-5d7b49cb","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-11576-5d7b49cb','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11576-5d7b49cb","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-11576-5d7b49cb','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11576-5d7b49cb","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,0,1,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-11576-5d7b49cb','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'a93189a18fec7cde4a577108',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11576-5d7b49cb","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:42487"}]',NULL,NULL,NULL,0,1,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-11576-5d7b49cb','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'a93189a18fec7cde4a577108',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11576-5d7b49cb","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:42487"}]',NULL,NULL,NULL,0,1,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'95c4913d4abc171473d7517f',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
-INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-11576-5d7b49cb','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'95c4913d4abc171473d7517f',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL);
+INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-18121-ad092682',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,0,0,0,0,1792112400.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-18121-ad092682',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,0,0,0,0,1792130400.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-18121-ad092682',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,0,0,0,0,1792198800.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-18121-ad092682',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,0,0,0,0,1792216800.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-18121-ad092682',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,0,0,0,0,1792285200.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-18121-ad092682',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,0,0,0,0,1792303200.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-18121-ad092682',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-18121-ad092682',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge','2026-10-18T01:00:00Z',NULL,0,0,0,0,1792371600.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-18121-ad092682',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,0,0,0,0,1792389600.0,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-18121-ad092682',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-18121-ad092682',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-18121-ad092682',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-18121-ad092682','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-18121-ad092682","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-18121-ad092682','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-18121-ad092682","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-18121-ad092682','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-18121-ad092682","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,0,1,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-18121-ad092682','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'e087f29e3047668fe33c5679',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-18121-ad092682","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:42143"}]',NULL,NULL,NULL,0,1,0,0,NULL,0,'http://127.0.0.1:42143',NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-18121-ad092682','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'e087f29e3047668fe33c5679',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-18121-ad092682","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:42143"}]',NULL,NULL,NULL,0,1,0,0,NULL,0,'http://127.0.0.1:42143',NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-18121-ad092682','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-18121-ad092682','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-18121-ad092682','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-18121-ad092682','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'60b3113d40e6ca88c09f4ec1',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,'http://127.0.0.1:42143',NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-18121-ad092682','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'60b3113d40e6ca88c09f4ec1',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,0,'http://127.0.0.1:42143',NULL,NULL,NULL);
 CREATE TABLE onceper_limits (
     name TEXT NOT NULL PRIMARY KEY,
     next_at REAL NOT NULL
 );
-INSERT INTO "onceper_limits" VALUES('purge',0.0);
 CREATE TABLE onceper_minutes (
     minute BIGINT NOT NULL PRIMARY KEY,
     started BIGINT NOT NULL,
@@ -147,6 +151,25 @@ CREATE TABLE onceper_replies (
     created_at REAL NOT NULL,
     reply TEXT
 );
+CREATE TABLE onceper_rests (
+    name TEXT NOT NULL,
+    target TEXT NOT NULL,
+    failures INTEGER NOT NULL,
+    span TEXT NOT NULL,
+    origins TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    error_class TEXT,
+    tried_at REAL NOT NULL,
+    since REAL,
+    probe_at REAL NOT NULL,
+    probe_wait REAL NOT NULL,
+    probed TEXT NOT NULL,
+    quiet_until REAL NOT NULL,
+    revision INTEGER NOT NULL,
+    PRIMARY KEY (name, target)
+);
+INSERT INTO "onceper_rests" VALUES('hook','origin:http://127.0.0.1:42143',1,'hook:doubts','http://127.0.0.1:42143','e087f29e3047668fe33c5679','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
+INSERT INTO "onceper_rests" VALUES('charge','origin:http://127.0.0.1:42143',1,'charge:doubts','http://127.0.0.1:42143','e087f29e3047668fe33c5679','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
 CREATE TABLE onceper_rules (
     id TEXT NOT NULL PRIMARY KEY,
     name TEXT NOT NULL,
@@ -166,9 +189,9 @@ CREATE TABLE onceper_rules (
     error TEXT,
     pruned_success TEXT,
     writer TEXT
-, overlap INTEGER NOT NULL DEFAULT 1, missed TEXT);
-INSERT INTO "onceper_rules" VALUES('063d9094e6ae4a6d5b27fea8019ffcb0','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',0,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL);
-INSERT INTO "onceper_rules" VALUES('063d9094e6b32dbe3cb23800b3dee901','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',0,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL);
+, overlap INTEGER NOT NULL DEFAULT 1, missed TEXT, subject TEXT, priority INTEGER NOT NULL DEFAULT 0);
+INSERT INTO "onceper_rules" VALUES('063d90e4a1a820cf09f9d8d8a480ce6d','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',0,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL,NULL,0);
+INSERT INTO "onceper_rules" VALUES('063d90e4a1af874a8f7681b5a084f5c5','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',0,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL,NULL,0);
 CREATE TABLE onceper_schedules (
     name TEXT NOT NULL PRIMARY KEY,
     kind TEXT NOT NULL,
@@ -188,6 +211,13 @@ CREATE TABLE onceper_schema (
     oldest_code INTEGER NOT NULL  -- code written for an earlier version than this is refused
 );
 INSERT INTO "onceper_schema" VALUES(2,2);
+CREATE TABLE onceper_subject_pauses (
+    name TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    paused_at REAL NOT NULL,
+    paused_by TEXT NOT NULL,
+    PRIMARY KEY (subject, name)
+);
 CREATE TABLE onceper_totals (
     name TEXT NOT NULL,
     kind TEXT NOT NULL,
@@ -227,14 +257,14 @@ CREATE TABLE onceper_worker_names (
     worker TEXT NOT NULL, spec TEXT,
     PRIMARY KEY (name, version, worker)
 );
-INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-11576-5d7b49cb',NULL);
-INSERT INTO "onceper_worker_names" VALUES('index',1,'host-11576-5d7b49cb',NULL);
-INSERT INTO "onceper_worker_names" VALUES('report',1,'host-11576-5d7b49cb',NULL);
-INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-11576-5d7b49cb',NULL);
-INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-11576-5d7b49cb',NULL);
-INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-11576-5d7b49cb',NULL);
-INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-11576-5d7b49cb','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
-INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-11576-5d7b49cb','CRON_TZ=Europe/Paris 0 3 * * *||purge');
+INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-18121-ad092682',NULL);
+INSERT INTO "onceper_worker_names" VALUES('index',1,'host-18121-ad092682',NULL);
+INSERT INTO "onceper_worker_names" VALUES('report',1,'host-18121-ad092682',NULL);
+INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-18121-ad092682',NULL);
+INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-18121-ad092682',NULL);
+INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-18121-ad092682',NULL);
+INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-18121-ad092682','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
+INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-18121-ad092682','CRON_TZ=Europe/Paris 0 3 * * *||purge');
 CREATE TABLE onceper_workers (
     id TEXT NOT NULL PRIMARY KEY,
     host TEXT NOT NULL,
@@ -246,7 +276,7 @@ CREATE TABLE onceper_workers (
     beats BIGINT NOT NULL,
     leader INTEGER NOT NULL
 , trouble TEXT);
-INSERT INTO "onceper_workers" VALUES('host-11576-5d7b49cb','host',11576,20,1.0,1792022400.0,1792022400.0,1,2,NULL);
+INSERT INTO "onceper_workers" VALUES('host-18121-ad092682','host',18121,20,1.0,1792022400.0,1792022400.0,1,2,NULL);
 CREATE UNIQUE INDEX onceper_rules_by_key ON onceper_rules (key, name) WHERE key IS NOT NULL;
 CREATE INDEX onceper_rules_by_name ON onceper_rules (name, id);
 CREATE INDEX onceper_rules_due ON onceper_rules (next_at) WHERE state = 'active';
@@ -271,7 +301,16 @@ CREATE INDEX onceper_jobs_by_period ON onceper_jobs (name, period, state, finish
 CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, finished_at)
     WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
-CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, period, name) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_copies ON onceper_jobs (subject, period, name)
+    WHERE subject IS NOT NULL AND period IS NOT NULL;
+CREATE INDEX onceper_jobs_going_by_subject ON onceper_jobs (subject, name, id)
+    WHERE subject IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX onceper_jobs_finished_by_subject ON onceper_jobs (subject, name, state, finished_at)
+    WHERE subject IS NOT NULL AND finished_at IS NOT NULL;
+CREATE INDEX onceper_jobs_turns
+    ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
+    WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
+CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
     INSERT INTO onceper_totals

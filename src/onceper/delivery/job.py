@@ -15,6 +15,7 @@ from onceper.jobs import Job, JobOptions, Owner
 from onceper.model.keys import wire_key
 from onceper.model.outcome import NOTHING_TO_SEND, UNSTARTED, WITHHELD, Cause, Result, cut_off
 from onceper.model.policy import Policy
+from onceper.model.rests import Address
 from onceper.support.functions import Mistakes
 
 if TYPE_CHECKING:  # aiohttp is slow to import, and only a worker needs it
@@ -92,7 +93,9 @@ class _Post(Effect):
 
     async def perform(self, attempt: Underway) -> Result:
         sender, row = attempt.client(_new_sender), attempt.claimed
-        deadline = await attempt.marked(hashlib.sha256(self.request.url.encode()).hexdigest()[:24])
+        deadline = await attempt.marked(
+            Address(self.request.origin, hashlib.sha256(self.request.url.encode()).hexdigest()[:24])
+        )
         if isinstance(deadline, Result):
             return deadline
         if deadline - attempt.runtime.clock.monotonic() < (attempt.policy.timeout or 0) / 2:

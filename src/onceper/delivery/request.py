@@ -38,7 +38,7 @@ class Request(Sendable):
     A login in the URL moves to the Authorization header.
     """
 
-    __slots__ = ("body", "headers", "host", "method", "secret", "signing_keys", "url")
+    __slots__ = ("body", "headers", "host", "method", "origin", "secret", "signing_keys", "url")
 
     def __init__(
         self,
@@ -61,6 +61,7 @@ class Request(Sendable):
 
         parts = _split(url)
         self.host = _host(parts)
+        self.origin = f"{parts.scheme}://{self.host.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
         target = parts.path + (f"?{parts.query}" if parts.query else "")
         self.url = f"{parts.scheme}://{self.host}" + _NEEDS_ENCODING.sub(lambda found: quote(found[0]), target)
         if parts.username or parts.password:

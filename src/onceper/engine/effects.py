@@ -10,6 +10,7 @@ from onceper.engine.runtime import Runtime
 from onceper.model.job import Row
 from onceper.model.outcome import Result
 from onceper.model.policy import Policy
+from onceper.model.rests import Address
 from onceper.support.threads import EventLoop
 
 
@@ -44,8 +45,11 @@ class Underway(Protocol):
     def client(self, make: Callable[[Runtime], C]) -> C:
         """The one that this worker has made with `make`."""
 
-    async def marked(self, destination: str) -> float | Result:
-        """Have the row marked as sending. Returns the deadline on the monotonic clock, or why nothing may be sent."""
+    async def admitted(self, address: Address) -> Result | None:
+        """For an effect that connects before its mark: why it may not, if its receiver rests or is busy."""
+
+    async def marked(self, address: Address) -> float | Result:
+        """Have the row admitted and marked. Returns the deadline on the monotonic clock, or why nothing may be sent."""
 
 
 current: ContextVar[Underway | None] = ContextVar("onceper_attempt", default=None)

@@ -17,6 +17,8 @@ from onceper.engine.scheduling.cron_lock import AskLock
 from onceper.engine.scheduling.crons import Scheduler
 from onceper.engine.scheduling.rules import RuleRunner
 from onceper.engine.worker.claims import Claims
+from onceper.engine.worker.departures import Departures
+from onceper.engine.worker.releaser import Releaser
 from onceper.engine.worker.watchdog import Watchdog
 from onceper.engine.worker.worker import Worker
 from onceper.errors import DatabaseError
@@ -43,8 +45,10 @@ class Engine:
 
         self.lease = Lease(runtime, plan, self._on_lease_lost, self._on_lapse, self._trouble)
         self.leader = Leader(runtime, self.lease, self._on_new_rank, is_candidate=plan.schedules and not plan.drains)
+        self.releaser = Releaser(runtime, working)
+        departures = Departures(runtime, working, plan.concurrency, self.releaser.routine.wake)
         self.worker = Worker(
-            runtime, services, event_loop, self.lease, self.stage, plan.handlers, claims, plan.middleware
+            runtime, services, event_loop, self.lease, self.stage, plan.handlers, claims, departures, plan.middleware
         )
         self.watchdog = Watchdog(runtime, self.worker, self.lease)
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
@@ -52,8 +56,14 @@ class Engine:
         self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
         self._listener = Routine("listener", self._listen)
 
-        self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine]
-        self._ending_first = [self.rules.routine, self.upkeep.routine, self.leader.routine, self._listener]
+        self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine, self.releaser.routine]
+        self._ending_first = [
+            self.rules.routine,
+            self.upkeep.routine,
+            self.releaser.routine,
+            self.leader.routine,
+            self._listener,
+        ]
         self._ending_last = [
             self.worker.routine,
             self.lease.routine,
@@ -143,16 +153,19 @@ class Engine:
 
         With `patient`, due jobs count even while a rate or a limit holds them back.
         """
-        worker, before = self.worker, self.worker.activity
+        worker, before = self.worker, self._activity
         if worker.runs or self.scheduler.asking:
             return False
         self.upkeep.hurry()
+        self.releaser.hurry()
         for routine in self._making_jobs:
             routine.sync()
         asked = self.scheduler.asking
         self.scheduler.routine.sync()  # which may just have taken the last answer
         worker.look_again()
         worker.routine.sync()
+        while not (worker.rested or worker.runs or worker.routine.error) and worker.routine.alive:
+            worker.routine.sync()  # it takes several rounds to find that no subject may run
         if error := next((routine.error for routine in (*self._making_jobs, worker.routine) if routine.error), None):
             raise error
         now = self.runtime.clock.time()
@@ -161,7 +174,11 @@ class Engine:
             return False
         if patient and (not self.lease.good or worker.claims.has_due_jobs(now)):
             return False
-        return log.thread.flush(0.1) and not worker.busy and worker.activity == before
+        return log.thread.flush(0.1) and not worker.busy and self._activity == before
+
+    @property
+    def _activity(self) -> int:
+        return self.worker.activity + self.releaser.released
 
     def _close(self) -> None:
         self._closing.wait()
@@ -225,12 +242,12 @@ class Engine:
             self.worker.routine.sync()  # which starts the ticks that the scheduler has won
         self.rules.routine.sync()
         self.upkeep.routine.wake()
-        self.worker.claims.survey_soon()
-        self.worker.routine.wake()
+        self.releaser.hurry()
+        self.worker.look_again()
 
     def next_event(self) -> float:
         """The next instant at which there is something to do."""
         now = self.runtime.clock.time()
         lapses = [w.seen_at + w.lease for w in self.runtime.store.workers.busy() if w.id != self.lease.id]
-        due = [self.worker.claims.next_due(now), self.rules.next_event()]
+        due = [self.worker.claims.next_due(now), self.rules.next_event(), self.releaser.next_at]
         return min(*self.ticks(), *due, *(at for at in lapses if at > now))

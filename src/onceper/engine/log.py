@@ -15,6 +15,7 @@ from onceper.model import history
 from onceper.model.job import Kind, Row, State
 from onceper.model.keys import instant
 from onceper.model.outcome import Cause, Result
+from onceper.model.rests import Rest
 from onceper.store.workers import WorkerRow
 from onceper.support.redact import MAX_ERROR_CHARS, describe, redact, shortened
 
@@ -246,3 +247,16 @@ def routine_failed(name: str, error: BaseException) -> None:
 
 def routine_recovered(name: str) -> None:
     _emit(INFO, f"{name} works again")
+
+
+def rest_began(rest: Rest) -> None:
+    template = f"the {rest.scope} %s of %s rests after %s unanswered tries, so its jobs wait and one probes at a time"
+    _emit(WARNING, template, None, args=(rest.of, rest.name, str(rest.failures)), **_about(rest))
+
+
+def rest_ended(rest: Rest) -> None:
+    _emit(INFO, f"the {rest.scope} %s of %s answers again", None, args=(rest.of, rest.name), **_about(rest))
+
+
+def _about(rest: Rest) -> dict[str, object]:
+    return {"job": rest.name, rest.scope: rest.of, "error_class": rest.error_class}

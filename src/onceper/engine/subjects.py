@@ -84,6 +84,7 @@ class Filler:
     by: str | None = None  # the operator who replays
     listing: str = ""  # the key of the job whose cancellation stops this
     trace: str | None = None
+    priority: int = 0
 
     @property
     def ref(self) -> PeriodRef:
@@ -93,7 +94,7 @@ class Filler:
         """Make the jobs that are missing, and count them."""
         now = self.runtime.now()
         noted = history.begun(now, what="replay", by=self.by) if self.by else None
-        blank = NewJob("", self.lane, Kind.SUBJECT, created_at=now, run_at=now, trace=self.trace)
+        blank = NewJob("", self.lane, Kind.SUBJECT, now, now, subject="", priority=self.priority, trace=self.trace)
         jobs = self._jobs(subjects, blank._replace(again=self.again, repeats=int(repeats), history=noted))
         originals = None
         if self.again:
@@ -105,7 +106,7 @@ class Filler:
         if filled.cancelled:
             raise ListingCancelled(f"the listing of {self.period} for {self.lane.name} was cancelled")
         if filled.keys:
-            self.runtime.wake([str(self.lane)])
+            self.runtime.wake([str(blank.placed)])
         return len(filled.keys)
 
     def replay(

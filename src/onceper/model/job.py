@@ -1,5 +1,6 @@
 """A job: its states and kinds, its columns, and what it takes to make one. Instants are seconds since 1970 UTC."""
 
+import functools
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, NamedTuple, TypeVar
@@ -57,6 +58,7 @@ class Row(NamedTuple):
     payload: Fixed[str]
     created_at: Fixed[float]
     max_attempts: Fixed[int | None]  # overrides the handler's, unless it is 0
+    priority: Fixed[int]
     trace: Fixed[str | None]  # the W3C traceparent of the span that enqueued it
     depth: Fixed[int]  # how many trouble hooks lie in the chain of jobs that led to it, itself included
 
@@ -81,6 +83,12 @@ class Row(NamedTuple):
     error_class: Later[str | None]
     error: Later[str | None]
 
+    # Why it is set aside.
+    origin: Later[str | None]  # the scheme, host and port that its handler last asked for
+    held_by: Later[str | None]  # the busy origin, or the target of the rest
+    release_at: Later[float | None]  # when it must be released, even if the rest goes on
+    gives_up_at: Later[float | None]  # when it will have rested for too long
+
     # Its latest claim.
     worker: str | None
     terms: str | None  # JSON: the policy that it was claimed under, for a worker that must take it back without code
@@ -103,32 +111,69 @@ class Row(NamedTuple):
     only_asking: Later[int]  # it had ended before it got a lookup, so a "yes" may close it but a "no" must not send it
 
 
+class Part(StrEnum):
+    """Which of its name's lanes a queued job waits in. Keeping them apart means that a claim passes over nothing."""
+
+    PLAIN = ""  # it has no subject
+    TURNS = "turns"  # it has a subject, and is due
+    LATER = "later"  # it has a subject, and is moved to the turns once it is due
+    # The others are due, but set aside until something releases them.
+    BUSY = "busy"  # its origin has as many requests in flight as it may
+    RESTING = "resting"  # its subject or its origin rests
+    PAUSED = "paused"  # its subject is paused
+    BEHIND = "behind"  # it is ordered, and an earlier job of its subject has long to wait
+
+
+HELD = (Part.RESTING, Part.PAUSED, Part.BEHIND)  # no free worker would get these going
+
+
 class Lane(NamedTuple):
-    """A queue: the waiting jobs of one name and payload version. Those that lost their worker wait apart."""
+    """A queue of jobs of one name and payload version. Those that lost their worker wait apart, as suspects."""
 
     name: str
     version: int = 1
     suspect: bool = False
+    part: Part = Part.PLAIN
+    priority: int = 0  # of a plain lane; in the others, each job's own orders it among its subject's
 
     def __str__(self) -> str:
-        return f"{self.name}:{self.version}{':suspect' * self.suspect}"
+        return _spelled(self)
 
-    @classmethod
-    def parse(cls, text: str) -> "Lane":
-        name, version, *suspect = text.split(":")
-        return cls(name, int(version), bool(suspect))
+    @staticmethod
+    @functools.lru_cache(maxsize=4096)
+    def parse(text: str) -> "Lane":
+        name, version, *rest = text.split(":")
+        lane = Lane(name, int(version), "suspect" in rest)
+        if not rest or rest[-1] == "suspect":
+            return lane
+        return lane._replace(part=Part(rest[-1])) if rest[-1].isalpha() else lane._replace(priority=int(rest[-1]))
+
+    def beside(self, part: Part) -> "Lane":
+        return Lane(self.name, self.version, self.suspect, part)
+
+    def for_job(self, has_subject: bool, priority: int, is_due: bool) -> "Lane":
+        if has_subject:
+            return self.beside(Part.TURNS if is_due else Part.LATER)
+        return Lane(self.name, self.version, self.suspect, Part.PLAIN, priority)
+
+
+@functools.lru_cache(maxsize=4096)
+def _spelled(lane: Lane) -> str:
+    words = (lane.name, lane.version, lane.suspect and "suspect", lane.part, lane.priority)
+    return ":".join(str(word) for word in words if word)
 
 
 class NewJob(NamedTuple):
     """A job to insert. Each field is a column of `Row`, with that column's default, unless it says otherwise."""
 
     key: str
-    lane: Lane  # which gives its name and version too
+    lane: Lane  # its name and version; `placed` is the lane that is stored
     kind: str
     created_at: float
     run_at: float
     payload: str = "null"
     max_attempts: int | None = None
+    priority: int = 0
     trace: str | None = None
     depth: int = 0
     history: str | None = None
@@ -155,6 +200,10 @@ class NewJob(NamedTuple):
     started_at: float | None = None
     deadline: float | None = None
     attempt: int = 0
+
+    @property
+    def placed(self) -> Lane:
+        return self.lane.for_job(self.subject is not None, self.priority, self.run_at <= self.created_at)
 
     def skipped(self, error_class: str, why: str) -> "NewJob":
         """A record that it was not run."""

@@ -3,6 +3,8 @@
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from onceper.model.job import Part
+
 
 class Cause(StrEnum):
     """Why a run ended. A job's next state follows from this, never from an error's class or words."""
@@ -28,10 +30,12 @@ class Cause(StrEnum):
     CANCELLED = auto()
     WORKER_LOST = auto()
 
-    # The handler was never called.
+    # Nothing was tried.
     UNSTARTED = auto()  # claimed, then handed back before it could have any effect
     MISSED = auto()  # a tick that waited too long to be run
     HOLD = auto()  # in doubt from an earlier attempt, with no safe way to try again
+
+    RESTED_OUT = auto()  # its receiver has rested for a day
 
     # A lookup has answered.
     HAPPENED = auto()
@@ -50,6 +54,16 @@ CUT_OFF = {
 }
 
 
+class Parking(NamedTuple):
+    """Where a delivery that may not leave yet is to wait. The fields after `part` are columns of its row."""
+
+    part: Part
+    origin: str
+    held_by: str
+    release_at: float | None = None
+    gives_up_at: float | None = None
+
+
 class Result(NamedTuple):
     cause: Cause
     error_class: str | None = None  # for people, who filter jobs by it
@@ -58,6 +72,7 @@ class Result(NamedTuple):
     delay: float | None = None  # what the job's own `backoff` function chose
     host: str | None = None
     error: BaseException | None = None  # for the stack in the log
+    parking: Parking | None = None  # with UNSTARTED
     exit_status: int | None = None  # of a command; these two go into the history, on success too
     output: str | None = None  # safe to store and print
 

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from onceper.errors import Refused
 from onceper.model.history import noted
 from onceper.model.job import MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
-from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Result
+from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Parking, Result
 from onceper.model.policy import Policy
 
 SUSPECT_FROM = 2  # a job that has lost this many workers may be what kills them, unless it was only sending
@@ -24,8 +24,28 @@ _BLAMELESS = (Cause.STOPPED, Cause.WORKER_LOST, Cause.WITHHELD)
 
 
 def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
-    lane = str(Lane(row.name, row.version, suspect))
-    return row._replace(state=State.QUEUED, lane=lane, run_at=at, sending=0, cancelling=0, finished_at=None)
+    lane = Lane(row.name, row.version, suspect).for_job(row.subject is not None, row.priority, is_due=False)
+    return row._replace(
+        state=State.QUEUED,
+        lane=str(lane),
+        run_at=at,
+        held_by=None,
+        release_at=None,
+        sending=0,
+        cancelling=0,
+        finished_at=None,
+    )
+
+
+def parked(row: Row, parking: Parking) -> Row:
+    """A queued job that is set aside. `Parked` in the store moves jobs between lanes too, but changes no state."""
+    return row._replace(
+        lane=str(Lane.parse(row.lane).beside(parking.part)),
+        origin=parking.origin,
+        held_by=parking.held_by,
+        release_at=parking.release_at,
+        gives_up_at=parking.gives_up_at or row.gives_up_at,
+    )
 
 
 def claimed(row: Row, policy: Policy, worker: str, now: float) -> Row:
@@ -52,13 +72,15 @@ def born_running(job: NewJob, policy: Policy, worker: str, now: float) -> NewJob
     )
 
 
-def marked(row: Row, policy: Policy, now: float, destination: str) -> Row:
+def marked(row: Row, policy: Policy, now: float, destination: str, origin: str) -> Row:
     """A delivery whose request is about to leave. Once this is stored, the job may have happened."""
     return row._replace(
         sending=1,
         deadline=now + (policy.timeout or 0),
         first_sent_at=now if row.first_sent_at is None else row.first_sent_at,
         destination=destination,
+        origin=origin,
+        gives_up_at=None,
     )
 
 
@@ -107,6 +129,9 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
             what, new = "lookup", _after_lookup(row, result, policy, now)
         case Cause.HOLD:
             what, new = "hold", ended(row._replace(attempt=row.attempt - 1, error=result.detail), now)
+        case Cause.RESTED_OUT:
+            untried = row._replace(attempt=row.attempt - 1, error_class=result.error_class, error=result.detail)
+            what, new = "rest", _given_up(untried, policy, now)
         case Cause.NOTHING_TO_SEND if row.doubt_since is not None:
             why = "an earlier request may have arrived, and the handler now has nothing to send"
             what, new = "attempt", ended(row._replace(error=why), now)
@@ -154,7 +179,8 @@ def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
     if row.cancelling:
         return ended(row, now)
     at = row.run_at if result.after is None else now + result.after
-    return queued(row, at, suspect=Lane.parse(row.lane).suspect)
+    row = queued(row, at, suspect=Lane.parse(row.lane).suspect)
+    return parked(row, result.parking) if result.parking else row
 
 
 def _unsent(row: Row) -> Row:
@@ -262,7 +288,14 @@ def _is_out_of_attempts(row: Row, policy: Policy) -> bool:
 
 def failures_after(row: Row, result: Result, policy: Policy) -> int:
     """The number of failures that the wait after this result goes by, or 0 if no backoff can follow it."""
-    if result.cause in (*SUCCESSES, Cause.HAPPENED, Cause.PERMANENT, Cause.UNSTARTED, Cause.TOO_EARLY):
+    if result.cause in (
+        *SUCCESSES,
+        Cause.HAPPENED,
+        Cause.PERMANENT,
+        Cause.UNSTARTED,
+        Cause.TOO_EARLY,
+        Cause.RESTED_OUT,
+    ):
         return 0
     if result.cause is Cause.NOT_HAPPENED:
         return row.spent
@@ -285,15 +318,19 @@ def _time_to_retry(row: Row, result: Result, policy: Policy, now: float) -> floa
     if result.cause is Cause.ASKED_TO_RETRY and result.after is not None:
         return now + result.after
     at = now + _backoff(row, result, policy, row.spent)
-    if row.doubt_since is not None and row.first_sent_at is not None and policy.dedupes_for:
-        # A backoff that would outlast the receiver's window is cut short, with room for a worker to be late.
-        window_ends = row.first_sent_at + policy.window
-        last_call = window_ends - min(policy.window / 4, 3600)
-        if now < last_call:
-            at = min(at, last_call)
+    if (latest := last_call(row, policy)) is not None:
+        if now < latest:
+            at = min(at, latest)
         elif row.doubt_since == now:  # so late in the window, only the first repeat is worth hurrying
-            at = min(at, (now + window_ends) / 2)
+            at = min(at, (now + (row.first_sent_at or 0) + policy.window) / 2)
     return max(at, now + (result.after or 0))
+
+
+def last_call(row: Row, policy: Policy) -> float | None:
+    """By when a job in doubt should be repeated, to be inside its receiver's window even if a worker is late."""
+    if row.doubt_since is None or row.first_sent_at is None or not policy.dedupes_for:
+        return None
+    return row.first_sent_at + policy.window - min(policy.window / 4, 3600)
 
 
 def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = None) -> str | None:
@@ -376,7 +413,8 @@ def repair(row: Row, action: Action, now: float) -> Row:
 
 
 def _afresh(row: Row, now: float) -> Row:
-    return queued(row._replace(spent=0, lost=0, asked=0, only_asking=0, doubt_since=None, failing_since=None), now)
+    row = row._replace(spent=0, lost=0, asked=0, failing_since=None, gives_up_at=None)
+    return queued(row._replace(only_asking=0, doubt_since=None), now)
 
 
 def _retried(row: Row, now: float) -> Row:

@@ -15,9 +15,11 @@ from onceper.store.periods import Periods
 from onceper.store.pruning import Pruning
 from onceper.store.renames import Renames
 from onceper.store.replies import Replies
+from onceper.store.rests import Rests
 from onceper.store.rules import Rules
 from onceper.store.schedules import Schedules
 from onceper.store.search import Search
+from onceper.store.turns import Turns
 from onceper.store.workers import Workers
 from onceper.support.extras import needs
 
@@ -30,6 +32,8 @@ class Store:
         self.jobs = Jobs(self.database)
         self.search = Search(self.database, self.jobs)
         self.periods = Periods(self.database, self.jobs)
+        self.turns = Turns(self.database)
+        self.rests = Rests(self.database)
         self.apps = Apps(self.database)
         self.renames = Renames(self.database)
         self.replies = Replies(self.database)

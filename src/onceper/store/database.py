@@ -51,6 +51,7 @@ class Database(ABC):
     row_id: str
     skip_locked: str
     among: str  # a template: the row's id is one of those that a query returns
+    ids_for_each: str  # a template: for each row of `{rows}`, the ids of the jobs that the query `{jobs}` returns
     lines: str  # a template: the aggregate that joins a column's texts, a line each
     size: str  # a template: about how many bytes a text has
     schema_exists: str

@@ -1,25 +1,16 @@
 """Every statement that makes or changes a job."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from operator import attrgetter, itemgetter
+import itertools
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from onceper.model.job import Change, Fixed, Follower, Lane, Later, NewJob, Row, State
+from onceper.model.job import Change, Fixed, Follower, NewJob, Row
 from onceper.store import schema
-from onceper.store.columns import is_optional, marked, typed
-from onceper.store.database import Database, Params, Prepared, Rows, Session, Statement, pack
-
-
-class Claim(NamedTuple):
-    """A request for up to `limit` due jobs of one lane."""
-
-    lane: Lane
-    limit: int
-    terms: str
-    timeout: float | None
-    has_lookup: bool  # a job in doubt is claimed for its lookup, which is no attempt
-    since: float = -1e18  # spares the claim the index entries of jobs that are gone, which only a vacuum removes
+from onceper.store.claims import Claim, Claims
+from onceper.store.columns import marked, typed
+from onceper.store.database import Database, Prepared, Session, Statement, pack
 
 
 class Running(NamedTuple):
@@ -35,13 +26,7 @@ _WITHOUT_PAYLOAD = ", ".join("'null'" if name == "payload" else name for name in
 
 _FENCE = ("key", "id", "revision")
 _CHANGED = (*_FENCE, *(name for name in Row._fields if name not in (*_FENCE, *marked(Row, Fixed))))
-_MARKED = (*_FENCE, "sending", "deadline", "first_sent_at", "destination")
-
-# Reading is a good part of a claim's cost, so it returns only the columns that a new job's first claim cannot know.
-_EMPTY_AT_FIRST = {name: None if is_optional(Row, name) else 0 for name in marked(Row, Later)}
-_SET_BY_CLAIM = ("name", "version", "lane", "state", "worker", "terms", "started_at", "deadline", "attempt")
-_READ_BY_CLAIM = tuple(name for name in Row._fields if name not in (*_EMPTY_AT_FIRST, *_SET_BY_CLAIM))
-_in_order_of_row = itemgetter(*map((*_READ_BY_CLAIM, *_SET_BY_CLAIM, *_EMPTY_AT_FIRST).index, Row._fields))
+_MARKED = (*_FENCE, "sending", "deadline", "first_sent_at", "destination", "origin", "gives_up_at")
 
 _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0, doubt_since = NULL, cancelling = 0,
     only_asking = 0, failing_since = NULL, error_class = NULL, error = NULL"""
@@ -65,9 +50,9 @@ class NewJobs(NamedTuple):
 
     @classmethod
     def like(cls, job: NewJob, columns: tuple[str, ...] = (), rows: Sequence[Sequence[Any]] = ()) -> "NewJobs":
-        """This job alone or, with `columns`, one for each row that differs from it in just those."""
+        """This job alone or, with `columns`, one for each row that differs from it in just those, and has its lane."""
         shared = {name: value for name, value in zip(job._fields, job, strict=True) if value != _DEFAULTS[name]}
-        shared |= {"name": job.lane.name, "version": job.lane.version, "lane": str(job.lane), "kind": str(job.kind)}
+        shared |= {"name": job.lane.name, "version": job.lane.version, "lane": str(job.placed), "kind": str(job.kind)}
         for name in columns:
             shared.pop(name, None)
         return cls(shared, columns, rows)
@@ -77,8 +62,8 @@ class NewJobs(NamedTuple):
         """One job or more, which need have nothing in common."""
         by_column = dict(zip(NewJob._fields, zip(*jobs, strict=True), strict=True))
         given = {name: values for name, values in by_column.items() if set(values) != {_DEFAULTS[name]}}
-        names, versions, _ = zip(*given["lane"], strict=True)
-        given |= {"name": names, "version": versions, "lane": tuple(map(str, given["lane"]))}
+        names, versions, *_ = zip(*given["lane"], strict=True)
+        given |= {"name": names, "version": versions, "lane": tuple(str(job.placed) for job in jobs)}
         return cls({}, tuple(given), list(zip(*given.values(), strict=True)))
 
     @property
@@ -115,16 +100,7 @@ class Jobs:
             return Prepared(sql)
 
         self._mark, self._change = changing(_MARKED), changing(_CHANGED)
-        due = f"""SELECT {db.row_id} FROM onceper_jobs
-            WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
-            ORDER BY run_at LIMIT :limit {db.skip_locked}"""
-        self._claim = Prepared(f"""UPDATE onceper_jobs
-            SET state = 'running', revision = revision + 1, worker = :worker, terms = :terms, started_at = :now,
-                deadline = :deadline, attempt = attempt + CASE WHEN doubt_since IS NULL THEN 1 ELSE :if_doubted END
-            WHERE {db.among.format(due)}
-              AND EXISTS (SELECT 1 FROM onceper_workers WHERE id = :worker)
-              AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name IN ('*', :name) AND activity = 'working')
-            RETURNING {", ".join(_READ_BY_CLAIM)}""")
+        self.claims = Claims(database, self.get)
 
     def insertion(self, jobs: NewJobs, condition: str = "TRUE", returning: str = "key", **params: Any) -> Statement:
         source = f"FROM {self._db.rows(**jobs.types)}" if jobs.columns else ""
@@ -187,66 +163,14 @@ class Jobs:
             for row, followers in changes
             for job in followers
         ]
-        claiming = [self._claiming(claim, worker, now) for claim in claims]
-        results = self._db.batch([*first, *writes, *followers, *claiming], urgent=True)[len(first) :]
-        written = {key for rows in results[: len(writes)] for (key,) in rows}
-        claimed = zip(claiming, results[len(results) - len(claims) :], strict=True)
-        return Exchanged(written, [self._claimed(params, rows) for (_, params), rows in claimed])
-
-    def _claimed(self, claim: Params, rows: Rows) -> list[Row]:
-        """Whole rows from what a claim returned. Only those that had been changed before are read."""
-        first_claim = {**claim, "state": State.RUNNING.value, "attempt": 1, "started_at": claim["now"]}
-        known = (*(first_claim[name] for name in _SET_BY_CLAIM), *_EMPTY_AT_FIRST.values())
-        guessed = [Row._make(_in_order_of_row(row + known)) for row in rows]
-        whole = [row for row in guessed if row.revision == 1]
-        if len(whole) < len(rows):
-            stored = self.get([row.key for row in guessed if row.revision != 1]).values()
-            whole += [row for row in stored if row.state == State.RUNNING and row.worker == claim["worker"]]
-        return whole
-
-    def _claiming(self, claim: Claim, worker: str, now: float) -> Statement:
-        return self._claim, {
-            "lane": str(claim.lane),
-            "name": claim.lane.name,
-            "version": claim.lane.version,
-            "limit": claim.limit,
-            "since": claim.since,
-            "terms": claim.terms,
-            "deadline": None if claim.timeout is None else now + claim.timeout,
-            "if_doubted": 0 if claim.has_lookup else 1,
-            "worker": worker,
-            "now": now,
-        }
-
-    def claim_in_turn(
-        self,
-        claim: Claim,
-        worker: str,
-        now: float,
-        room: Callable[[int, float], int],
-        spend: Callable[[int, float], float],
-    ) -> list[Row]:
-        """Claim while no other worker can claim this name.
-
-        `room` gets the number running and the name's stored instant. `spend` gets the number claimed and that
-        instant, and returns the one to store.
-        """
-        name = {"name": claim.lane.name}
-        with self._db.transaction() as session:
-            turn = session(f"SELECT next_at FROM onceper_limits WHERE name = :name {self._db.skip_locked}", name)
-            if not turn and not session("SELECT 1 FROM onceper_limits WHERE name = :name", name):
-                turn = session(
-                    "INSERT INTO onceper_limits VALUES (:name, 0) ON CONFLICT DO NOTHING RETURNING next_at", name
-                )
-            if not turn:
-                return []
-            [(running,)] = session(_COUNT_RUNNING, name)
-            limit = min(claim.limit, room(running, turn[0][0]))
-            sql, params = self._claiming(claim._replace(limit=limit), worker, now)
-            rows = session(sql, params) if limit > 0 else []
-            if (next_at := spend(len(rows), turn[0][0])) != turn[0][0]:
-                session("UPDATE onceper_limits SET next_at = :at WHERE name = :name", {**name, "at": next_at})
-        return self._claimed(params, rows)
+        claiming = [self.claims.statements(claim, worker, now) for claim in claims]
+        statements = [*first, *writes, *followers, *itertools.chain.from_iterable(claiming)]
+        results = iter(self._db.batch(statements, urgent=True)[len(first) :])
+        written = {key for rows in itertools.islice(results, len(writes)) for (key,) in rows}
+        results = itertools.islice(results, len(followers), None)
+        return Exchanged(
+            written, [self.claims.whole(own, list(itertools.islice(results, len(own)))) for own in claiming]
+        )
 
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""

@@ -33,6 +33,9 @@ _IS_FREE = f"""(NOT EXISTS (SELECT 1 FROM onceper_renames WHERE name = :name)
           AND p.period = r.period AND p.again = :again AND sealed = 1)"""
 
 
+_AS_A_SUBJECTS = "j.name || ':' || j.version || ':later'"  # the lane of a job `j` that is given a subject
+
+
 class PeriodRef(NamedTuple):
     """One period of a job, or one deliberate second send in it."""
 
@@ -180,6 +183,7 @@ class Periods:
         """Turn keyed jobs into their subjects' jobs. Each row has `SUBJECT_COLUMNS` but the payload."""
         columns = SUBJECT_COLUMNS[:-1]
         changes = ", ".join(f"{name} = r.{name}" for name in columns[1:])
-        sql = f"""UPDATE onceper_jobs AS j SET kind = 'subject', {changes} FROM {self._db.rows(**typed(Row, columns))}
+        sql = f"""UPDATE onceper_jobs AS j SET kind = 'subject', {changes}, lane = {_AS_A_SUBJECTS}
+            FROM {self._db.rows(**typed(Row, columns))}
             WHERE j.{self._db.row_id} = (SELECT {self._db.row_id} FROM onceper_jobs WHERE key = r.key)"""
         self._db.batch([(sql, {"rows": piece}) for piece in self._db.pieces(rows)])

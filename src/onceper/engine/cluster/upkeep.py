@@ -18,6 +18,7 @@ from onceper.store.search import Filter
 CHORE_SECONDS = 5
 PRUNE_SECONDS = 30
 FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
+REST_SECONDS = 2 * 86400  # for how long unanswered tries are remembered when nothing more is sent
 REPLY_SECONDS = 86400  # for how long a form or an API call that is sent again gets its first answer
 
 
@@ -119,7 +120,10 @@ class Upkeep:
     def _prune(self) -> None:
         if abs((now := self._runtime.now()) - self._pruned_at) < PRUNE_SECONDS:
             return
-        self._runtime.store.replies.trim(now - REPLY_SECONDS)
+        store = self._runtime.store
+        store.replies.trim(now - REPLY_SECONDS)
+        store.rests.forget(now - REST_SECONDS)
+        store.jobs.claims.forget_rates(now - PRUNE_SECONDS)
         if prune(self._runtime, 0.5):
             self._pruned_at = now
         else:

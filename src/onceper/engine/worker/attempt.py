@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from onceper.engine.effects import C, Client
 from onceper.engine.handler import Handler
@@ -19,9 +19,35 @@ from onceper.inject.services import Services
 from onceper.model.job import Row
 from onceper.model.outcome import UNSTARTED, Cause, Result
 from onceper.model.policy import Policy
+from onceper.model.rests import Address
 from onceper.support.threads import EventLoop
 
-Report = Result | asyncio.Future[float | Result]  # the run's result, or its wish to have its row marked
+Answer = float | Result  # the deadline on the monotonic clock, or why nothing may be sent
+
+
+_NOWHERE = Address("", "")
+
+
+class Wish(NamedTuple):
+    """A run asks its worker for leave to send."""
+
+    answer: asyncio.Future[Answer]
+    marks: bool  # its row is to be marked too
+
+
+Report = Result | Wish
+
+
+def give(answers: Sequence[tuple[Wish, Answer]]) -> None:
+    """From the worker's thread."""
+
+    def on_the_loop() -> None:
+        for wish, answer in answers:
+            if not wish.answer.done():
+                wish.answer.set_result(answer)
+
+    if answers and not (loop := answers[0][0].answer.get_loop()).is_closed():
+        loop.call_soon_threadsafe(on_the_loop)
 
 
 class Phase(Enum):
@@ -54,13 +80,14 @@ class WorkerContext:
 
 class Attempt:
     __slots__ = (
+        "address",
         "cancelled",
         "claimed",
         "context",
-        "destination",
         "ended_at",
         "expires",
         "handler",
+        "holds_services",
         "phase",
         "recorded",
         "result",
@@ -83,7 +110,8 @@ class Attempt:
         self.expires = None if timeout is None else context.runtime.clock.elapsed() + timeout
         self.task: asyncio.Task[Any] | None = None  # the one that is at work for it, if any
         self.run: Run | None = None  # once a function has asked for it
-        self.destination = ""
+        self.address = _NOWHERE
+        self.holds_services = False  # such as a connection, which stays open until its effect has ended
         self.result: Result | None = None
         self.ended_at = 0.0
         self.recorded = recorded  # for someone who waits until its outcome is written
@@ -140,13 +168,20 @@ class Attempt:
             self.result = result
             self.context.report(self, result)
 
-    async def marked(self, destination: str) -> float | Result:
+    async def admitted(self, address: Address) -> Result | None:
+        answer = await self._ask(address, marks=False)
+        return answer if isinstance(answer, Result) else None
+
+    async def marked(self, address: Address) -> Answer:
         self.expires = None  # from here on, the request has a deadline of its own
-        self.destination = destination
-        mark: asyncio.Future[float | Result] = asyncio.get_running_loop().create_future()
-        self.context.report(self, mark)
+        return await self._ask(address, marks=True)
+
+    async def _ask(self, address: Address, *, marks: bool) -> Answer:
+        self.address = address
+        wish = Wish(asyncio.get_running_loop().create_future(), marks)
+        self.context.report(self, wish)
         try:
-            return await mark
+            return await wish.answer
         except asyncio.CancelledError:
             return UNSTARTED
 

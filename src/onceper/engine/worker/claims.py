@@ -1,18 +1,20 @@
 """Which lanes a worker should claim from, and when it should look for more."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from onceper.engine.handler import Handler
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker.slots import Slots
-from onceper.model.job import Lane, Row
+from onceper.engine.worker.turns import Turns
+from onceper.model.job import HELD, Lane, Part, Row
+from onceper.store.claims import Claim
 from onceper.store.database import NOTIFY_GAP
-from onceper.store.jobs import Claim
 from onceper.store.names import EVERYTHING
 
 BUSY_POLL = 0.04
 IDLE_POLL = 0.32
+COME_DUE_A_ROUND = 1000
 
 
 class Claims:
@@ -20,20 +22,31 @@ class Claims:
 
     def __init__(self, runtime: Runtime, handlers: Mapping[str, Handler], concurrency: int) -> None:
         self.slots = Slots(concurrency)
-        lanes = (Lane(h.name, v, suspect) for h in handlers.values() for v in h.versions for suspect in (False, True))
-        self.lanes = {str(lane): lane for lane in lanes}
+        self.waiting_for_origins: set[Lane] = set()
         self._handlers = handlers
         self._runtime = runtime
         self._due: dict[Lane, float] = {}  # when each lane that we know of has work
+        self._turns: dict[Lane, Turns] = {}
         self._not_before: dict[str, float] = {}  # of the names that have a rate
+        self._full: set[str] = set()  # the names that were at their concurrency, or locked by another worker
         # A lane is announced only so often, so after each announcement we look at it once more.
         self._second_looks: dict[str, float] = {}
+        self._has_found_origins = False
         self._poll = BUSY_POLL
         self._surveyed_at = -math.inf
         self._survey_took = 0.0
         # A claim skips what lies further back than these. A job that appears there is left to the next survey.
         self._oldest: dict[Lane, float] = {}
         self._just_before_survey = -math.inf
+
+    def own(self, text: str) -> Lane | None:
+        """From any thread: the lane, if this worker runs its jobs."""
+        try:
+            lane = Lane.parse(text)
+        except ValueError:
+            return None
+        handler = self._handlers.get(lane.name)
+        return lane if handler and lane.version in handler.versions else None
 
     def survey_soon(self) -> None:
         """From any thread."""
@@ -45,49 +58,91 @@ class Claims:
         self.expect(lane, now)
         self._second_looks[lane] = self._runtime.clock.monotonic() + NOTIFY_GAP
 
-    def expect(self, lane: str, at: float) -> None:
-        if known := self.lanes.get(lane):
-            self._due[known] = min(at, self._due.get(known, at))
-            if at:
-                self._oldest[known] = min(at, self._oldest.get(known, at))
+    def expect(self, text: str, at: float) -> None:
+        if not (lane := self.own(text)) or lane.part in HELD:
+            return
+        if lane.part is Part.BUSY:
+            self.waiting_for_origins.add(lane)
+            return
+        self._due[lane] = min(at, self._due.get(lane, at))
+        self._oldest[lane] = min(at, self._oldest.get(lane, at))
+        if (turns := self._turns.get(lane)) and turns.rotation.is_whole:
+            turns.rotation.forget()
 
-    def plan(self, now: float) -> list[Claim]:
-        moment = self._runtime.clock.monotonic()
-        for lane in [lane for lane, at in self._second_looks.items() if at <= moment]:
-            del self._second_looks[lane]
-            self.expect(lane, now)
+    def run_ended(self, row: Row, now: float) -> None:
+        """The job no longer counts against its name's limits, once its outcome is written."""
+        self._full.discard(row.name)
+        if row.subject is not None and (lane := self.own(row.lane)):
+            self.expect(str(lane.beside(Part.TURNS)), now)
+
+    def plan(self, now: float, room_to_send: int) -> list[Claim]:
+        moment, self._has_found_origins = self._runtime.clock.monotonic(), False
+        for text in [text for text, at in self._second_looks.items() if at <= moment]:
+            del self._second_looks[text]
+            self.expect(text, now)
         if moment >= self._next_survey:
             self._survey(now)
-        ready = self.ready(now)
+        for lane in [lane for lane, at in self._due.items() if at <= now and lane.part is Part.LATER]:
+            self._bring_due_jobs_in(lane, now)
+        ready = _highest(self.ready(now))
         shares = self.slots.share([lane for lane in ready if not self._handlers[lane.name].is_cron])
         # A cron takes no slot, and so never waits behind a backlog.
         shares |= {lane: 1 for lane in ready if self._handlers[lane.name].is_cron}
-        return [self._claim(lane, count, now) for lane, count in shares.items()]
+        claims = []
+        for lane, count in shares.items():
+            if self._handlers[lane.name].policy.delivers:
+                count = min(count, room_to_send)
+                room_to_send -= count
+            if count > 0:
+                claims.append(self._claim(lane, count, now))
+        return claims
 
     def ready(self, now: float) -> list[Lane]:
-        return [lane for lane, at in self._due.items() if at <= now and self._not_before.get(lane.name, 0) <= now]
+        return [
+            lane
+            for lane, at in self._due.items()
+            if at <= now and self._not_before.get(lane.name, 0) <= now and lane.name not in self._full
+        ]
+
+    def has_news(self, now: float) -> bool:
+        """Whether the last plan found jobs that are not ready to be claimed, but that the next round can make so."""
+        return self._has_found_origins or any(lane.part is Part.LATER for lane in self.ready(now))
 
     def is_limited(self, claim: Claim) -> bool:
         return bool(self._handlers[claim.lane.name].limits)
 
-    def claim_within_limits(self, claim: Claim, worker: str, now: float) -> list[Row]:
-        name, limits = claim.lane.name, self._handlers[claim.lane.name].limits
+    def claim_within_limits(self, claim: Claim, worker: str, now: float) -> tuple[Claim, list[Row]]:
+        """Returns the claim as the limits left it, and its jobs."""
+        name, claims = claim.lane.name, self._runtime.store.jobs.claims
+        limit, turns = self._handlers[name].limits.of_name, self._turns.get(claim.lane)
+        with claims.lock(name) as locked:
+            if not locked:
+                self._full.add(name)
+                return claim._replace(limit=0), []
+            running = locked.running().total() if limit.concurrency else 0
+            claim = claim._replace(limit=limit.room(claim.limit, running, locked.next_at, now))
+            if turns:
+                claim = turns.choose(claim, now, locked)
+            statements = claims.statements(claim, worker, now) if claim.limit else []
+            rows = claims.guessed(statements, [locked.session(*statement) for statement in statements])
+            rates = turns.rates_after(rows, now) if turns else {}
+            if limit.spacing:
+                rates[None] = limit.after(len(rows), locked.next_at, now)
+                self._not_before[name] = round(limit.free_from(rates[None], now), 6)
+            locked.store_next_at(rates if rows else {})
+        if limit.concurrency and running + len(rows) >= limit.concurrency:
+            self._full.add(name)
+        return claim, claims.completed(rows)
 
-        def room(running: int, stored: float) -> int:
-            return limits.room(claim.limit, running, stored, now)
-
-        def spend(started: int, stored: float) -> float:
-            stored = limits.after(started, stored, now)
-            if limits.spacing:
-                self._not_before[name] = round(limits.free_from(stored, now), 6)
-            return stored
-
-        return self._runtime.store.jobs.claim_in_turn(claim, worker, now, room, spend)
-
-    def got(self, claim: Claim, count: int, now: float) -> None:
-        if count:
+    def got(self, claim: Claim, rows: Sequence[Row]) -> None:
+        if rows:
             self._poll = BUSY_POLL
-        if count < claim.limit and self._not_before.get(claim.lane.name, 0) <= now:
+        if not claim.limit:  # a limit of its name's held it back, which says nothing about the lane
+            return
+        turns = self._turns.get(claim.lane)
+        if turns and not turns.got(claim, rows):
+            self._due[claim.lane], turns.blocked_until = turns.blocked_until, math.inf
+        elif not turns and len(rows) < claim.limit:
             self._due.pop(claim.lane, None)
 
     def seconds_to_rest(self, now: float) -> float:
@@ -97,14 +152,15 @@ class Claims:
 
     def next_due(self, now: float) -> float:
         """From any thread: the first instant after `now` at which a lane is known to have work."""
-        times = (max(at, self._not_before.get(lane.name, 0)) for lane, at in list(self._due.items()))
+        times = [max(at, self._not_before.get(lane.name, 0)) for lane, at in list(self._due.items())]
         return min((at for at in times if at > now), default=math.inf)
 
     def has_due_jobs(self, now: float) -> bool:
-        """From any thread: whether any of our lanes that is not paused has a job that is due."""
+        """From any thread: whether we have a job that is due, and that only a limit or a lack of room holds back."""
         store = self._runtime.store
         paused = {pause.name for pause in store.names.pauses() if pause.activity == "working"}
-        due = {self.lanes[lane].name for lane, at in store.jobs.lanes().items() if lane in self.lanes and at <= now}
+        lanes = [self.own(text) for text, at in store.jobs.lanes().items() if at <= now]
+        due = {lane.name for lane in lanes if lane and lane.part not in HELD}
         return EVERYTHING not in paused and bool(due - paused)
 
     @property
@@ -115,14 +171,37 @@ class Claims:
     def _survey(self, now: float) -> None:
         began = self._surveyed_at = self._runtime.clock.monotonic()
         found = self._runtime.store.jobs.lanes()
-        self._due = {self.lanes[lane]: at for lane, at in found.items() if lane in self.lanes}
-        self._oldest, self._just_before_survey = dict(self._due), now - 1
+        known, self.waiting_for_origins = self.waiting_for_origins, set()
+        self._due, self._oldest, self._full = {}, {}, set()
+        for text, at in found.items():
+            self.expect(text, at)
+        self._has_found_origins = not self.waiting_for_origins <= known
+        self._just_before_survey = now - 1
         self._poll = min(2 * self._poll, IDLE_POLL)
         self._survey_took = self._runtime.clock.monotonic() - began
+
+    def _bring_due_jobs_in(self, lane: Lane, now: float) -> None:
+        moved = self._runtime.store.turns.release_due(lane, now, COME_DUE_A_ROUND)
+        if moved:
+            self.expect(str(lane.beside(Part.TURNS)), now)
+        if len(moved) < COME_DUE_A_ROUND:
+            self._due[lane] = self._runtime.store.turns.next_release(lane, after=now) or math.inf
 
     def _claim(self, lane: Lane, count: int, now: float) -> Claim:
         handler = self._handlers[lane.name]
         policy = handler.policy
         # A cron's ticks must run in order, so none may be skipped.
         since = 0 if handler.is_cron else min(self._oldest.get(lane, now), self._just_before_survey)
-        return Claim(lane, count, policy.stored, policy.timeout, policy.has_lookup, since)
+        claim = Claim(lane, count, policy.stored, policy.timeout, policy.has_lookup, since)
+        if lane.part is not Part.TURNS:
+            return claim
+        if lane not in self._turns:
+            self._turns[lane] = Turns(self._runtime, lane, handler.limits)
+        self._turns[lane].look_ahead(count)
+        return claim if handler.limits else self._turns[lane].choose(claim, now)
+
+
+def _highest(lanes: list[Lane]) -> list[Lane]:
+    """The lanes to claim from. Of those that differ only in their priority, that is the highest."""
+    by_priority = sorted((lane for lane in lanes if lane.part is not Part.LATER), key=lambda lane: lane.priority)
+    return list({lane.beside(lane.part): lane for lane in by_priority}.values())

@@ -80,6 +80,7 @@ async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
             for middleware in attempt.context.middleware:
                 entered.enter_context(middleware(observed))
             made = await _call(attempt, host, services)
+            attempt.holds_services = bool(services.must_close)
             observed.result = made if isinstance(made, Result) else await _sent(attempt, made, host)
             observed.result = await _close(attempt, services, observed.result)
     except Exception as error:

@@ -60,7 +60,7 @@ def _asked_for_retry(error: Retry, detail: str) -> Result:
 
 def after_failed_close(result: Result, error: BaseException, attempt: Attempt) -> Result:
     """A service of the run raised as it was closed, perhaps in the middle of its commit."""
-    if result.cause not in SUCCESSES or attempt.destination:
+    if result.cause not in SUCCESSES or attempt.address.destination:
         return result
     detail = f"closing a service failed: {describe(error)}"
     if attempt.handler.policy.delivers or attempt.handler.is_cron:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from onceper.engine import log
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.runtime import Runtime
-from onceper.engine.worker.attempt import Attempt, Report
+from onceper.engine.worker.attempt import Answer, Attempt, Report, Wish, give
 from onceper.engine.worker.meter import Meter
 from onceper.model import transitions
 from onceper.model.job import Row, State
@@ -49,7 +47,7 @@ class Recorder:
     def __init__(self, runtime: Runtime, lease: Lease, meter: Meter) -> None:
         self.held: dict[str, Attempt] = {}  # the newest attempt at each key
         self._endings: dict[Attempt, Result] = {}
-        self._marks: dict[Attempt, asyncio.Future[float | Result]] = {}
+        self._marks: dict[Attempt, Wish] = {}
         self._missed: list[Attempt] = []  # their last write did not apply
         self._settled: list[Settled] = []
         self._runtime = runtime
@@ -81,12 +79,12 @@ class Recorder:
 
     def release_requests(self, writes: Writes, written: set[str]) -> None:
         """Let the requests leave whose marks have been committed."""
-        answers: list[tuple[asyncio.Future[float | Result], float | Result]] = []
+        answers: list[tuple[Wish, Answer]] = []
         for attempt, mark in writes.marks:
             if self._applied(attempt, written):
                 attempt.row = mark._replace(revision=mark.revision + 1)
                 answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
-        _answer(answers)
+        give(answers)
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
@@ -120,16 +118,18 @@ class Recorder:
         return settled
 
     def _decide_marks(self, now: float) -> list[tuple[Attempt, Row]]:
-        marks, refusals = [], []
+        marks, refusals = [], list[tuple[Wish, Answer]]()
         for attempt in list(self._marks):
             row, policy = attempt.row, attempt.handler.policy
             if not self._owns(attempt) or row.worker != self._lease.id or row.cancelling:
                 refusals.append((self._marks.pop(attempt), UNSTARTED))
-            elif reason := transitions.hold_reason(row, policy, now, attempt.destination):
+            elif reason := transitions.hold_reason(row, policy, now, attempt.address.destination):
                 refusals.append((self._marks.pop(attempt), Result(Cause.HOLD, detail=reason)))
             elif self._lease.good:
-                marks.append((attempt, transitions.marked(row, policy, now, attempt.destination)))
-        _answer(refusals)
+                marks.append(
+                    (attempt, transitions.marked(row, policy, now, attempt.address.destination, attempt.address.origin))
+                )
+        give(refusals)
         return marks
 
     def _decide_endings(self, worker: str, now: float) -> tuple[list[Attempt], list[Ending]]:
@@ -183,13 +183,3 @@ class Recorder:
             if held.get(key := attempt.row.key) is attempt:
                 del held[key]
         self._settled.append(Settled(attempts, stored))
-
-
-def _answer(answers: Sequence[tuple[asyncio.Future[float | Result], float | Result]]) -> None:
-    def give() -> None:
-        for future, answer in answers:
-            if not future.done():
-                future.set_result(answer)
-
-    if answers and not (loop := answers[0][0].get_loop()).is_closed():
-        loop.call_soon_threadsafe(give)

@@ -50,7 +50,7 @@ class Watchdog:
         for attempt in self._worker.runs:
             policy = attempt.handler.policy
             runs_again = policy.repeatable or policy.dedupes_for or policy.has_lookup or attempt.handler.is_cron
-            if runs_again and not attempt.destination and attempt.claimed.worker != self._lease.id:
+            if runs_again and not attempt.address.destination and attempt.claimed.worker != self._lease.id:
                 attempt.cut(Cause.WORKER_LOST)
 
     def stuck(self, seconds: float) -> list[Attempt]:

@@ -3,6 +3,7 @@
 Only the worker's thread changes what is here. Other threads send to its inbox, or look at a copy of its runs.
 """
 
+import math
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -17,15 +18,16 @@ from onceper.engine.phase import Phase, Stage
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker import executor
-from onceper.engine.worker.attempt import Attempt, Report, WorkerContext
+from onceper.engine.worker.attempt import Attempt, Report, Wish, WorkerContext, give
 from onceper.engine.worker.claims import Claims
+from onceper.engine.worker.departures import Departures
 from onceper.engine.worker.meter import Meter
 from onceper.engine.worker.recorder import Recorder
 from onceper.inject.services import Services
 from onceper.model import transitions, trouble
-from onceper.model.job import NewJob, Row, State
+from onceper.model.job import Lane, NewJob, Row, State
 from onceper.model.outcome import UNSTARTED, Cause, Result
-from onceper.store.jobs import Claim
+from onceper.store.claims import Claim
 from onceper.support.threads import EventLoop, in_thread
 
 AUDIT_SECONDS = 0.5
@@ -45,7 +47,11 @@ class _Announced(NamedTuple):
     lane: str
 
 
-_Message = _Inserting | _Inserted | _Announced
+class _LookAgain(NamedTuple):
+    """Nothing that the worker remembers of the database is to be relied on."""
+
+
+_Message = _Inserting | _Inserted | _Announced | _LookAgain
 
 
 class Worker:
@@ -58,6 +64,7 @@ class Worker:
         stage: Stage,
         handlers: Mapping[str, Handler],
         claims: Claims,
+        departures: Departures,
         middleware: Sequence[Middleware],
     ) -> None:
         self.routine = Routine("worker", self._round)
@@ -68,6 +75,7 @@ class Worker:
         self.meter = Meter(runtime)
         self.rested = True  # the last round left no lane untried
         self.activity = 0  # grows with each run begun or recorded
+        self._departures = departures
         self._runtime = runtime
         self._lease = lease
         self._stage = stage
@@ -94,7 +102,7 @@ class Worker:
 
     def announce(self, lane: str) -> None:
         """This lane may have new work, or any lane if it is empty."""
-        if (not lane or lane in self.claims.lanes) and lane not in self._announced:
+        if (not lane or self.claims.own(lane)) and lane not in self._announced:
             self._announced.add(lane)
             self._post(_Announced(lane))
 
@@ -114,8 +122,7 @@ class Worker:
 
     def look_again(self) -> None:
         """Have the next round ask the database about everything."""
-        self._audit_at = 0
-        self.claims.survey_soon()
+        self._post(_LookAgain())
 
     def _post(self, message: _Message) -> None:
         self._inbox.append((None, message))
@@ -138,7 +145,10 @@ class Worker:
         if clock.monotonic() > self._audit_at:
             self._audit()
         worker, may_claim = self._lease.id, self._stage.phase <= Phase.RUNNING and self._lease.good
-        planned = claims.plan(clock.time()) if may_claim and not self._round_is_unconfirmed else []
+        released = self._release_for_origins() if may_claim else 0
+        self._let_requests_leave()
+        room_to_send = max(0, self._departures.room - claims.slots.busy)
+        planned = claims.plan(clock.time(), room_to_send) if may_claim and not self._round_is_unconfirmed else []
         now = clock.time()  # planning may have waited on the database
         self._round_is_unconfirmed = True
         try:
@@ -147,34 +157,70 @@ class Worker:
             self._release_settled()
         changed, self._round_is_unconfirmed = self._recorder.reread(), False
         for claim in filter(claims.is_limited, planned):
-            self._begin_claimed(claim, claims.claim_within_limits(claim, worker, now), now)
+            self._begin_claimed(*claims.claim_within_limits(claim, worker, now), now)
 
-        self.rested = not planned or not claims.ready(now)
-        if planned or changed:
+        self.rested = not (released or (planned and claims.ready(now)) or (may_claim and claims.has_news(now)))
+        if planned or changed or not self.rested:
             return 0
-        longest = RETRY_SECONDS if self._recorder.pending else AUDIT_SECONDS
+        longest = RETRY_SECONDS if self._recorder.pending or self._departures.waiting else AUDIT_SECONDS
         return min(claims.seconds_to_rest(now), longest) if may_claim else longest
 
     def _read_inbox(self) -> None:
-        inbox, freed, self._is_woken = self._inbox, [], False
+        inbox, ended, self._is_woken = self._inbox, [], False
         while inbox:
             entry = inbox[0]
             if entry[0] is None:
                 self._obey(entry[1])
-            elif (attempt := entry[0]) in self._runs and self._recorder.add(attempt, entry[1]):
-                if self._runs[attempt]:
-                    freed.append(attempt.claimed.lane)
-                if attempt.handler.limits.concurrency:
-                    self.claims.expect(attempt.claimed.lane, 0)
+            elif entry[0] in self._runs and self._hear(*entry):
+                ended.append(entry[0])
             inbox.popleft()
-        for lane, count in Counter(freed).items():
-            self.claims.slots.take(self.claims.lanes[lane], -count)
+        self._free_slots(ended)
+
+    def _hear(self, attempt: Attempt, report: Report) -> bool:
+        """Returns whether this ends the attempt's run."""
+        if isinstance(report, Wish) and attempt not in self._departures.in_flight:
+            self._departures.ask(attempt, report)
+            return False
+        if not self._recorder.add(attempt, report):
+            return False
+        if attempt.address.destination and isinstance(report, Result):
+            self._departures.ended(attempt, report)
+        if attempt.handler.limits:
+            self.claims.run_ended(attempt.claimed, self._runtime.clock.time())
+        return True
+
+    def _free_slots(self, attempts: Sequence[Attempt]) -> None:
+        holding = [attempt for attempt in attempts if self._runs[attempt]]
+        self._runs.update(dict.fromkeys(holding, False))
+        for lane, count in Counter(attempt.claimed.lane for attempt in holding).items():
+            self.claims.slots.take(Lane.parse(lane), -count)
+
+    def _release_for_origins(self) -> int:
+        lanes = self.claims.waiting_for_origins
+        released = self._departures.release(lanes) if lanes else []
+        for job in released:
+            self.claims.expect(job.lane, job.run_at)
+        self.activity += len(released)
+        return len(released)
+
+    def _let_requests_leave(self) -> None:
+        leaving, refused = self._departures.decide(self._runtime.clock.time())
+        give([*refused, *((wish, math.inf) for _, wish in leaving if not wish.marks)])
+        for attempt, wish in leaving:
+            if wish.marks:
+                self._recorder.add(attempt, wish)
+        # Awaiting an answer takes no slot, unless a call's thread or a service's connection is tied up meanwhile.
+        self._free_slots([one for one, _ in leaving if one.address.origin and not one.holds_services])
 
     def _obey(self, message: _Message) -> None:
         match message:
             case _Announced(lane):
                 self._announced.discard(lane)
                 self.claims.announced(lane, self._runtime.clock.time())
+            case _LookAgain():
+                self._audit_at = 0
+                self.claims.survey_soon()
+                self._departures.look_again()
             case _Inserting():
                 self._inserting += 1
             case _Inserted(attempts):
@@ -214,6 +260,8 @@ class Worker:
         for attempts, stored in self._recorder.take_settled():
             if stored and stored.state == State.QUEUED:
                 self.claims.expect(stored.lane, stored.run_at)
+                if stored.held_by:
+                    self._departures.was_set_aside(stored)
             elif stored and stored.state != State.DONE:
                 self.claims.survey_soon()  # for the jobs that tell of it
             self.activity += len(attempts)
@@ -224,7 +272,7 @@ class Worker:
 
     def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
         handler, context = self._handlers[claim.lane.name], self.context
-        self.claims.got(claim, len(rows), now)
+        self.claims.got(claim, rows)
         self.meter.started(rows, now)
         if not handler.is_cron:
             self.claims.slots.take(claim.lane, len(rows))

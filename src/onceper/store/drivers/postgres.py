@@ -93,6 +93,7 @@ class Postgres(Database):
     row_id = "ctid"
     skip_locked = "FOR UPDATE SKIP LOCKED"
     among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT
+    ids_for_each = "SELECT j.ctid FROM {rows} CROSS JOIN LATERAL ({jobs}) AS j"
     lines = "string_agg({}, chr(10))"
     # to_regclass would answer from a cache that waiting for the migration lock does not refresh.
     size = "octet_length({})"

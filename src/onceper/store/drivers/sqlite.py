@@ -56,6 +56,7 @@ class Sqlite(Database):
     row_id = "rowid"
     skip_locked = ""
     among = "rowid IN ({})"
+    ids_for_each = "SELECT j.rowid FROM {rows} CROSS JOIN onceper_jobs j WHERE j.rowid IN ({jobs})"
     lines = "group_concat({}, char(10))"
     size = "length({})"
     schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"

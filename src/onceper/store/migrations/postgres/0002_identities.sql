@@ -13,9 +13,15 @@ ALTER TABLE onceper_jobs
     ADD COLUMN doubted INTEGER NOT NULL DEFAULT 0,
     ADD COLUMN only_asking INTEGER NOT NULL DEFAULT 0,
     ADD COLUMN depth INTEGER NOT NULL DEFAULT 0,
-    ADD COLUMN next_tick DOUBLE PRECISION;
+    ADD COLUMN next_tick DOUBLE PRECISION,
+    ADD COLUMN priority INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN origin TEXT,
+    ADD COLUMN held_by TEXT COLLATE "C",
+    ADD COLUMN release_at DOUBLE PRECISION,
+    ADD COLUMN gives_up_at DOUBLE PRECISION;
 UPDATE onceper_jobs SET repeats = 1 WHERE again <> '';
 UPDATE onceper_jobs SET doubted = 1 WHERE doubt_since IS NOT NULL;
+UPDATE onceper_jobs SET lane = lane || ':later' WHERE state = 'queued' AND subject IS NOT NULL;
 UPDATE onceper_jobs SET schedule_id = name, occasion = period WHERE kind = 'fan_out' AND key = name || ':' || period;
 
 -- A live worker of the last version goes on with its runs although it can no longer record them, so the "no" of a
@@ -28,7 +34,16 @@ DROP INDEX onceper_jobs_no_overlap;
 CREATE UNIQUE INDEX onceper_jobs_no_overlap ON onceper_jobs (coalesce(schedule_id, name))
     WHERE state = 'running' AND kind = 'cron';
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
-CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, period, name) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_copies ON onceper_jobs (subject, period, name)
+    WHERE subject IS NOT NULL AND period IS NOT NULL;
+CREATE INDEX onceper_jobs_going_by_subject ON onceper_jobs (subject, name, id)
+    WHERE subject IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX onceper_jobs_finished_by_subject ON onceper_jobs (subject, name, state, finished_at)
+    WHERE subject IS NOT NULL AND finished_at IS NOT NULL;
+CREATE INDEX onceper_jobs_turns
+    ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
+    WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
+CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 -- A subject that has only a second send gets an original that holds the key, so that no listing makes one.
@@ -60,6 +75,8 @@ UPDATE onceper_schedules SET id = name;
 
 ALTER TABLE onceper_rules ADD COLUMN overlap INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE onceper_rules ADD COLUMN missed TEXT COLLATE "C";
+ALTER TABLE onceper_rules ADD COLUMN subject TEXT;
+ALTER TABLE onceper_rules ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
 
 CREATE TABLE onceper_apps (
@@ -79,6 +96,34 @@ CREATE TABLE onceper_renames (
     other TEXT COLLATE "C" NOT NULL,
     until DOUBLE PRECISION,
     PRIMARY KEY (name, other)
+);
+
+-- The name '*' pauses a subject under every name.
+CREATE TABLE onceper_subject_pauses (
+    name TEXT COLLATE "C" NOT NULL,
+    subject TEXT NOT NULL,
+    paused_at DOUBLE PRECISION NOT NULL,
+    paused_by TEXT NOT NULL,
+    PRIMARY KEY (subject, name)
+);
+
+-- model/rests.py explains the columns.
+CREATE TABLE onceper_rests (
+    name TEXT COLLATE "C" NOT NULL,
+    target TEXT COLLATE "C" NOT NULL,
+    failures INTEGER NOT NULL,
+    span TEXT NOT NULL,
+    origins TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    error_class TEXT,
+    tried_at DOUBLE PRECISION NOT NULL,
+    since DOUBLE PRECISION,
+    probe_at DOUBLE PRECISION NOT NULL,
+    probe_wait DOUBLE PRECISION NOT NULL,
+    probed TEXT NOT NULL,
+    quiet_until DOUBLE PRECISION NOT NULL,
+    revision INTEGER NOT NULL,
+    PRIMARY KEY (name, target)
 );
 
 -- The answers to forms and API calls that may be sent again.
@@ -116,7 +161,8 @@ BEGIN
         WHERE pg_class.oid = CAST('onceper_jobs' AS regclass) AND grantee <> relowner
     LOOP
         EXECUTE format(
-            'GRANT %s ON onceper_apps, onceper_renames, onceper_replies TO %I', given.privilege_type, given.rolname
+            'GRANT %s ON onceper_apps, onceper_renames, onceper_replies, onceper_rests, onceper_subject_pauses TO %I',
+            given.privilege_type, given.rolname
         );
     END LOOP;
 END $$;

@@ -49,7 +49,12 @@ CREATE TABLE onceper_jobs (
     doubted INTEGER NOT NULL DEFAULT 0,
     only_asking INTEGER NOT NULL DEFAULT 0,
     depth INTEGER NOT NULL DEFAULT 0,
-    next_tick REAL
+    next_tick REAL,
+    priority INTEGER NOT NULL DEFAULT 0,
+    origin TEXT,
+    held_by TEXT,
+    release_at REAL,
+    gives_up_at REAL
 );
 INSERT INTO onceper_jobs (
     key, name, version, kind, payload, created_at, tick, period, zone, subject, again, rule_id, max_attempts, trace,
@@ -60,6 +65,7 @@ DROP TABLE onceper_copy;
 
 UPDATE onceper_jobs SET repeats = 1 WHERE again <> '';
 UPDATE onceper_jobs SET doubted = 1 WHERE doubt_since IS NOT NULL;
+UPDATE onceper_jobs SET lane = lane || ':later' WHERE state = 'queued' AND subject IS NOT NULL;
 UPDATE onceper_jobs SET schedule_id = name, occasion = period WHERE kind = 'fan_out' AND key = name || ':' || period;
 
 -- A live worker of the last version goes on with its runs although it can no longer record them, so the "no" of a
@@ -80,7 +86,16 @@ CREATE INDEX onceper_jobs_by_period ON onceper_jobs (name, period, state, finish
 CREATE INDEX onceper_jobs_by_class ON onceper_jobs (name, error_class, state, finished_at)
     WHERE error_class IS NOT NULL AND finished_at IS NOT NULL;
 CREATE UNIQUE INDEX onceper_jobs_by_occasion ON onceper_jobs (schedule_id, occasion) WHERE occasion IS NOT NULL;
-CREATE INDEX onceper_jobs_by_subject ON onceper_jobs (subject, period, name) WHERE subject IS NOT NULL;
+CREATE INDEX onceper_jobs_copies ON onceper_jobs (subject, period, name)
+    WHERE subject IS NOT NULL AND period IS NOT NULL;
+CREATE INDEX onceper_jobs_going_by_subject ON onceper_jobs (subject, name, id)
+    WHERE subject IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX onceper_jobs_finished_by_subject ON onceper_jobs (subject, name, state, finished_at)
+    WHERE subject IS NOT NULL AND finished_at IS NOT NULL;
+CREATE INDEX onceper_jobs_turns
+    ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
+    WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
+CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
@@ -137,6 +152,8 @@ UPDATE onceper_schedules SET id = name;
 
 ALTER TABLE onceper_rules ADD COLUMN overlap INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE onceper_rules ADD COLUMN missed TEXT;
+ALTER TABLE onceper_rules ADD COLUMN subject TEXT;
+ALTER TABLE onceper_rules ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
 
 CREATE TABLE onceper_apps (
@@ -156,6 +173,34 @@ CREATE TABLE onceper_renames (
     other TEXT NOT NULL,
     until REAL,
     PRIMARY KEY (name, other)
+);
+
+-- The name '*' pauses a subject under every name.
+CREATE TABLE onceper_subject_pauses (
+    name TEXT NOT NULL,
+    subject TEXT NOT NULL,
+    paused_at REAL NOT NULL,
+    paused_by TEXT NOT NULL,
+    PRIMARY KEY (subject, name)
+);
+
+-- model/rests.py explains the columns.
+CREATE TABLE onceper_rests (
+    name TEXT NOT NULL,
+    target TEXT NOT NULL,
+    failures INTEGER NOT NULL,
+    span TEXT NOT NULL,
+    origins TEXT NOT NULL,
+    destination TEXT NOT NULL,
+    error_class TEXT,
+    tried_at REAL NOT NULL,
+    since REAL,
+    probe_at REAL NOT NULL,
+    probe_wait REAL NOT NULL,
+    probed TEXT NOT NULL,
+    quiet_until REAL NOT NULL,
+    revision INTEGER NOT NULL,
+    PRIMARY KEY (name, target)
 );
 
 -- The answers to forms and API calls that may be sent again.
