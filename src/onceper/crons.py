@@ -16,7 +16,7 @@ from onceper.engine.scheduling.cron_lock import AskLock
 from onceper.inject.injected import Injected
 from onceper.model import history, keys
 from onceper.model.job import Row
-from onceper.model.limits import Limits
+from onceper.model.limits import Limit, Limits
 from onceper.model.policy import Policy
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import Duration, Schedule, parse
@@ -59,7 +59,7 @@ class Cron(Definition):
             self.name,
             Policy(attempts=1, timeout=options.get("timeout"), trouble_hooks=setting.trouble_hooks),
             Step(function, conclude=result_of_return),
-            limits=Limits(concurrency=1),
+            limits=Limits(Limit(concurrency=1)),
             keep=options.get("keep"),
             is_cron=True,
             is_stale=functools.partial(_is_stale, timer) if catch_up == "none" else None,

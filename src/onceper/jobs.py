@@ -16,7 +16,7 @@ from onceper.errors import InvalidInput
 from onceper.inject.injected import Injected
 from onceper.model import transitions
 from onceper.model.job import Lane, Row
-from onceper.model.limits import Limits
+from onceper.model.limits import Limit, Limits
 from onceper.model.outcome import Cause, Result
 from onceper.model.payloads import Codec
 from onceper.model.policy import FIRST_BACKOFF, Policy
@@ -181,7 +181,7 @@ class Job(Definition, Generic[T]):
             versions = self._versions()
         policy = self.policy(options, setting, mistakes)
         work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
-        limits = Limits(options.get("concurrency"), options.get("rate"))
+        limits = Limits(Limit(options.get("concurrency"), options.get("rate")))
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
         return Built(Handler(self.name, policy, work, lookup, versions, limits, options.get("keep"), own_backoff))
 
