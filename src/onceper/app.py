@@ -297,18 +297,31 @@ class App:
         self,
         name: str | Job[Any] | None = None,
         *,
+        subject: object = None,
         scheduling: bool | None = None,
         working: bool | None = None,
         by: str | None = None,
     ) -> None:
-        """On every replica, stop making jobs, starting them, or by default both. Without a name, for all names."""
-        self.ops.pause(name, scheduling, working, by)
+        """On every replica, stop making jobs, starting them, or by default both. Without a name, for all names.
+
+        With `subject`, only that subject's jobs are held back.
+        """
+        self.ops.pause(name, scheduling, working, by, subject)
 
     def resume(
-        self, name: str | Job[Any] | None = None, *, scheduling: bool | None = None, working: bool | None = None
+        self,
+        name: str | Job[Any] | None = None,
+        *,
+        subject: object = None,
+        origin: str | None = None,
+        scheduling: bool | None = None,
+        working: bool | None = None,
     ) -> None:
-        """Undo a `pause` that was given the same name, or none."""
-        self.ops.resume(name, scheduling, working)
+        """Undo a `pause` that was given the same name and subject, and end the rests under them.
+
+        With `origin`, only end that origin's rest.
+        """
+        self.ops.resume(name, scheduling, working, subject, origin)
 
     def status(self, /, **thresholds: Any) -> Status:
         """Whether the work is being done. It takes the fields of `Thresholds`."""

@@ -13,6 +13,7 @@ from onceper.engine.effects import Sendable, Underway
 from onceper.engine.handler import Handler
 from onceper.errors import InvalidInput
 from onceper.model import keys
+from onceper.model.job import checked_priority
 from onceper.model.outcome import OK, Cause, Result
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import seconds
@@ -70,6 +71,18 @@ def _http_statuses(given: Any, what: str) -> frozenset[int]:
     return frozenset(statuses)
 
 
+def _flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError(f"{what} must be True or False, not {value!r}")
+    return value
+
+
+def _function_of_the_payload(value: object, what: str) -> object:
+    if not callable(value) or inspect.iscoroutinefunction(value):
+        raise ValueError(f"{what} must be a plain function of the payload, as in lambda event: event.customer")
+    return value
+
+
 def _checked_where_used(value: object, what: str) -> object:
     return value
 
@@ -101,6 +114,11 @@ OPTIONS = {
     "version": Option(whole, ANY_JOB, in_defaults=False),
     "upgrade": Option(_checked_where_used, ANY_JOB, in_defaults=False),
     "rate": Option(_optional(_seconds_between_starts), ANY_JOB),
+    "priority": Option(checked_priority, ANY_JOB),
+    "subject": Option(_optional(_function_of_the_payload), JOB | DELIVERY),
+    "subject_concurrency": Option(_optional(whole), JOB | DELIVERY),
+    "subject_rate": Option(_optional(_seconds_between_starts), JOB | DELIVERY),
+    "ordered": Option(_flag, JOB | DELIVERY),
     "catch_up": Option(one_of(get_args(CatchUp)), CRON | FAN_OUT),
     "timeout": Option(_optional(_positive_seconds), ANY_JOB | CRON | FAN_OUT),
     "settle": Option(_optional(seconds), ANY_JOB),

@@ -136,7 +136,9 @@ class FanOut(Definition):
     def filler(
         self, runtime: Runtime, period: Period, tick: float | None, again: str, by: str | None, listing: str = ""
     ) -> Filler:
-        return Filler(runtime, self.job.lane, period, tick, again, by, listing, tracing.traceparent())
+        return Filler(
+            runtime, self.job.lane, period, tick, again, by, listing, tracing.traceparent(), self.job.priority
+        )
 
     def chunks(
         self, listed: Any, event_loop: EventLoop, rejects: Rejects, until: Future[None] | None = None

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from uuid import UUID
 
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names, result_of_return
 from onceper.engine import log
@@ -14,11 +15,11 @@ from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
 from onceper.inject.injected import Injected
-from onceper.model import transitions
-from onceper.model.job import Lane, Row
+from onceper.model import keys, transitions
+from onceper.model.job import Lane, Row, checked_priority
 from onceper.model.limits import Limit, Limits
 from onceper.model.outcome import Cause, Result
-from onceper.model.payloads import Codec
+from onceper.model.payloads import Codec, Json
 from onceper.model.policy import FIRST_BACKOFF, Policy
 from onceper.schedule import Duration, format_duration
 from onceper.support.functions import Function, Mistakes
@@ -42,6 +43,11 @@ class JobOptions(TypedDict, total=False):
     if_unknown: Literal["hold", "retry"]
     concurrency: int | None
     rate: str | None
+    priority: int
+    subject: Callable[[Any], str | int | UUID | None] | None
+    subject_concurrency: int | None
+    subject_rate: str | None
+    ordered: bool
     version: int
     upgrade: Mapping[int, Callable[[Any], Any]]
     keep: Duration
@@ -89,32 +95,73 @@ class Job(Definition, Generic[T]):
         payload: T,
         *,
         key: str | None = None,
+        subject: str | int | UUID | None = None,
+        priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
         connection: object = None,
     ) -> Enqueued:
         """Queue one job. With `connection`, it commits or rolls back with that connection's transaction."""
         text = self.codec.encode(payload)
-        return self.queue.add(text, key, at=at, delay=delay, connection=connection)
+        return self.queue.add(
+            text,
+            key,
+            subject=self.subject_of(payload, text, subject),
+            priority=priority,
+            at=at,
+            delay=delay,
+            connection=connection,
+        )
 
     def enqueue_many(
         self,
         payloads: Iterable[T],
         *,
         key: Callable[[T], str] | None = None,
+        subject: Callable[[T], str | int | UUID | None] | str | int | UUID | None = None,
+        priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
         connection: object = None,
     ) -> int:
         """Queue a job for each payload and return how many were new. If one is bad, none is written."""
-        return self.queue.add_many(payloads, self.codec.encode, key, at=at, delay=delay, connection=connection)
+
+        def subject_of(payload: T, text: str) -> str | None:
+            return self.subject_of(payload, text, subject(payload) if callable(subject) else subject)
+
+        whose = subject_of if subject is not None or self.options.get("subject") else None
+        return self.queue.add_many(
+            payloads,
+            self.codec.encode,
+            key,
+            subject=whose,
+            priority=priority,
+            at=at,
+            delay=delay,
+            connection=connection,
+        )
 
     aenqueue = twin(enqueue)
     aenqueue_many = twin(enqueue_many)
 
     @property
     def queue(self) -> Queue:
-        return Queue(self.owner.runtime, self.lane, self.owner)
+        return Queue(self.owner.runtime, self.lane, self.owner, self.priority, self.options.get("ordered") is True)
+
+    @functools.cached_property
+    def priority(self) -> int:
+        return checked_priority(self.options.get("priority", 0))
+
+    def subject_of(self, payload: object, text: str, given: object = None) -> str | None:
+        """The subject that was given, or else the one that the job's own function finds in the payload."""
+        if given is None and (find := self.options.get("subject")):
+            # Plain data may stand for a model, and the function expects what the handler gets.
+            value = self.codec.read(text)[0] if isinstance(payload, Json | str | dict | list) else payload
+            try:
+                given = find(value)
+            except Exception as error:
+                raise InvalidInput(f"the subject= of {self.name} raised {describe(error)}") from error
+        return None if given is None else keys.subject_text(given)
 
     @functools.cached_property
     def lane(self) -> Lane:
@@ -181,7 +228,7 @@ class Job(Definition, Generic[T]):
             versions = self._versions()
         policy = self.policy(options, setting, mistakes)
         work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
-        limits = Limits(Limit(options.get("concurrency"), options.get("rate")))
+        limits = _limits(options, mistakes)
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
         return Built(Handler(self.name, policy, work, lookup, versions, limits, options.get("keep"), own_backoff))
 
@@ -193,7 +240,6 @@ class Job(Definition, Generic[T]):
                 f"({format_duration(timeout)}): the first request, its repeat and a margin must all fit"
             )
         backoff = options.get("backoff", FIRST_BACKOFF) or 0
-        settle = options.get("settle", timeout or DEFAULT_SETTLE)
         return Policy(
             attempts=options.get("attempts", Policy.attempts),
             attempts_under_a_rule=options.get("attempts", 1),
@@ -201,7 +247,7 @@ class Job(Definition, Generic[T]):
             timeout=timeout,
             repeatable=options.get("if_unknown") == "retry",
             dedupes_for=window,
-            settle=settle if self._lookups else None,
+            settle=_settle(options) if self._lookups else None,
             trouble_hooks=setting.trouble_hooks,
         )
 
@@ -236,6 +282,19 @@ class Job(Definition, Generic[T]):
                 "to a function that returns the next version's payload"
             )
         return (*older, self.version)
+
+
+def _settle(options: Mapping[str, Any]) -> float | None:
+    return options.get("settle", options.get("timeout") or DEFAULT_SETTLE)  # type: ignore[no-any-return]
+
+
+def _limits(options: Mapping[str, Any], mistakes: Mistakes) -> Limits:
+    ordered, at_once = options.get("ordered", False), options.get("subject_concurrency")
+    if ordered and options.get("priority"):
+        mistakes.add("ordered=True runs a subject's jobs as they were enqueued, so it takes no priority")
+    of_name = Limit(options.get("concurrency"), options.get("rate"))
+    of_subject = Limit(1 if ordered else at_once, options.get("subject_rate"))
+    return Limits(of_name, of_subject, ordered, _settle(options) or 0)
 
 
 def _can_be_stored(kind: Any) -> bool:

@@ -1,7 +1,5 @@
 """The commands that act on the database as a whole."""
 
-import shlex
-
 import click
 
 from onceper.app import App
@@ -15,24 +13,24 @@ from onceper.ops.status import plural
 def _pause_options(command: F) -> F:
     scheduling = click.option("--scheduling", is_flag=True, default=None, help="Only making jobs from schedules.")
     working = click.option("--working", is_flag=True, default=None, help="Only starting jobs.")
-    return options.common(click.argument("name", required=False)(scheduling(working(command))))
+    subject = click.option("--subject", help="Only this subject's jobs.")
+    return options.common(click.argument("name", required=False)(subject(scheduling(working(command)))))
 
 
-def _report_pauses(app: App, lead: str) -> None:
-    pauses = app.ops.pauses()
+def _report_pauses(app: App, lead: str, subject: str | None) -> None:
+    pauses = app.ops.pauses(subject)
 
     def show() -> None:
         show_pauses(pauses)
-        names = dict.fromkeys(pause.name for pause in pauses)
-        undo = [f"onceper resume {shlex.quote(name)}" if name else "onceper resume" for name in names]
-        say(f"{lead} {'; '.join(undo)}" if pauses else "Nothing is paused.")
+        undo = dict.fromkeys(pause.undone_by for pause in pauses)
+        say(f"{lead} {'; '.join(undo)}" if pauses else f"Nothing is paused{f' for {subject}' if subject else ''}.")
 
     report({"pauses": pauses}, show)
 
 
 @click.command()
 @_pause_options
-def pause(name: str | None, scheduling: bool | None, working: bool | None) -> None:
+def pause(name: str | None, subject: str | None, scheduling: bool | None, working: bool | None) -> None:
     """Stop scheduling and working on every replica, for one name or for all.
 
     Nothing is deleted, and runs in progress go on. With --scheduling, workers drain what is queued.
@@ -41,21 +39,26 @@ def pause(name: str | None, scheduling: bool | None, working: bool | None) -> No
     Example: onceper pause digest --scheduling
     """
     app = open_app()
-    app.pause(name, scheduling=scheduling, working=working)
-    _report_pauses(app, "To undo:")
+    app.pause(name, subject=subject, scheduling=scheduling, working=working)
+    _report_pauses(app, "To undo:", subject)
 
 
 @click.command()
 @_pause_options
-def resume(name: str | None, scheduling: bool | None, working: bool | None) -> None:
-    """Undo a pause that was given the same name, or none. It lists the pauses that remain.
+@click.option("--origin", help="Only end the rest of this origin.")
+def resume(
+    name: str | None, subject: str | None, origin: str | None, scheduling: bool | None, working: bool | None
+) -> None:
+    """Undo a pause that was given the same name and subject, and end the rests under them.
+
+    It lists the pauses that remain.
 
     \b
     Example: onceper resume digest
     """
     app = open_app()
-    app.resume(name, scheduling=scheduling, working=working)
-    _report_pauses(app, "Still paused. To end that:")
+    app.resume(name, subject=subject, origin=origin, scheduling=scheduling, working=working)
+    _report_pauses(app, "Still paused. To end that:", subject)
 
 
 @click.command()

@@ -39,6 +39,9 @@ def jobs(limit: int, offset: int, payloads: bool, **where: Any) -> None:
         if payloads:
             headers.append("payload")
             rows = [[*row, job.payload_json] for row, job in zip(rows, page, strict=True)]
+        if waits := app.ops.why_waiting(page):
+            headers.append("waits because")
+            rows = [[*row, waits.get(job.key)] for row, job in zip(rows, page, strict=True)]
         table(headers, rows)
 
     report(page, show if page else lambda: say("No job matches."), payloads=payloads)
@@ -62,20 +65,23 @@ def show(key: str, payloads: bool) -> None:
     except NotFound as error:
         near = ", ".join(job.key for job in app.jobs.list(key_prefix=key, limit=3)) if key else ""
         raise NotFound(f"{error}; keys that begin so: {near}" if near else str(error)) from None
-    report(job, lambda: _show(job, payloads), payloads=payloads)
+    report(job, lambda: _show(job, payloads, app.ops.why_waiting([job]).get(job.key)), payloads=payloads)
 
 
-def _show(job: JobRecord, payloads: bool) -> None:
+def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
     facts(
         key=job.key,
         state=job.state,
         period=job.period,
         subject=job.subject,
+        priority=job.priority or None,
+        origin=job.origin,
         again=job.again,
         rule=job.rule_id,
         idempotency_key=job.idempotency_key if job.idempotency_key != job.key else None,
         created=job.created_at,
         due=job.run_at if job.state == "queued" else None,
+        waits_because=why_waiting,
         worker=job.worker if job.state == "running" else None,
         started=job.started_at if job.state == "running" else None,
         ended=job.finished_at,
@@ -213,7 +219,9 @@ def resolve(key: str | None, happened: bool, not_happened: bool, yes: bool, **wh
 @click.option("--key", help="With the same key again, nothing is queued.")
 @click.option("--at", type=options.INSTANT, help="Not before this instant.")
 @click.option("--delay", type=options.DURATION, help="Not before this long from now.")
-def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay: float | None) -> None:
+@click.option("--subject", help="Whom it is for. With --app, the job's own subject= can tell.")
+@click.option("--priority", type=int, help="From -100 to 100; higher runs first.")
+def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay: float | None, **placing: Any) -> None:
     """Queue one job. PAYLOAD is JSON, or - to read it from standard input.
 
     With --app, the name and the payload are checked against the code.
@@ -222,7 +230,7 @@ def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay
     Example: onceper enqueue receipt '{"id": 12}' --key order-12
     """
     ops = open_app_to_add_work().ops
-    queued = ops.enqueue(job, payload, key, at, delay, operator())
+    queued = ops.enqueue(job, payload, key, at, delay, operator(), **placing)
     report(queued, lambda: say_queued(queued))
     if ops.awaits_first_worker(job):
         click.echo("No worker has had this name in its code yet, so the job waits for one.", err=True)

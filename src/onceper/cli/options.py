@@ -63,6 +63,7 @@ def filters(command: F) -> F:
     for option in [
         click.option("--key-prefix", metavar="TEXT", help="How the key begins."),
         click.option("--error-class", metavar="CLASS", help="Such as http_500 or timeout."),
+        click.option("--origin", help="Where a delivery went, such as https://api.example.com."),
         click.option("--subject", help="Such as a customer's id."),
         click.option("--period", help="Such as 2026-W43."),
         click.option(

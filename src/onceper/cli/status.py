@@ -25,27 +25,28 @@ def _threshold(name: str, text: str, kind: Any = options.DURATION) -> Callable[[
 @_threshold("overdue", "How long a due job may wait.")
 @_threshold("in-doubt", "How long a lookup or a dedupe window may take to settle a doubt.")
 @_threshold("stuck", "How long a job may keep being retried, or run without a timeout.")
-@_threshold("failing", "How long all of a name's attempts may fail.")
+@_threshold("failing", "How long all of a name's attempts may fail, or a receiver rest.")
 @_threshold("late", "How late a tick or a rule may be.")
 @_threshold("no-worker", "How long a job may wait that no live worker knows.")
 @_threshold("failed", "How many failed jobs a name may have.", options.COUNT)
 @_threshold("skipped", "This many skipped ticks in a row are a problem.", click.IntRange(1, 100))
-def status(**thresholds: Any) -> None:
+@click.option("--of", "overrides", multiple=True, metavar="NAME:THRESHOLD=VALUE", help="One of these for one name.")
+def status(overrides: tuple[str, ...], **thresholds: Any) -> None:
     """Tell whether the work is being done, and if not, what to do next.
 
     It exits 1 if there is a problem, and 2 if it cannot tell.
 
     \b
-    Example: onceper --database jobs.db status --overdue 30m
+    Example: onceper --database jobs.db status --overdue 30m --of hook:failed=100
     """
-    found = open_app().status(**thresholds)
+    found = open_app().ops.status(Thresholds(**thresholds).with_overrides(overrides))
     report(
         {"healthy": found.healthy, "problems": found.problems, **vars(found)}, lambda: _show(found), ok=found.healthy
     )
 
 
 def _show(found: Status) -> None:
-    caveats = ["something is paused"] if found.pauses else []
+    caveats = ["something is paused"] if found.pauses or found.subject_pauses else []
     if not found.workers:
         caveats.append("no worker is live")
     if not found.healthy:
@@ -72,7 +73,12 @@ def _show(found: Status) -> None:
             say(f"{job.name}: {_progress(job.current_period)}; last full period: {job.last_full_period or 'none'}")
         if job.retries:
             say(f"{job.name}: retrying {classes(job.retries)}")
-    show_pauses(found.pauses)
+        if job.rests:
+            resting = [f"{plural(rests.total(), scope)} ({classes(rests)})" for scope, rests in job.rests.items()]
+            say(f"{job.name}: resting {' and '.join(resting)}")
+        if job.paused_subjects:
+            say(f"{job.name}: {plural(job.paused_subjects, 'subject')} paused")
+    show_pauses([*found.pauses, *found.subject_pauses])
     say(f"{plural(len(found.workers), 'live worker')}; leader: {found.leader or 'none'}")
     for worker in found.workers:
         seen = age(max(0, (found.at - worker.seen_at).total_seconds()))
@@ -82,7 +88,8 @@ def _show(found: Status) -> None:
 def show_pauses(pauses: list[Pause]) -> None:
     for pause in pauses:
         since = cell(pause.since)
-        say(f"paused: {pause.activity} of {pause.name or 'everything'}, since {since}, by {pause.by}", "yellow")
+        what = f"the subject {pause.subject}" if pause.subject else pause.activity
+        say(f"paused: {what} of {pause.name or 'everything'}, since {since}, by {pause.by}", "yellow")
 
 
 def _row(job: Signals, states: list[State]) -> list[object]:

@@ -5,6 +5,7 @@ import marshal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import itemgetter
 from typing import NamedTuple, Protocol, TypeVar
 
 from onceper.engine import tracing
@@ -13,7 +14,7 @@ from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Calendar, spelled_by
 from onceper.errors import InvalidInput, Refused
 from onceper.model import history, keys
-from onceper.model.job import Kind, Lane, NewJob
+from onceper.model.job import Kind, Lane, NewJob, checked_priority
 from onceper.model.ticks import Timer
 from onceper.schedule import Duration, seconds
 from onceper.store.database import Session
@@ -25,6 +26,8 @@ T = TypeVar("T")
 
 CHUNK_JOBS = 2000
 CHUNK_BYTES = 4 << 20
+
+_Item = tuple[str, str, str | None]  # a job's key, payload and subject
 
 
 class Enqueued(NamedTuple):
@@ -48,12 +51,16 @@ class Queue:
     runtime: Runtime
     lane: Lane
     fan_outs: FanOuts
+    priority: int = 0  # of the jobs that are given none
+    ordered: bool = False
 
     def add(
         self,
         payload: str,
         key: str | None,
         *,
+        subject: str | None = None,
+        priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
         connection: object = None,
@@ -61,16 +68,16 @@ class Queue:
     ) -> Enqueued:
         """Queue a payload that is already JSON. `by` is the operator, if one did it."""
         whole_key = self._generated() if key is None else keys.given(self.lane.name, key)
-        job = self._new(key is not None, at, delay, whole_key, payload)
+        job = self._new(key is not None, priority, at, delay, whole_key, payload, subject)
+        if self.ordered:
+            _check_has_subject(whole_key, subject)
         if by:
             job = job._replace(history=history.begun(job.created_at, what="enqueue", by=by))
         session = self.runtime.joined(connection)
         if key is not None and keys.subject_and_period(whole_key):
-            created = self._insert(job, [(whole_key, payload)], self._calendars([whole_key], session), session)
-        else:
-            created = self.runtime.store.jobs.add(NewJobs.like(job), session)
-        if created and not session:
-            self.runtime.wake([str(self.lane)])
+            created = self._insert(job, [(whole_key, payload, subject)], self._calendars([whole_key], session), session)
+        elif (created := self.runtime.store.jobs.add(NewJobs.like(job), session)) and not session:
+            self.runtime.wake([str(job.placed)])
         return Enqueued(whole_key, bool(created))
 
     def add_many(
@@ -79,27 +86,32 @@ class Queue:
         encode: Callable[[T], str],
         key: Callable[[T], str] | None,
         *,
+        subject: Callable[[T, str], str | None] | None,
+        priority: int | None,
         at: datetime | None,
         delay: Duration | None,
         connection: object,
     ) -> int:
         if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
             raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
-        self._new(key is not None, at, delay)  # which checks them, before the first payload is read
+        self._new(key is not None, priority, at, delay)  # which checks them, before the first payload is read
         import tempfile
 
         # The chunks wait on disk until the last payload has passed, so memory stays flat.
         with tempfile.SpooledTemporaryFile(CHUNK_BYTES) as spool:
-            chunk: list[tuple[str, str]] = []
+            chunk: list[_Item] = []
             sizes, size = [], 0
             samples: dict[str, str] = {}  # one key for each label that may be a period
             for index, payload in enumerate(from_caller(payloads)):
                 try:
                     text = encode(payload)
                     whole_key = keys.given(self.lane.name, key(payload)) if key else self._generated()
+                    whose = subject(payload, text) if subject else None
+                    if self.ordered:
+                        _check_has_subject(whole_key, whose)
                 except InvalidInput as error:
                     raise InvalidInput(f"item {index}: {error}") from None
-                chunk.append((whole_key, text))
+                chunk.append((whole_key, text, whose))
                 size += len(text)
                 if key and (parts := keys.subject_and_period(whole_key)):
                     samples[parts[1]] = whole_key
@@ -111,10 +123,9 @@ class Queue:
             calendars = self._calendars(samples.values(), session) if samples else []
             added = 0
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
-                rows.sort(key=lambda row: row[0])  # in one order everywhere, so that two callers cannot deadlock
-                added += self._insert(self._new(key is not None, at, delay), rows, calendars, session)
-                if not session:
-                    self.runtime.wake([str(self.lane)])
+                if not self.ordered:
+                    rows.sort(key=itemgetter(0))  # in one order everywhere, so that two callers cannot deadlock
+                added += self._insert(self._new(key is not None, priority, at, delay), rows, calendars, session)
         return added
 
     def _calendars(self, whole_keys: Iterable[str], session: Session | None) -> list[Calendar]:
@@ -141,28 +152,51 @@ class Queue:
     def _insert(
         self,
         like: NewJob,
-        rows: Sequence[tuple[str, str]],
+        rows: Sequence[_Item],
         calendars: list[Calendar],
         session: Session | None,
     ) -> int:
-        store, plain, subjects = self.runtime.store, [], []
-        for key, payload in rows:
+        store, added = self.runtime.store, 0
+        plain, with_subject, of_periods = [], [], []
+        for key, payload, subject in rows:
             if calendars and (columns := spelled_by(key, calendars)):
-                subjects.append((key, *columns, payload))
-            else:
+                of_periods.append((key, *columns, payload))
+            elif subject is None:
                 plain.append((key, payload))
-        added = store.jobs.add(NewJobs.like(like, ("key", "payload"), plain), session) if plain else 0
-        if subjects:
-            like = like._replace(kind=Kind.SUBJECT)
-            added += store.periods.add(NewJobs.like(like, SUBJECT_COLUMNS, subjects), session)
+            else:
+                with_subject.append((key, payload, subject))
+        lanes, someones = [], like._replace(subject="")
+        if plain:
+            added += store.jobs.add(NewJobs.like(like, ("key", "payload"), plain), session)
+            lanes.append(like.placed)
+        if with_subject:
+            added += store.jobs.add(NewJobs.like(someones, ("key", "payload", "subject"), with_subject), session)
+        if of_periods:
+            added += store.periods.add(
+                NewJobs.like(someones._replace(kind=Kind.SUBJECT), SUBJECT_COLUMNS, of_periods), session
+            )
+        if with_subject or of_periods:
+            lanes.append(someones.placed)
+        if added and not session:
+            self.runtime.wake(map(str, lanes))
         return added
 
     def _generated(self) -> str:
         return f"{self.lane.name}:{keys.unique()}"
 
     def _new(
-        self, keyed: bool, at: datetime | None, delay: Duration | None, key: str = "", payload: str = ""
+        self,
+        keyed: bool,
+        priority: int | None,
+        at: datetime | None,
+        delay: Duration | None,
+        key: str = "",
+        payload: str = "",
+        subject: str | None = None,
     ) -> NewJob:
+        if self.ordered and (priority, at, delay) != (None, None, None):
+            raise InvalidInput(f"{self.lane.name} is ordered, so its jobs take no priority=, at= or delay=")
+        priority = self.priority if priority is None else checked_priority(priority)
         if at is not None and delay is not None:
             raise InvalidInput("give at= or delay=, not both")
         if at is not None and not isinstance(at, datetime):
@@ -177,4 +211,20 @@ class Queue:
         # What a trouble hook enqueues may fail and call the hook again, so it must know how long that chain is.
         depth = attempt.claimed.depth if attempt else 0
         run_at = at.timestamp() if at else round(now + wait, 6)
-        return NewJob(key, self.lane, kind, now, run_at, payload, trace=tracing.traceparent(), depth=depth)
+        return NewJob(
+            key,
+            self.lane,
+            kind,
+            now,
+            run_at,
+            payload,
+            priority=priority,
+            subject=subject,
+            trace=tracing.traceparent(),
+            depth=depth,
+        )
+
+
+def _check_has_subject(key: str, subject: str | None) -> None:
+    if subject is None and not keys.subject_and_period(key):
+        raise InvalidInput("an ordered job needs a subject, among whose jobs it keeps its place: give it subject=")

@@ -116,6 +116,7 @@ def _take_over(runtime: Runtime, old: str, new: str) -> None:
     pauses = [pause._replace(name=new, by=f"{pause.by}, as {old}") for pause in names.pauses() if pause.name == old]
     if pauses:
         names.pause(pauses)
+    runtime.store.subject_pauses.copy(old, new)
     log.renamed(old, new, paused=bool(pauses))
 
 

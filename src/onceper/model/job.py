@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, NamedTuple, TypeVar
 
+from onceper.errors import InvalidInput
+
 T = TypeVar("T")
 
 
@@ -109,6 +111,15 @@ class Row(NamedTuple):
     doubt_since: Later[float | None]
     doubted: Later[int]  # a try may have had its effect, and nobody has said otherwise; it outlasts the job's end
     only_asking: Later[int]  # it had ended before it got a lookup, so a "yes" may close it but a "no" must not send it
+
+
+MAX_PRIORITY = 100
+
+
+def checked_priority(value: object, what: str = "priority") -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or abs(value) > MAX_PRIORITY:
+        raise InvalidInput(f"{what} must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, not {value!r}")
+    return int(value)
 
 
 class Part(StrEnum):

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from onceper.model import history
-from onceper.model.job import Row, State
+from onceper.model.job import HELD, Lane, Part, Row, State
 from onceper.model.keys import wire_key
 from onceper.model.payloads import plain_text
 from onceper.model.seen import token
@@ -62,6 +62,9 @@ class JobRecord:
     tick: datetime | None
     period: str | None
     subject: str | None
+    priority: int
+    origin: str | None  # the scheme, host and port that a delivery last went to, or waits for
+    set_aside: str | None  # why a queued job is out of the queue: "paused", "resting", "busy" or "behind"
     again: str | None
     rule_id: str | None
     worker: str | None
@@ -92,6 +95,11 @@ class JobRecord:
 
 def moment(instant: float | None) -> datetime | None:
     return None if instant is None else to_datetime(instant)
+
+
+def _set_aside(row: Row) -> str | None:
+    part = Lane.parse(row.lane).part if row.state == State.QUEUED else None
+    return str(part) if part in (*HELD, Part.BUSY) else None
 
 
 def record(row: Row) -> JobRecord:
@@ -125,6 +133,9 @@ def record(row: Row) -> JobRecord:
         tick=moment(row.tick),
         period=row.period,
         subject=row.subject,
+        priority=row.priority,
+        origin=row.origin,
+        set_aside=_set_aside(row),
         again=row.again or None,
         rule_id=row.rule_id,
         worker=row.worker,

@@ -39,6 +39,8 @@ class RuleRow(NamedTuple):
     pruned_success: str | None = None  # how the key of the newest done job that was pruned ends
     overlap: int = 1  # 0: it makes no job while it has one waiting or running
     missed: str | None = None  # the key of its newest occurrence, if that was missed
+    subject: str | None = None  # these two are its job's, as of the last time that its payload was set
+    priority: int = 0
 
 
 def _schedule(rule: RuleRow) -> Schedule:
@@ -57,6 +59,8 @@ def occurrence(rule: RuleRow, tick: float, now: float) -> NewJob:
         max_attempts=rule.attempts,
         tick=tick,
         rule_id=rule.id,
+        subject=rule.subject,
+        priority=rule.priority,
     )
 
 

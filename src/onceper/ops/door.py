@@ -23,6 +23,8 @@ from onceper.ops import (
     replies,
     signals,
     status,
+    trouble,
+    waiting,
 )
 from onceper.ops import pauses as pausing
 from onceper.registry import Registry
@@ -67,6 +69,8 @@ class Ops:
     # Health
     status = _method(status.status)
     live_workers = _method(signals.live_workers)
+    troubles = _method(trouble.troubles)
+    why_waiting = _method(waiting.why_waiting)
     activity = _method(browsing.activity)
 
     # Jobs
@@ -97,6 +101,7 @@ class Ops:
     pause = _method(pausing.pause)
     resume = _method(pausing.resume)
     pauses = _method(pausing.pauses)
+    newest_subject_pauses = _method(pausing.newest_subject_pauses)
 
     # Requests that are sent twice
     first_reply = _method(replies.first_reply)

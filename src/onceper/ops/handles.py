@@ -26,10 +26,21 @@ def handle(registry: Registry, job: "str | Job[Any]") -> Job[Any]:
 
 
 def enqueue_by_name(
-    registry: Registry, job: str, payload: Json, key: str | None, at: datetime | None, delay: Duration | None, by: str
+    registry: Registry,
+    job: str,
+    payload: Json,
+    key: str | None,
+    at: datetime | None,
+    delay: Duration | None,
+    by: str,
+    *,
+    subject: str | int | None = None,
+    priority: int | None = None,
 ) -> Enqueued:
     target = handle(registry, job)
-    return target.queue.add(target.codec.encode(payload), key, at=at, delay=delay, by=by)
+    text = target.codec.encode(payload)
+    whose = target.subject_of(payload, text, subject)
+    return target.queue.add(text, key, subject=whose, priority=priority, at=at, delay=delay, by=by)
 
 
 def awaits_first_worker(registry: Registry, job: str) -> bool:

@@ -26,6 +26,7 @@ class Where(TypedDict, total=False):
     state: str | Iterable[str] | None
     period: str | Period | None
     subject: object
+    origin: str | None
     error_class: str | None
     key_prefix: str | None
 
@@ -53,6 +54,7 @@ def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
         period=None if period is None else str(Period.parse(str(period), "UTC")),
         error_class=error_class and storable(error_class),
         subject=text,
+        origin=(origin := where.get("origin")) and storable(origin),
         key_prefix=prefix and storable(prefix),
     )
 

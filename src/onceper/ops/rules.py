@@ -13,7 +13,6 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.model import history, keys
-from onceper.model.job import Lane
 from onceper.model.rules import RuleRow, RuleState, caught_up, from_now, hooks_for, occurrence
 from onceper.model.ticks import CatchUp, after
 from onceper.ops.handles import handle
@@ -82,6 +81,8 @@ class Rules:
             next_at=after(parsed, now),
             ends_at=_end(parsed),
             overlap=_flag(overlap),
+            subject=target.subject_of(payload, text),
+            priority=target.priority,
         )
         with self._writing(connection) as session:
             # It tries again if the rule that has the key is deleted between the insert and the read.
@@ -145,7 +146,10 @@ class Rules:
             new = row._replace(**changes)
             if payload is not UNCHANGED:
                 target = handle(self._registry, row.name)
-                new = new._replace(payload=target.codec.encode(payload), version=target.version)
+                text = target.codec.encode(payload)
+                new = new._replace(payload=text, version=target.version)
+                if self._registry.definitions:  # without the code, they stay as they were
+                    new = new._replace(subject=target.subject_of(payload, text), priority=target.priority)
             if zone or schedule is not None:
                 keeps_schedule = schedule is None or schedule == row.schedule
                 parsed = _zoned(row.schedule if schedule is None else schedule, zone or row.zone)
@@ -211,7 +215,7 @@ class Rules:
                 raise Refused(f"the rule {row.id} may not overlap, and has a job waiting or running")
             store.rules.ran_by_hand(session, row.id)
         if not joined:
-            runtime.wake([str(Lane(row.name, row.version))])
+            runtime.wake([str(job.placed)])
         return Enqueued(job.key, True)
 
     acreate = twin(create)

@@ -5,17 +5,20 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from onceper.model.job import MADE_GOOD, Kind, Lane, State, Total
+from onceper.model.job import HELD, MADE_GOOD, Kind, Lane, State, Total
 from onceper.ops.attendance import attendance
 from onceper.ops.crons import CronRecord, crons
-from onceper.ops.pauses import Pause, pauses
+from onceper.ops.pauses import Pause, newest_subject_pauses, pauses
 from onceper.ops.periods import Progress, progress
+from onceper.ops.trouble import Trouble, troubles
 from onceper.registry import Registry
 from onceper.store import Store
 from onceper.store.jobs import Running
+from onceper.store.names import EVERYTHING
 from onceper.store.workers import WorkerRow
 from onceper.support.instants import to_datetime
 
+LINES = 5  # subjects or origins that are named for one job
 OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
 # So much must have failed since a name's last success to say that all of its attempts fail.
 FAILED_ATTEMPTS = 3
@@ -48,6 +51,9 @@ class Signals:
     missed_periods: list[str] = field(default_factory=list)  # newest first
     closed_periods: dict[str, str] = field(default_factory=dict)  # missed and past replaying, each with its fan-out
     paused: list[str] = field(default_factory=list)
+    paused_subjects: int = 0
+    rests: dict[str, Counter[str]] = field(default_factory=dict)  # of subjects and of origins, by their last answer
+    trouble: list[Trouble] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,8 @@ class Facts:
     abandoned: list[str]  # those that are stored, and in no live worker's code
     taken_over: list[str]  # those that a worker runs under another name
     oldest_due_rule: float | None
-    pauses: list[Pause]
+    pauses: list[Pause]  # of whole names
+    subject_pauses: list[Pause]  # the newest few
     workers: list[WorkerRecord]  # the live ones
     leader: str | None
 
@@ -93,7 +100,7 @@ def gather(registry: Registry, recent: int) -> Facts:
         if total.state in by_class and not is_old_tick and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
     for lane, at in lanes.items():
-        if at <= now:
+        if at <= now and lane.part not in HELD:
             job = jobs[lane.name]
             job.oldest_due = max(now - at, job.oldest_due or 0)
             if lane[:2] not in known:
@@ -123,7 +130,13 @@ def gather(registry: Registry, recent: int) -> Facts:
     for name, (count, id) in store.rules.missed().items():
         job = jobs.setdefault(name, Signals(name))
         job.missed_rules, job.missed_rule_id = count, id
+    for name, lines in troubles(registry, totals, LINES).items():
+        jobs.setdefault(name, Signals(name)).trouble = lines
+    for name, scope, error_class, count in store.rests.counts():
+        jobs.setdefault(name, Signals(name)).rests.setdefault(scope, Counter())[error_class or ""] += count
+    paused_subjects = store.subject_pauses.counts()
     for job in jobs.values():
+        job.paused_subjects = paused_subjects.get(job.name, 0) + paused_subjects.get(EVERYTHING, 0)
         job.broken_rules = broken.get(job.name, 0)
         job.paused = sorted({pause.activity for pause in paused if pause.name in (None, job.name)})
     workers = _records(list(live.values()), running)
@@ -131,7 +144,17 @@ def gather(registry: Registry, recent: int) -> Facts:
     rule_lateness = next((now - (due.rule.next_at or now) for due in store.rules.due(now, 1, lock=False)), None)
     ticks = crons(registry, list(schedules.values()), recent)
     attended = attendance(registry, schedules, now, any_worker=any(version for _, version in known))
-    return Facts(to_datetime(now), jobs, ticks, *attended, rule_lateness, paused, workers, leader)
+    return Facts(
+        to_datetime(now),
+        jobs,
+        ticks,
+        *attended,
+        rule_lateness,
+        paused,
+        newest_subject_pauses(registry, LINES) if paused_subjects else [],
+        workers,
+        leader,
+    )
 
 
 def _all_failing_since(store: Store, totals: list[Total], names: Collection[str], now: float) -> dict[str, float]:

@@ -9,20 +9,12 @@ from datetime import datetime
 from onceper.model.job import MISSED, OVERLAP, Kind, State
 from onceper.ops.crons import CronRecord
 from onceper.ops.signals import Facts, Signals, gather
+from onceper.ops.thresholds import Thresholds
+from onceper.ops.trouble import MOST_COUNTED, Trouble
 from onceper.registry import Registry
-from onceper.schedule import Duration, format_duration, seconds
+from onceper.schedule import format_duration, seconds
 
-
-@dataclass(frozen=True)
-class Thresholds:
-    overdue: Duration = "5m"  # how long a due job may wait
-    in_doubt: Duration = "15m"  # how long a lookup or a dedupe window may take to settle a doubt
-    stuck: Duration = "1h"  # how long a job may keep being retried, or run without a timeout, or a fan-out list
-    late: Duration = "1m"  # how late a tick or a rule may be
-    no_worker: Duration = 0  # how long a job may wait that no live worker knows
-    failed: int = 0  # how many failed jobs a name may have
-    skipped: int = 3  # this many skipped ticks in a row are a problem
-    failing: Duration = "3m"  # how long all of a name's attempts may fail
+__all__ = ["Problem", "Status", "Thresholds", "age", "classes", "plural", "status"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +24,8 @@ class Problem:
     message: str
     advice: str
     command: str | None = None  # where to start
+    subject: str | None = None  # if it is all about one
+    origin: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,10 +38,12 @@ class Status(Facts):
 
 
 def status(registry: Registry, limits: Thresholds) -> Status:
-    facts = gather(registry, max(limits.skipped, 2) + 1)
-    problems = [problem for job in facts.jobs.values() for problem in _of_job(job, limits)]
+    facts = gather(registry, max(2, *(limits.of(name).skipped for name in ["", *limits.names])) + 1)
+    problems: list[Problem] = []
+    for job in facts.jobs.values():
+        problems += [*_of_trouble(job, facts.at, limits.of(job.name)), *_of_job(job, limits.of(job.name))]
     current = [cron for cron in facts.crons if not cron.retired and cron.name not in facts.taken_over]
-    problems += [problem for cron in current for problem in _of_cron(cron, facts, limits)]
+    problems += [problem for cron in current for problem in _of_cron(cron, facts, limits.of(cron.name))]
     paused = {pause.name for pause in facts.pauses if pause.activity == "scheduling"}
     problems += [_unscheduled(name) for name in facts.unscheduled if paused.isdisjoint([None, name])]
     if (late := facts.oldest_due_rule) is not None and late > seconds(limits.late):
@@ -80,20 +76,62 @@ def _command(*words: str) -> str:
     return shlex.join(["onceper", *words])
 
 
+def _of_trouble(job: Signals, now: datetime, limits: Thresholds) -> Iterator[Problem]:
+    """One problem for each subject or origin that stands out, and for the other jobs one for each state."""
+    too_many_failed = job.failed.total() > limits.failed
+    for line in job.trouble:
+        parts = []
+        if line.unknown:
+            advice = "Find out whether they happened, then `onceper resolve` them with --happened or --not-happened."
+            parts.append(_ended(line, "in_doubt", State.UNKNOWN, advice))
+        if line.failed and too_many_failed:
+            parts.append(
+                _ended(
+                    line, "failed", State.FAILED, "Fix the cause and `onceper retry` them, or `onceper dismiss` them."
+                )
+            )
+        if resting := _resting(line, now, limits):
+            parts.append(resting)
+        if not (parts and (line.subject or line.origin)):
+            yield from parts
+            continue
+        # Until the receiver answers again, there is no point in repairing its jobs.
+        step = resting or parts[0]
+        message = f"{line.origin or f'subject {line.subject}'}: {'; '.join(part.message for part in parts)}"
+        yield Problem(parts[0].kind, job.name, message, step.advice, step.command, line.subject, line.origin)
+
+
+def _narrowing(line: Trouble) -> list[str]:
+    return ["--subject", line.subject] if line.subject else ["--origin", line.origin] if line.origin else []
+
+
+def _ended(line: Trouble, kind: str, state: State, advice: str) -> Problem:
+    counts = line.unknown if state == State.UNKNOWN else line.failed
+    message = f"{plural(counts.total())} {kind.replace('_', ' ')} ({classes(counts)})"
+    return Problem(
+        kind, line.name, message, advice, _command("jobs", "--name", line.name, "--state", state, *_narrowing(line))
+    )
+
+
+def _resting(line: Trouble, now: datetime, limits: Thresholds) -> Problem | None:
+    if not (rest := line.rest):
+        return None
+    length = max(0, (now - rest.since).total_seconds())
+    if length <= seconds(limits.failing) and not line.ended:
+        return None
+    waiting = f"{'at least ' * (rest.waiting >= MOST_COUNTED)}{plural(rest.waiting)} set aside"
+    message = f"it has rested for {age(length)} after {rest.last_answer}, with {waiting}"
+    advice = f"Its jobs go by themselves once it answers; the next probe is at {_when(rest.next_probe)}. To try now:"
+    return Problem("resting", line.name, message, advice, _command("resume", line.name, *_narrowing(line)))
+
+
 def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
     def problem(kind: str, message: str, advice: str, state: str) -> Problem:
         return Problem(kind, job.name, message, advice, _command("jobs", "--name", job.name, "--state", state))
 
-    if job.unknown:
-        message = f"{plural(job.unknown.total())} in doubt ({classes(job.unknown)})"
-        advice = "Find out whether they happened, then `onceper resolve` them with --happened or --not-happened."
-        yield problem("in_doubt", message, advice, "unknown")
-    elif job.oldest_in_doubt is not None and job.oldest_in_doubt > seconds(limits.in_doubt):
+    if not job.unknown and job.oldest_in_doubt is not None and job.oldest_in_doubt > seconds(limits.in_doubt):
         message = f"a job has been in doubt for {age(job.oldest_in_doubt)}, and is not settled yet"
         yield problem("in_doubt", message, "Check its lookup and its receiver, or `onceper resolve` it.", "queued")
-    if job.failed.total() > limits.failed:
-        message = f"{plural(job.failed.total())} failed ({classes(job.failed)})"
-        yield problem("failed", message, "Fix the cause and `onceper retry` them, or `onceper cancel` them.", "failed")
     if job.oldest_unclaimable is not None and job.oldest_unclaimable >= seconds(limits.no_worker):
         message = f"jobs have waited {age(job.oldest_unclaimable)}, and no live worker knows their name and version"
         yield problem("no_worker", message, "Start a worker that has them in its code, or cancel them.", "queued")
@@ -102,7 +140,12 @@ def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
         if "working" in job.paused:
             yield Problem("overdue", job.name, message, "Working is paused: `onceper resume` when it is safe.")
         elif job.oldest_unclaimable is None or job.oldest_unclaimable < seconds(limits.no_worker):
-            yield problem("overdue", message, "Add workers, or check its concurrency and rate.", "running")
+            yield problem(
+                "overdue",
+                message,
+                "Add workers, or check its limits. `onceper jobs --state queued` says why each waits.",
+                "running",
+            )
     if job.oldest_retrying is not None and job.oldest_retrying > seconds(limits.stuck):
         message = f"a job has kept failing for {age(job.oldest_retrying)} ({classes(job.retries) or 'running now'})"
         yield problem("retrying", message, _HURRY, "queued")

@@ -19,6 +19,7 @@ from onceper.store.rests import Rests
 from onceper.store.rules import Rules
 from onceper.store.schedules import Schedules
 from onceper.store.search import Search
+from onceper.store.subject_pauses import SubjectPauses
 from onceper.store.turns import Turns
 from onceper.store.workers import Workers
 from onceper.support.extras import needs
@@ -34,6 +35,7 @@ class Store:
         self.periods = Periods(self.database, self.jobs)
         self.turns = Turns(self.database)
         self.rests = Rests(self.database)
+        self.subject_pauses = SubjectPauses(self.database)
         self.apps = Apps(self.database)
         self.renames = Renames(self.database)
         self.replies = Replies(self.database)

@@ -45,11 +45,34 @@ class Rests:
             statements.append((f"DELETE FROM onceper_rests WHERE {db.among.format(ids)}", {"rows": pack(list(over))}))
         return set(db.batch(statements, urgent=True)[0])
 
-    def end(self, name: str | None, target: str | None) -> int:
-        """Either may be None, for all."""
-        given = {column: value for column, value in {"name": name, "target": target}.items() if value is not None}
-        where = " AND ".join(f"{column} = :{column}" for column in given) or "TRUE"
-        return len(self._db.batch([(f"DELETE FROM onceper_rests WHERE {where} RETURNING 1", given)])[0])
+    def holding_work(self, name: str, limit: int) -> list[Rest]:
+        """The name's oldest rests among those whose target still has a job to be sent."""
+        # The target's scope takes up its first 8 or 7 characters.
+        sql = f"""SELECT {_COLUMNS} FROM onceper_rests s WHERE name = :name AND since IS NOT NULL AND CASE
+            WHEN target LIKE 'subject:%' THEN (SELECT 1 FROM onceper_jobs j
+                WHERE j.subject = substr(s.target, 9) AND j.name = s.name AND j.finished_at IS NULL LIMIT 1)
+            ELSE coalesce(
+                (SELECT 1 FROM onceper_jobs j WHERE j.state = 'queued' AND j.release_at IS NOT NULL
+                    AND j.lane > :first_lane AND j.lane < :last_lane AND j.held_by || '' = s.target LIMIT 1),
+                (SELECT 1 FROM onceper_jobs j
+                    WHERE j.name = s.name AND j.failing_since IS NOT NULL AND j.origin = substr(s.target, 8) LIMIT 1))
+            END = 1 ORDER BY since LIMIT :limit"""
+        params = {"name": name, "first_lane": f"{name}:", "last_lane": f"{name};", "limit": limit}
+        return list(map(Rest._make, self._db.read(sql, params)))
+
+    def counts(self) -> list[tuple[str, str, str | None, int]]:
+        """How many rests there are, by name, scope and class."""
+        scope = "CASE WHEN target LIKE 'subject:%' THEN 'subject' ELSE 'origin' END"
+        return self._db.read(f"""SELECT name, {scope}, error_class, count(*) FROM onceper_rests
+            WHERE since IS NOT NULL GROUP BY 1, 2, 3""")
+
+    def end(self, name: str | None, targets: Sequence[str]) -> None:
+        """Without a name, under all names. Without targets, of all targets."""
+        terms = ["name = :name"] if name else []
+        if targets:
+            terms.append(f"target IN (SELECT target FROM {self._db.rows(target=str)})")
+        params = {"name": name, "rows": pack([[target] for target in targets])}
+        self._db.batch([(f"DELETE FROM onceper_rests WHERE {' AND '.join(terms) or 'TRUE'}", params)])
 
     def forget(self, before: float) -> None:
         """Delete the rows of targets that nothing has been sent to since then."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from onceper.model.job import Lane, Row, State, Total, Version
+from onceper.model.job import GOING, Lane, Row, State, Total, Version
 from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs
 
@@ -21,9 +21,19 @@ class Failing(NamedTuple):
 
 
 FAILING_SAMPLE = 500
+NEWEST_GOING = 5000  # of a subject's jobs, which are sorted by when they are due
 
 _GROUP = "name, kind, period, again, state, error_class"
+_RESTS = """EXISTS (SELECT 1 FROM onceper_rests s WHERE s.name = j.name AND s.since IS NOT NULL
+    AND s.target IN ('subject:' || j.subject, 'origin:' || j.origin))"""
 _SPAN = "key >= :start AND key < :end"
+
+
+class Spread(NamedTuple):
+    subject: str | None
+    origin: str | None
+    jobs: int
+    sample: str  # the key of one
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Filter:
     key_part: str | None = None  # how the key goes on after the name and its colon
     key_prefix: str | None = None
     kind: str | None = None
+    origin: str | None = None
 
     def admits(self, total: Total) -> bool:
         return (
@@ -83,8 +94,9 @@ class Search:
         return found
 
     def oldest(self, column: Literal["doubt_since", "failing_since"], names: Sequence[str]) -> dict[str, float]:
-        """Since when each name has had a job in doubt, or one that is being retried."""
-        oldest = f"SELECT min({column}) FROM onceper_jobs j WHERE {column} IS NOT NULL AND j.name = r.name"
+        """Since when each name has had a job in doubt, or one that is being retried, apart from those that rest."""
+        oldest = f"""SELECT {column} FROM onceper_jobs j
+            WHERE {column} IS NOT NULL AND j.name = r.name AND NOT {_RESTS} ORDER BY {column} LIMIT 1"""
         sql = f"SELECT name, ({oldest}) FROM {self._db.rows(name=str)}"
         rows = self._db.read(sql, {"rows": pack([[name] for name in names])})
         return {name: since for name, since in rows if since is not None}
@@ -103,12 +115,23 @@ class Search:
         It looks at those that have been failing longest, and so costs the same whatever the backlog.
         """
         sql = f"""SELECT count(*), sum(spent), min(failing_since) FROM (
-                SELECT failing_since, spent, started_at FROM onceper_jobs
-                WHERE name = :name AND failing_since IS NOT NULL ORDER BY failing_since LIMIT {FAILING_SAMPLE}
+                SELECT failing_since, spent, started_at FROM onceper_jobs j
+                WHERE name = :name AND failing_since IS NOT NULL AND NOT {_RESTS}
+                ORDER BY failing_since LIMIT {FAILING_SAMPLE}
             ) AS longest WHERE spent > 0 AND started_at > :at"""
         statements: list[Statement] = [(sql, {"name": name, "at": at}) for name, at in instants]
         answers = self._db.read_many(statements) if statements else []
         return {name: Failing._make(row) for (name, _), [row] in zip(instants, answers, strict=True) if row[0]}
+
+    def spread(self, name: str, state: str, error_class: str, limit: int) -> list[Spread]:
+        """Whom the newest jobs of one name, state and class were for, and where they went."""
+        sql = """SELECT subject, origin, count(*), max(key) FROM (
+                SELECT subject, origin, key FROM onceper_jobs
+                WHERE name = :name AND state = :state AND error_class = :error_class AND finished_at IS NOT NULL
+                ORDER BY finished_at DESC LIMIT :limit
+            ) AS newest GROUP BY subject, origin"""
+        params = {"name": name, "state": state, "error_class": error_class, "limit": limit}
+        return list(map(Spread._make, self._db.read(sql, params)))
 
     def keys(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[str]:
         return [job.key for job in self.versions(where, limit, offset)]
@@ -116,15 +139,17 @@ class Search:
     def versions(self, where: Filter, limit: int | None = None, offset: int = 0) -> list[Version]:
         end = None if limit is None else offset + limit
         with self._db.snapshot():  # or a job that moves from one range to another could be in neither
-            statements = [(sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where)]
+            statements = [
+                (sql + ("" if end is None else f" LIMIT {int(end)}"), p) for sql, p in self._ranges(where, end)
+            ]
             ranges = self._db.read_many(statements) if statements else []
         merged = dict.fromkeys(row[1:] for row in heapq.merge(*ranges, key=lambda row: -row[0]))
         return list(map(Version._make, itertools.islice(merged, offset, end)))
 
-    def _ranges(self, where: Filter) -> Iterator[Statement]:
+    def _ranges(self, where: Filter, end: int | None) -> Iterator[Statement]:
         """One query for each range of an index that the totals say holds a match."""
         totals = [total for total in self.totals(where.name, where.kind) if where.admits(total)]
-        given = {name: getattr(where, name) for name in ("period", "error_class", "kind")}
+        given = {name: getattr(where, name) for name in ("period", "error_class", "kind", "origin")}
         given = {name: value for name, value in given.items() if value is not None}
         rest = "".join(f" AND {name} = :{name}" for name in given)
 
@@ -134,7 +159,7 @@ class Search:
 
         states = ", ".join(f"'{State(state)}'" for state in where.states)
         if where.subject is not None and totals:
-            yield self._of_subject(where, f"state || '' IN ({states})")
+            yield from self._of_subject(where, totals, end)
             return
 
         prefix = where.key_prefix or ""
@@ -156,15 +181,28 @@ class Search:
                 yield select("coalesce(finished_at, run_at)", f"{_SPAN} AND state || '' IN ({states})", **span)
 
     @staticmethod
-    def _of_subject(where: Filter, in_states: str) -> Statement:
-        """A subject has few jobs, so they are read whole. The concatenations keep the planner on their index."""
-        given = {name: getattr(where, name) for name in ("name", "period", "error_class", "kind")}
-        terms = [f"{name} || '' = :{name}" for name, value in given.items() if value is not None]
+    def _of_subject(where: Filter, totals: list[Total], end: int | None) -> Iterator[Statement]:
+        """The concatenations keep the planner on the indexes of subjects."""
+        given = {name: getattr(where, name) for name in ("error_class", "kind", "origin")}
+        terms = ["subject = :subject", *(f"{name} || '' = :{name}" for name in given if given[name] is not None)]
         if where.key_prefix:
             terms.append("substr(key, 1, length(:prefix)) = :prefix")
-        sql = f"""SELECT coalesce(finished_at, run_at), key, id, revision FROM onceper_jobs
-            WHERE {" AND ".join(["subject = :subject", in_states, *terms])} ORDER BY 1 DESC"""
-        return sql, given | {"subject": where.subject, "prefix": where.key_prefix}
+        params = given | {"subject": where.subject, "prefix": where.key_prefix, "period": where.period}
+        matching = f"onceper_jobs WHERE {' AND '.join(terms)}"
+        for name, state in sorted({(total.name, total.state) for total in totals}):
+            if where.period:
+                found = f"{matching} AND period = :period AND name || '' = :name AND state || '' = :state"
+            elif state in GOING:
+                newest = f"ORDER BY id DESC LIMIT {max(end, NEWEST_GOING)}" if end is not None else ""
+                found = f"""(SELECT run_at, key, id, revision FROM {matching}
+                    AND name = :name AND finished_at IS NULL AND state || '' = :state {newest}) AS going"""
+            else:
+                found = f"{matching} AND name = :name AND finished_at IS NOT NULL AND state = :state"
+            when = "run_at" if state in GOING else "finished_at"
+            yield (
+                f"SELECT {when}, key, id, revision FROM {found} ORDER BY 1 DESC",
+                params | {"name": name, "state": state},
+            )
 
     def _holds(self, span: dict[str, str], count: int) -> bool:
         """Whether more keys than this lie in the span."""

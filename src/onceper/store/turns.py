@@ -91,13 +91,12 @@ class Turns:
         rows = (session or self._db.read)(sql, {"name": name, "rows": pack([[one] for one in subjects])})
         return {subject: First(*rest) for subject, *rest in rows}
 
-    def count(self, lane: Lane, groups: Sequence[Group]) -> list[int]:
-        """How many jobs each group has, up to its limit."""
-        statements = [
-            (f"SELECT count(*) FROM (SELECT 1 FROM onceper_jobs WHERE {where} LIMIT :limit) AS few", params)
-            for where, params in (_selecting(lane, group) for group in groups)
-        ]
-        return [count for [(count,)] in self._db.read_many(statements)] if groups else []
+    def count(self, lane: Lane, group: Group) -> int:
+        """How many jobs it has, up to its limit."""
+        where, params = _selecting(lane, group)
+        few = f"SELECT 1 FROM onceper_jobs WHERE {where} ORDER BY {SUBJECT}, {RANK} LIMIT :limit"
+        [(count,)] = self._db.read(f"SELECT count(*) FROM ({few}) AS few", params)
+        return int(count)
 
     def set_aside(self, lane: Lane, part: Part, groups: Sequence[Group]) -> int:
         return len(self._move(lane, groups, "lane = :to", to=str(lane.beside(part))))

@@ -68,9 +68,9 @@ def _route(method: str, path: str, **options: Any) -> Callable[[Callable[..., An
 @_route("GET", "/status")
 def get_status(app: TheApp, thresholds: TheThresholds, query: Annotated[schemas.StatusQuery, Query()]) -> Status:
     """The verdict and the signals. The reply is 200 whatever the verdict, so read `healthy`."""
-    given = query.model_dump(exclude_none=True)
+    given = query.model_dump(exclude_none=True, exclude={"of"})
     given |= {name: seconds(value, name) for name, value in given.items() if isinstance(value, str)}
-    return app.ops.status(dataclasses.replace(thresholds, **given))
+    return app.ops.status(dataclasses.replace(thresholds, **given).with_overrides(query.of))
 
 
 @_route("GET", "/check")
@@ -95,7 +95,12 @@ def list_jobs(app: TheApp, query: Annotated[schemas.JobQuery, Query()]) -> schem
 def enqueue(app: TheApp, who: Who, job: schemas.NewJob, response: Response) -> schemas.Queued:
     """Queue one job. With a key, it is safe to send again."""
     payload = schemas.as_json(job.payload)
-    queued = _queued(app.ops.enqueue(job.name, payload, job.key, job.at, job.delay, who.name), response)
+    queued = _queued(
+        app.ops.enqueue(
+            job.name, payload, job.key, job.at, job.delay, who.name, subject=job.subject, priority=job.priority
+        ),
+        response,
+    )
     if app.ops.awaits_first_worker(job.name):
         queued.warning = "no worker has had this name in its code yet, so the job waits"
     return queued
@@ -232,16 +237,20 @@ def run_rule(app: TheApp, who: Who, id: str, response: Response, run: schemas.Ex
 
 @_route("POST", "/pause")
 def pause(app: TheApp, who: Who, asked: schemas.Pausing) -> list[Pause]:
-    """Stop scheduling, working or by default both, on every replica. It returns all the pauses."""
+    """Stop scheduling, working or by default both, on every replica.
+
+    It returns the names' pauses, and this subject's."""
     app.pause(**asked.model_dump(), by=who.name)
-    return app.ops.pauses()
+    return app.ops.pauses(asked.subject)
 
 
 @_route("POST", "/resume")
-def resume(app: TheApp, asked: schemas.Pausing) -> list[Pause]:
-    """Undo a pause that was given the same name, or none. It returns the pauses that remain."""
+def resume(app: TheApp, asked: schemas.Resuming) -> list[Pause]:
+    """Undo a pause that was given the same name and subject, and end its rests.
+
+    It returns the pauses that remain."""
     app.resume(**asked.model_dump())
-    return app.ops.pauses()
+    return app.ops.pauses(asked.subject)
 
 
 @_route("POST", "/prune")

@@ -27,6 +27,7 @@ _PER_JOB = {
     "longest_run_seconds": "How long the oldest run without a timeout has lasted.",
     "past_lease": "Runs whose worker is gone.",
     "past_timeout": "Runs that are past their timeout.",
+    "paused_subjects": "Subjects whose jobs are paused.",
     "broken_rules": "Rules that cannot be read.",
     "missed_rules": "Rules whose newest occurrence was missed.",
 }
@@ -81,6 +82,13 @@ class _Gauges(Collector):
             for error_class, count in classes.items()
         )
         yield _gauge("errors", "Jobs that await a retry or a person.", "name state error_class", errors)
+        rests = (
+            (job.name, scope, error_class, count)
+            for job in jobs
+            for scope, classes in job.rests.items()
+            for error_class, count in classes.items()
+        )
+        yield _gauge("rests", "Subjects and origins that rest.", "name scope error_class", rests)
         for name, text in _PER_JOB.items():
             yield _gauge(name, text, "name", ((job.name, getattr(job, name.removesuffix("_seconds"))) for job in jobs))
         paused = ((job.name, one, one in job.paused) for job in jobs for one in ("scheduling", "working"))

@@ -8,7 +8,16 @@ from collections import Counter
 from types import UnionType
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, create_model
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
+    create_model,
+)
 
 from onceper.errors import InvalidInput
 from onceper.model.payloads import MAX_DEPTH, Json
@@ -69,6 +78,7 @@ class Paging(Asked):
 
 class JobFilter(Given):
     name: Text | None = None
+    origin: Text | None = None
     state: list[Text] | Text | None = None
     period: Text | None = None
     subject: Text | StrictInt | None = None
@@ -97,6 +107,7 @@ class StatusQuery(Given):
     no_worker: Text | None = None
     failed: int | None = Field(None, ge=0)
     skipped: int | None = Field(None, ge=1, le=100)
+    of: list[str] = Field([], description="A threshold for one name, as in `hook:failed=100`.")
 
 
 class NextQuery(Given):
@@ -112,6 +123,8 @@ class NewJob(Given):
     payload: Any = None
     at: AwareDatetime | None = None
     delay: Length | None = None
+    subject: str | StrictInt | None = None
+    priority: StrictInt | None = None
 
 
 class Chosen(JobFilter):
@@ -151,6 +164,16 @@ class Pausing(Given):
     name: str | None = Field(None, description="Without one, everything.")
     scheduling: StrictBool | None = None
     working: StrictBool | None = None
+    subject: str | StrictInt | None = Field(None, description="Only this subject's jobs.")
+
+
+class Resuming(Pausing):
+    origin: str | None = Field(None, description="Only end the rest of this origin.")
+    subject: str | StrictInt | None = Field(None, description="Only this subject's jobs.")
+
+
+class Resuming(Pausing):
+    origin: str | None = Field(None, description="Only end the rest of this origin.")
 
 
 class Pruning(Given):

@@ -44,7 +44,7 @@ def make_due(runtime: Runtime, trouble_hooks: Sequence[str], late: float = 0, gr
     for job in jobs:
         if job.state == State.FAILED and job.rule_id in moved:
             log.rule_broken(job.lane.name, job.rule_id, job.error)
-    runtime.wake(map(str, {job.lane for job in jobs} | {hook.job.lane for hook in hooks}))
+    runtime.wake(map(str, {job.placed for job in jobs} | {hook.job.lane for hook in hooks}))
     return len(moved)
 
 

@@ -202,6 +202,7 @@ CREATE TABLE onceper_rests (
     revision INTEGER NOT NULL,
     PRIMARY KEY (name, target)
 );
+CREATE INDEX onceper_rests_on ON onceper_rests (name, since) WHERE since IS NOT NULL;
 
 -- The answers to forms and API calls that may be sent again.
 CREATE TABLE onceper_replies (
