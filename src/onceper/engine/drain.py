@@ -111,7 +111,7 @@ class Drain:
         result = run.result
         if result.cause is Cause.TOO_EARLY:  # a later drain would be just as young, so this one must wait
             self._stays_until = max(self._stays_until, time.monotonic() + (result.after or 0) + 0.5)
-        elif result.cause not in (*SUCCESSES, Cause.UNSTARTED, Cause.ASKED_TO_RETRY):
+        elif result.parking or result.cause not in (*SUCCESSES, Cause.UNSTARTED, Cause.ASKED_TO_RETRY):
             self._erred.add(run.row.key)
 
     def _stuck(self) -> str | None:

@@ -47,14 +47,14 @@ class _Reasons:
             return "working is paused"
         if any((name, job.subject) in self._paused_subjects for name in names):
             return "its subject is paused"
-        if (job.name, job.version) not in self._live:
-            return "no live worker has its name and version"
         for rest in filter(None, map(self._rests.get, _rest_keys(job))):
             if rest.quiet_until > self._now:
                 return f"its receiver asked for a wait until {keys.instant(int(rest.quiet_until))}"
             if rest.since is not None:
                 probe = keys.instant(int(rest.probe_at))
                 return f"its {rest.scope} rests after {rest.error_class}; the next probe is at {probe}"
+        if (job.name, job.version) not in self._live:
+            return "no live worker has its name and version"
         if job.set_aside == Part.BUSY:
             return f"{job.origin} has as many requests in flight as it may"
         first = self._firsts.get(job.name, {}).get(job.subject or "")

@@ -169,11 +169,6 @@ class Pausing(Given):
 
 class Resuming(Pausing):
     origin: str | None = Field(None, description="Only end the rest of this origin.")
-    subject: str | StrictInt | None = Field(None, description="Only this subject's jobs.")
-
-
-class Resuming(Pausing):
-    origin: str | None = Field(None, description="Only end the rest of this origin.")
 
 
 class Pruning(Given):
