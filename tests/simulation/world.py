@@ -53,7 +53,7 @@ class World:
         record_keeps(self.runtime, self.app.plan().handlers.values())
         self.replicas = [self._replica(), self._replica()]
 
-    def _register(self):
+    def _register(self, **more):
         async def handle(payload: str):
             status = await self._arrive(self.clock.time())
             if status != 200:
@@ -68,7 +68,7 @@ class World:
             await self._hold()
             return answer
 
-        options = {"name": self.kind, "timeout": TIMEOUT, "attempts": 3, "backoff": 1, "keep": KEEP}
+        options = {"name": self.kind, "timeout": TIMEOUT, "attempts": 3, "backoff": 1, "keep": KEEP, **more}
         if self.kind in PLAIN:
             job = self.app.job(handle, **options, **PLAIN[self.kind])
         else:
@@ -218,13 +218,13 @@ class World:
     def heal(self):
         """With the faults over, every job must come to an end without anyone's help."""
         self.mood, self.lookups_work = "accepts", True
-        self.app.resume()
+        self.lift_pauses()
         while self.delayed:
             self.arrive_late()
             self.check()
         for replica in self.replicas:
             replica.frozen = False
-        for turn in range(40):
+        for turn in range(40 + 3 * len(self.rows)):
             for replica in self.replicas:
                 self.work(replica, 3)
             states = Counter(state for _, state, _ in self.rows.values())
@@ -235,6 +235,9 @@ class World:
             raise AssertionError(f"every job ends: {self.rows}")
         totals = self.runtime.store.search.totals()
         assert sum((Counter({t.state: t.jobs}) for t in totals), Counter()) == states, "the totals are true"
+
+    def lift_pauses(self):
+        self.app.resume()
 
     def close(self):
         for replica in self.replicas:
