@@ -52,6 +52,7 @@ nav:
           - how-to/work/jobs.md
           - how-to/work/crons.md
           - how-to/work/deliveries.md
+          - how-to/work/webhooks.md
           - how-to/work/fan-outs.md
           - how-to/work/rules.md
           - how-to/work/transactions.md
@@ -87,6 +88,7 @@ nav:
       - explanation/doubt.md
       - explanation/guarantees.md
       - explanation/failures.md
+      - explanation/fairness.md
       - explanation/workers.md
       - explanation/coming-from.md
       - explanation/performance.md
