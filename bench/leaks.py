@@ -102,7 +102,9 @@ def measure(database, url, jobs, cuts):
     """What the worker holds after each step."""
     worker = multiprocessing.get_context("spawn").Process(target=work, args=(database, url))
     worker.start()
-    app, size = make_app(database, url), jobs // STEPS
+    # The producer's sessions get a name of their own, so that only the worker's are cut.
+    spared = f"{database}?application_name=producer" if database.startswith("postgresql:") else database
+    app, size = make_app(spared, url), jobs // STEPS
     try:
         for step in range(STEPS):
             run_jobs(app, step * size, size // 100)

@@ -69,7 +69,7 @@ def sql_alone(database):
         while rows != []:
             now, since = time.time(), min(row.run_at for row in rows) if rows else 0
             claim = Claim(job.lane, IN_FLIGHT, "{}", None, False, since)
-            finished = [(row.key, now) for row in rows or ()]
+            finished = [(row, now) for row in rows or ()]
             [rows] = store.jobs.exchange(worker=worker, now=now, finished=finished, claims=[claim]).claimed
         return BACKLOG / seconds()
 
