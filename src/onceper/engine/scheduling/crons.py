@@ -14,7 +14,7 @@ from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.engine.scheduling.cron_lock import AskLock, Firing, LockClient
 from onceper.engine.worker.worker import Worker
-from onceper.model import trouble
+from onceper.model import keys, trouble
 from onceper.model.job import MISSED, OVERLAP, Follower, Kind, Lane, NewJob
 from onceper.model.outcome import Result
 from onceper.model.ticks import STILL_RUNNING, ScheduleRow, Tick, Timer, after, having_run, run_by_hand
@@ -256,9 +256,11 @@ class Scheduler:
 
     def _record_of(self, skip: Skip, error_class: str, now: float) -> NewJob:
         job = self._job(Firing(skip.timer, skip.tick), now)
-        # A cron may still run for the day of a tick that it skipped, if an edit gives it a later hour.
-        takes_occasion = skip.timer.kind == Kind.FAN_OUT and skip.key == job.key
-        job = job._replace(key=skip.key, run_at=skip.tick.at, occasion=job.occasion if takes_occasion else None)
+        if skip.key != job.key:  # the lock failed, and its holder may yet run the tick
+            job = job._replace(key=skip.key, occasion=None)
+        elif job.kind == Kind.CRON:  # it may still run on that day, if an edit gives it a later hour
+            job = job._replace(occasion=keys.instant(skip.tick.at))
+        job = job._replace(run_at=skip.tick.at)
         return job.skipped(error_class, skip.why)
 
 
