@@ -1,6 +1,18 @@
 """The backend for django.tasks."""
 
+import inspect
+
+from django.tasks import TaskResult, TaskResultStatus
+
+from onceper.support import internals
 from tests.orm.shop import Shop
+
+
+def test_the_private_field_for_a_return_value_has_not_moved():
+    fields = dict.fromkeys(inspect.signature(TaskResult).parameters)
+    result = TaskResult(**fields | {"status": TaskResultStatus.SUCCESSFUL, "args": [], "kwargs": {}})
+    internals.set_django_return_value(result, 42)
+    assert result.return_value == 42
 
 
 def test_the_backend_does_what_its_flags_say(project, database):

@@ -120,12 +120,17 @@ class _Connector(aiohttp.TCPConnector):
 class _Body(aiohttp.Payload):
     """Checks once more: headers wait for the body, which Python 3.11 writes a turn of the event loop later."""
 
-    _autoclose = True
-
     def __init__(self, body: bytes) -> None:
         super().__init__(body, content_type="application/octet-stream")
         self._body = body
-        self._size = len(body)
+
+    @property
+    def size(self) -> int:
+        return len(self._body)
+
+    @property
+    def autoclose(self) -> bool:
+        return True
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return self._body.decode(encoding, errors)

@@ -12,9 +12,10 @@ from django.utils.module_loading import autodiscover_modules
 
 from onceper.django.project import app
 from onceper.django.runtime import DjangoRuntime, alias
-from onceper.django.testing import close_before_drop, testing
+from onceper.django.testing import close_before_drop
 from onceper.errors import BuildError
 from onceper.store.clearing import clear
+from onceper.support.internals import django_is_testing
 
 
 class OnceperConfig(AppConfig):
@@ -40,7 +41,7 @@ def _migrated(using: str, **details: Any) -> None:
     runtime = DjangoRuntime(None)
     try:
         runtime.store.join(connections[using])  # the first use makes the tables
-        if testing() and "plan" not in details:  # the flush after a TransactionTestCase
+        if django_is_testing() and "plan" not in details:  # the flush after a TransactionTestCase
             clear(runtime.store.database)
     finally:
         runtime.close()

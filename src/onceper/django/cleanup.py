@@ -3,24 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db import connections
 
 from onceper.engine.middleware import Observed
+from onceper.support.internals import asgiref_thread
 from onceper.support.threads import running_loop
 
 
 @contextmanager
 def cleanup(run: Observed) -> Iterator[None]:
     """As for an ASGI request, the ORM's async calls get a thread of the run's own, made at the first of them."""
-    context = ThreadSensitiveContext()
-    token = SyncToAsync.thread_sensitive_context.set(context)
-    yield
-    SyncToAsync.thread_sensitive_context.reset(token)
-    if thread := SyncToAsync.context_to_thread_executor.pop(context, None):
-        with suppress(RuntimeError):  # the interpreter is exiting
-            thread.submit(_close)
-        thread.shutdown(wait=False)
+    with asgiref_thread(last_call=_close):
+        yield
     if not running_loop():
         _close()
 

@@ -8,13 +8,13 @@ from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils.connection import ConnectionProxy
 
-from onceper.django.testing import testing
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
 from onceper.store.database import Session
 from onceper.store.drivers.links import Django
 from onceper.store.drivers.shared_memory import SharedMemory
+from onceper.support.internals import django_is_testing
 from onceper.support.threads import awaited, running_loop
 
 
@@ -43,7 +43,7 @@ class DjangoRuntime(Runtime):
     def joined(self, connection: object) -> Session | None:
         if connection is None:
             current = ConnectionProxy(connections, alias())
-            if testing() and not (running_loop() or awaited()):
+            if django_is_testing() and not (running_loop() or awaited()):
                 Django(current).open()  # it fails in a test that may not use the database, which may be the real one
             if not Django(current).autocommits():
                 connection = current

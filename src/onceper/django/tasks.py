@@ -22,6 +22,7 @@ from onceper.engine.run import Run
 from onceper.errors import Permanent
 from onceper.jobs import Job
 from onceper.model.records import record
+from onceper.support.internals import set_django_return_value
 
 _jobs: dict[str, Job["Call"]] = {}  # Django makes a backend for each thread
 _lock = threading.Lock()
@@ -136,7 +137,7 @@ def _ended(result: TaskResult, value: object = None, error: BaseException | None
         path, stack = f"{type(error).__module__}.{type(error).__qualname__}", "".join(format_exception(error))
         errors = [TaskError(exception_class_path=path, traceback=stack)]
         return replace(ended, status=TaskResultStatus.FAILED, errors=errors)
-    object.__setattr__(ended, "_return_value", value)
+    set_django_return_value(ended, value)
     return ended
 
 

@@ -1,14 +1,8 @@
 """What Django's test runner needs of us."""
 
-import sys
 from typing import Any
 
 from onceper.app import App
-
-
-def testing() -> bool:
-    """Whether Django's test environment is set up, by its own runner or by pytest-django."""
-    return hasattr(getattr(sys.modules.get("django.test.utils"), "_TestState", None), "saved_data")
 
 
 def close_before_drop(app: App, connection: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from onceper.errors import InvalidInput
 from onceper.store.database import Params, Rows, placeholders
+from onceper.support.internals import sqlite3_connection
 from onceper.support.threads import awaited, on_caller
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ class Alchemy(Link):
         def ask(connection: Any) -> bool:
             pooled = connection.connection
             if connection.dialect.name == "sqlite":  # aiosqlite does not pass `autocommit` on
-                return _sqlite_autocommits(getattr(pooled.driver_connection, "_conn", pooled.driver_connection))
+                return _sqlite_autocommits(sqlite3_connection(pooled.driver_connection))
             return bool(pooled.dbapi_connection.autocommit)
 
         return self._use(ask)

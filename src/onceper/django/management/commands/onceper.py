@@ -10,6 +10,7 @@ from django.db import connections
 
 from onceper.cli import main
 from onceper.django.project import app
+from onceper.support.internals import django_stream
 
 
 class Command(BaseCommand):
@@ -34,7 +35,7 @@ class Command(BaseCommand):
         """From `call_command`."""
         runtime = app.registry.runtime
         try:
-            with redirect_stdout(self.stdout._out), redirect_stderr(self.stderr._out):
+            with redirect_stdout(django_stream(self.stdout)), redirect_stderr(django_stream(self.stderr)):
                 _run(args)
         except SystemExit as end:
             if end.code:
