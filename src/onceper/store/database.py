@@ -13,7 +13,8 @@ Rows = list[tuple[Any, ...]]
 Params = Mapping[str, Any]
 Statement = tuple[str, Params]  # parameters are written `:name`
 
-NOTIFY_GAP = 0.002  # a lane is announced no more often than this, so a worker that is woken looks again after it
+# A lane is announced at most once in this many seconds, so a worker that is woken must look again after them.
+NOTIFY_GAP = 0.002
 pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
 PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
@@ -44,22 +45,22 @@ class Lock(Protocol):
 
 class Database(ABC):
     dialect: str
-    label: str  # for messages: never holds a password
-    many_writers: bool
+    label: str  # It names the database in messages, and never holds a password.
+    many_writers: bool  # False if one transaction's write makes all others wait.
     rows_a_statement: int  # the most jobs that one statement should change or delete
     # The few places where the two dialects differ:
-    row_id: str
-    skip_locked: str
+    row_id: str  # the column that locates a row fastest
+    skip_locked: str  # the clause that locks the selected rows, and leaves out those that others hold
     among: str  # a template: the row's id is one of those that a query returns
     lines: str  # a template: the aggregate that joins a column's texts, a line each
     size: str  # a template: about how many bytes a text has
-    schema_exists: str
-    migration_lock: str
-    apps_lock: str
+    schema_exists: str  # a query that returns a row if our tables are there
+    migration_lock: str  # a statement that makes other migrations wait for this transaction
+    apps_lock: str  # the same for changes to the table of apps
 
     def __init__(self, *, migrate: bool) -> None:
         self.may_migrate = migrate
-        self.checked = False  # the schema is known to serve this code
+        self.checked = False  # True while the schema is known to serve this code.
 
     @abstractmethod
     def rows(self, **columns: type) -> str:
@@ -83,7 +84,8 @@ class Database(ABC):
     def beside(self, session: Session | None) -> Session:
         """Where to read on behalf of a user's transaction.
 
-        On SQLite that transaction must not read before it writes, but it alone sees tables that it has just made.
+        Usually that is our own connection, since a SQLite transaction that has read cannot wait to write. But until the
+        schema is checked, the tables may have been made in that transaction, where nobody else sees them.
         """
         return session if session and not self.checked else self.read
 
@@ -100,7 +102,8 @@ class Database(ABC):
         """Run the statements as one transaction, in one round trip. An urgent batch never waits for a connection."""
 
     @abstractmethod
-    def transaction(self) -> AbstractContextManager[Session]: ...
+    def transaction(self) -> AbstractContextManager[Session]:
+        """For statements that depend on each other's rows. It commits unless the block raises."""
 
     @abstractmethod
     def pending(self) -> list[str]:
@@ -123,14 +126,16 @@ class Database(ABC):
         """Until `stop`, call `heard` with each lane that may have new work, or with "" for any."""
 
     @abstractmethod
-    def leader_lock(self) -> Lock: ...
+    def leader_lock(self) -> Lock:
+        """A lock that one replica at a time can hold, and that is freed when its holder dies."""
 
     @abstractmethod
     def server_time(self) -> float | None:
         """The clock that replicas share, if it is not the host's."""
 
     @abstractmethod
-    def fold_totals(self) -> None: ...
+    def fold_totals(self) -> None:
+        """Keep the counts of jobs quick to read: add up their recent changes, and delete those that are zero."""
 
     @abstractmethod
     def close(self) -> None:

@@ -29,6 +29,7 @@ class Events:
         schema.guarded(self._db, session, sql, {"name": name, "data": data})
 
     def position(self) -> Any:
+        """A mark for `since`, after all events that are committed now."""
         return self._db.read(_POSITION[self._db.dialect])[0][0]
 
     def since(self, position: Any) -> tuple[list[tuple[str, str]], Any]:
@@ -40,10 +41,12 @@ class Events:
         return [(name, data) for _, name, data in rows if name is not None], rows[0][0]
 
     def trim(self) -> None:
+        """Delete all but the newest `KEPT`, a few thousand at a time."""
         db = self._db
-        last = f"SELECT id FROM onceper_events ORDER BY id DESC LIMIT 1 OFFSET {KEPT}"  # ids have gaps
-        old = f"SELECT {db.row_id} FROM onceper_events WHERE id <= ({last})"
-        while db.read(f"{old} LIMIT 1") and db.write(
-            f"DELETE FROM onceper_events WHERE {db.among.format(f'{old} LIMIT 2000 {db.skip_locked}')} RETURNING 1"
-        ):
-            pass
+        # Ids have gaps, so the newest event to delete is found by counting.
+        newest_to_go = f"SELECT id FROM onceper_events ORDER BY id DESC LIMIT 1 OFFSET {KEPT}"
+        old = f"SELECT {db.row_id} FROM onceper_events WHERE id <= ({newest_to_go})"
+        some = db.among.format(f"{old} LIMIT 2000 {db.skip_locked}")
+        while db.read(f"{old} LIMIT 1"):
+            if not db.write(f"DELETE FROM onceper_events WHERE {some} RETURNING 1"):
+                return  # Another replica is deleting them.

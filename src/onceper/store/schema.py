@@ -18,14 +18,16 @@ def serves() -> str:
 
 
 def require_served(database: Database, session: Session) -> None:
+    """Raise if a migration has left this code behind."""
     if not session(f"SELECT 1 WHERE {serves()}"):
         database.checked = False
-        pending(database, session)  # which says why
+        pending(database, session)  # It raises the error that names both versions.
 
 
 def guarded(database: Database, session: Session, sql: str, params: Params) -> Rows:
     """Run a write that has `serves()` in its condition and returns what it changed. Raises if that stopped it."""
-    if not (rows := session(sql, params)):
+    rows = session(sql, params)
+    if not rows:
         require_served(database, session)
     return rows
 
@@ -45,6 +47,7 @@ def pending(database: Database, session: Session) -> list[str]:
 
 
 def must_migrate(database: Database, session: Session) -> bool:
+    """Whether migrations are pending. Raises if they are, and this process may not apply them."""
     behind = bool(pending(database, session))
     if behind and not database.may_migrate:
         raise DatabaseError(

@@ -18,7 +18,7 @@ T = TypeVar("T")
 class Link(ABC):
     """A session on the user's connection."""
 
-    hides_autocommit = False  # its `begin` and `rollback` seem to work even then
+    hides_autocommit = False  # In autocommit its `begin` and `rollback` still seem to work, which misleads users.
     remedy = "begin a transaction first"
 
     def __init__(self, connection: Any) -> None:
@@ -30,7 +30,7 @@ class Link(ABC):
 
     @abstractmethod
     def open(self) -> tuple[str, object]:
-        """Its dialect, and its driver's own connection."""
+        """Make it ready for statements. Returns its dialect, and its driver's own connection."""
 
     @abstractmethod
     def autocommits(self) -> bool:
@@ -93,18 +93,18 @@ class Alchemy(Link):
 
         def begin(connection: Any) -> tuple[str, object]:
             if not connection.in_transaction():
-                connection.begin()  # as its first statement would
+                connection.begin()  # Its first statement would do the same.
             return connection.dialect.name.replace("postgresql", "postgres"), connection.connection.driver_connection
 
         try:
             return self._use(begin)
-        except InvalidRequestError as error:  # closed, bound to no engine, or waiting for a rollback
+        except InvalidRequestError as error:  # It is closed, is bound to no engine, or waits for a rollback.
             raise InvalidInput(f"connection: cannot join it: {error}") from error
 
     def autocommits(self) -> bool:
         def ask(connection: Any) -> bool:
             pooled = connection.connection
-            if connection.dialect.name == "sqlite":  # aiosqlite does not pass `autocommit` on
+            if connection.dialect.name == "sqlite":  # aiosqlite does not show its connection's `autocommit`.
                 return _sqlite_autocommits(sqlite3_connection(pooled.driver_connection))
             return bool(pooled.dbapi_connection.autocommit)
 
@@ -123,7 +123,8 @@ class Alchemy(Link):
 class AsyncAlchemy(Alchemy):
     def _use(self, step: Callable[[Any], T]) -> T:
         def run() -> Any:
-            given = self._connection() if callable(self._connection) else self._connection  # the task's own session
+            # Calling a scoped session gives the session of the current task.
+            given = self._connection() if callable(self._connection) else self._connection
             return given.run_sync(lambda synchronous: step(_core(synchronous)))
 
         result: T = on_caller(run)
@@ -141,12 +142,19 @@ class Django(Link):
         return self._use(connect)
 
     def autocommits(self) -> bool:
-        """It does not connect."""
-        return bool(self._use(lambda c: c.autocommit if c.connection else c.settings_dict["AUTOCOMMIT"]))
+        def ask(connection: Any) -> bool:
+            if connection.connection is None:  # Asking must not open a connection.
+                return bool(connection.settings_dict["AUTOCOMMIT"])
+            return bool(connection.autocommit)
+
+        return self._use(ask)
 
     def _run(self, connection: Any, sql: str, params: Params) -> Rows:
         with connection.cursor() as cursor:
-            cursor.execute(placeholders(sql), params) if params else cursor.execute(sql)
+            if params:
+                cursor.execute(placeholders(sql), params)
+            else:
+                cursor.execute(sql)
             return cursor.fetchall() if cursor.description else []
 
     def _use(self, step: Callable[[Any], T]) -> T:
@@ -155,7 +163,7 @@ class Django(Link):
         from asgiref.sync import sync_to_async
         from django.db import connections
 
-        # Async code has the connections of the thread that the ORM's async calls run in.
+        # Django keeps connections by thread, and those of async code belong to the thread of its ORM calls.
         result: T = on_caller(sync_to_async(lambda: step(connections[self._connection.alias])))
         return result
 
@@ -197,5 +205,6 @@ def _core(given: Any) -> Any:
 
 
 def _sqlite_autocommits(connection: sqlite3.Connection) -> bool:
-    set_so = connection.isolation_level is None or getattr(connection, "autocommit", None) is True  # since 3.12
-    return set_so and not connection.in_transaction
+    # Python 3.12 added the attribute `autocommit` as a second way to ask for it.
+    begins_nothing = connection.isolation_level is None or getattr(connection, "autocommit", None) is True
+    return begins_nothing and not connection.in_transaction

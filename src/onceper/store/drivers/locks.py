@@ -7,19 +7,22 @@ from pathlib import Path
 held: set[int] = set()  # the files and sockets that a leader's lock lives on
 
 
-def _let_go() -> None:
-    """Or the lock would outlive its holder in the child. The numbers stay taken, since objects still refer to them."""
+def _let_go_in_child() -> None:
+    """A child inherits these descriptors, and would keep the lock held after its parent has died.
+
+    Each is pointed at /dev/null instead of being closed, since inherited objects will still close its number.
+    """
     while held:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), held.pop(), inheritable=False)
 
 
-os.register_at_fork(after_in_child=_let_go)
+os.register_at_fork(after_in_child=_let_go_in_child)
 
 
 class FileLock:
     def __init__(self, path: Path | None) -> None:
-        """With no path the database is private, and its one app leads."""
+        """A database in memory has no path. Only one app can use it, so that app always holds the lock."""
         self._path = path
         self._file: int | None = None
 

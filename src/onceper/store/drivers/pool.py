@@ -1,4 +1,8 @@
-"""A few connections to PostgreSQL, made on demand and forgotten across a fork."""
+"""A few connections to PostgreSQL, made on demand and forgotten across a fork.
+
+`psycopg_pool` is not used, because it lends a forked child its parent's sessions, lets stuck calls at its cap starve
+the others, and reports a refused login only as a timeout.
+"""
 
 import os
 import select
@@ -6,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import psycopg
 from psycopg.abc import PQGen
@@ -16,8 +20,13 @@ from onceper.errors import DatabaseError
 
 T = TypeVar("T")
 
-SIZE = 6
-PATIENCE = {"urgent": 10, "batches": 30, "writes": 60}  # seconds; a write may wait for a user's transaction
+Use = Literal["urgent", "batches", "writes"]
+
+SIZE = 6  # idle connections that are kept, and turns for each use that is not urgent
+TURN_SECONDS = 0.5  # how long a call waits for its turn before it goes ahead without one
+# For how many seconds the server may be silent. A write gets the most, since it may wait for a user's transaction.
+PATIENCE: dict[Use, float] = {"urgent": 10, "batches": 30, "writes": 60}
+_ONLY_WHEN_ASKED = 2**62  # As psycopg's `prepare_threshold`, None would also forbid `prepare=True`.
 
 # Without these, libpq waits minutes or hours for a host that has gone silent.
 _DEFAULTS = {
@@ -32,26 +41,30 @@ _DEFAULTS = {
 
 
 class Silence(psycopg.OperationalError):
-    pass
+    """The server did not answer within the connection's patience."""
 
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
-    direct = False  # no pooler stands between, so what is prepared or locked in its session stays its own
-    flushes = True  # the server's setting makes a commit wait for the disk
-    withdrawn = False  # from the pool
-    statements: set[str]  # the names of those prepared here
-
-    patience: float = PATIENCE["urgent"]
+    is_direct = False  # No pooler stands between, so what is prepared or locked in its session stays its own.
+    flushes_commits = True  # The server's setting makes a commit wait for the disk.
+    is_withdrawn = False  # Its borrower keeps it, so it does not go back to the pool.
+    prepared: set[str]  # the statements that were prepared in its session
+    patience = PATIENCE["urgent"]
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return super().wait(self._impatient(gen), *args, **kwargs)
 
     def _impatient(self, steps: PQGen[T]) -> PQGen[T]:
-        """TCP's own timeouts cover only the first hop, and a proxy may keep that alive while nothing gets through."""
+        """The same steps, ending in `Silence` if the server says nothing for too long.
+
+        TCP's own timeouts cover only the first hop, and a proxy may keep that alive while nothing gets through.
+        """
         try:
-            waits_for, heard_at = next(steps), time.monotonic()
+            waits_for = next(steps)
+            heard_at = time.monotonic()
             while True:
-                if ready := (yield waits_for):  # psycopg also calls, with nothing ready, every tenth of a second
+                ready = yield waits_for  # psycopg also resumes this, with nothing ready, every tenth of a second.
+                if ready:
                     heard_at = time.monotonic()
                 elif time.monotonic() > heard_at + self.patience:
                     raise Silence(f"it has not answered for {self.patience:g}s")
@@ -71,7 +84,8 @@ class Pool:
     def __init__(self, url: str) -> None:
         self._pid = 0
         self._idle: list[Connection] = []
-        self.pooled = False  # a session turned out not to be ours, so none is trusted again
+        self._turns: dict[Use, threading.Semaphore] = {}
+        self.suspects_pooler = False  # One session turned out to be shared, so no connection counts as direct again.
         try:
             given = conninfo_to_dict(url)
         except psycopg.Error:
@@ -86,48 +100,64 @@ class Pool:
     def connect(self) -> Connection:
         connection = Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
         try:
-            [(pid, commit)] = connection.execute("SELECT pg_backend_pid(), current_setting('synchronous_commit')")
+            [(pid, synchronous_commit)] = connection.execute(
+                "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
+            )
         except BaseException:
             connection.close()
             raise
-        connection.statements, connection.flushes = set(), commit != "off"
-        if pid == connection.info.backend_pid and not self.pooled:  # a pooler makes up the id that it gives
-            connection.direct, connection.prepare_threshold = True, 2**62  # so only when asked
+        connection.prepared = set()
+        connection.flushes_commits = synchronous_commit != "off"
+        # A pooler makes up the process id that it gives at the login.
+        if pid == connection.info.backend_pid and not self.suspects_pooler:
+            connection.is_direct = True
+            connection.prepare_threshold = _ONLY_WHEN_ASKED
         return connection
 
     @contextmanager
-    def connection(self, group: str = "urgent") -> Iterator[Connection]:
-        """Busy threads take turns at a few. That gives way when those are stuck, as behind a user's transaction."""
+    def connection(self, use: Use = "urgent") -> Iterator[Connection]:
+        """Lend a connection. Calls that are not urgent take turns, so that many threads share a few connections.
+
+        A call whose turn does not come goes ahead anyway: the others may be stuck behind a user's transaction.
+        """
         if self._pid != os.getpid():
-            self._turns = {group: threading.Semaphore(SIZE) for group in ("writes", "batches")}
-            self._idle, self._pid = [], os.getpid()
-        turns = self._turns.get(group)
-        taken = turns and turns.acquire(timeout=0.5)
+            self._start_in_this_process()
+        turns = self._turns.get(use)
+        has_turn = turns and turns.acquire(timeout=TURN_SECONDS)
         try:
             connection = self._reuse() or self.connect()
-            connection.patience = PATIENCE[group]
+            connection.patience = PATIENCE[use]
             try:
                 yield connection
             except BaseException as error:
                 connection.close()
-                if isinstance(error, Silence):  # the idle ones went the same way
+                if isinstance(error, Silence):  # The idle connections have probably gone silent too.
                     self.close()
                 raise
-            if len(self._idle) < SIZE and not connection.withdrawn:
-                self._idle.append(connection)
-            elif not connection.withdrawn:
-                connection.close()
+            if not connection.is_withdrawn:
+                self._take_back(connection)
         finally:
-            if turns and taken:
+            if turns and has_turn:
                 turns.release()
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
-        if self._pid == os.getpid():  # closing a parent's connection would end its session
+        if self._pid == os.getpid():  # In a forked child, closing them would end the parent's sessions.
             for connection in idle:
                 connection.close()
 
     __del__ = close
+
+    def _start_in_this_process(self) -> None:
+        self._turns = {"writes": threading.Semaphore(SIZE), "batches": threading.Semaphore(SIZE)}
+        self._idle = []
+        self._pid = os.getpid()
+
+    def _take_back(self, connection: Connection) -> None:
+        if len(self._idle) < SIZE:
+            self._idle.append(connection)
+        else:
+            connection.close()
 
     def _reuse(self) -> Connection | None:
         while True:

@@ -26,7 +26,7 @@ from onceper.store.database import (
     placeholders,
 )
 from onceper.store.drivers import locks
-from onceper.store.drivers.pool import Connection, Pool
+from onceper.store.drivers.pool import Connection, Pool, Use
 from onceper.support.redact import redact
 
 # A queue's statistics are always stale, and every query here has an index made for it. The timeouts keep a user's
@@ -37,17 +37,22 @@ _SETTINGS = [
     "SET LOCAL jit = off",
     "SET LOCAL plan_cache_mode = force_generic_plan",
     "SET LOCAL lock_timeout = '3s'",
-    "SET LOCAL extra_float_digits = 1",  # below that, the server rounds the instants that it sends
+    "SET LOCAL extra_float_digits = 1",  # With less, the server rounds the instants that it sends.
 ]
 # Tells one server, database and schema from another.
 _IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('onceper_jobs') AS oid) AS text),
     CAST(extract(epoch FROM pg_postmaster_start_time()) AS text)"""
 
 
+_RELISTEN_TURNS = 30
+_PREPARED_IS_MISSING, _PREPARED_EXISTS = "26000", "42P05"  # SQLSTATEs
+
+
 @functools.cache
 def _preparing(sql: str) -> tuple[str, str]:
     """The statement that prepares this one, and the one that then runs it."""
-    name, params = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}", sorted(set(PARAMETER.findall(sql)))
+    name = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}"
+    params = sorted(set(PARAMETER.findall(sql)))
     numbered = PARAMETER.sub(lambda found: f"${params.index(found[1]) + 1}", sql)
     arguments = f"({', '.join(f':{param}' for param in params)})" if params else ""
     return f"PREPARE {name} AS {numbered}", f"EXECUTE {name}{arguments}"
@@ -55,7 +60,7 @@ def _preparing(sql: str) -> tuple[str, str]:
 
 def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]:
     # A commit that a crash can undo would take a mark with it, and so double a send.
-    flush = [] if connection.flushes else ["SET LOCAL synchronous_commit = on"]
+    flush = [] if connection.flushes_commits else ["SET LOCAL synchronous_commit = on"]
     return [f"SET TRANSACTION ISOLATION LEVEL {mode}", *_SETTINGS, *flush]
 
 
@@ -64,17 +69,20 @@ def _run(connection: Connection, sql: str, params: Params = {}, /, prepare: bool
     return cursor.fetchall() if cursor.rownumber is not None else []
 
 
-def _run_together(connection: Connection, first: list[str], statements: Sequence[Statement]) -> list[Rows]:
-    cursor, texts = psycopg.ClientCursor(connection), []
+def _run_together(connection: Connection, settings: list[str], statements: Sequence[Statement]) -> list[Rows]:
+    """Send the settings and the statements as one message, and return the rows of each statement."""
+    cursor = psycopg.ClientCursor(connection)
+    preamble = list(settings)
+    texts = []
     for sql, params in statements:
-        if isinstance(sql, Prepared) and connection.direct:
+        if isinstance(sql, Prepared) and connection.is_direct:
             prepare, sql = _preparing(sql)
-            if sql not in connection.statements:
-                connection.statements.add(sql)
-                first.append(prepare)
+            if sql not in connection.prepared:
+                connection.prepared.add(sql)
+                preamble.append(prepare)
         texts.append(cursor.mogrify(placeholders(sql), params) if params else sql)
-    cursor.execute(";\n".join([*first, *texts]))
-    for _ in first:
+    cursor.execute(";\n".join([*preamble, *texts]))
+    for _ in preamble:
         cursor.nextset()
     found = []
     for _ in texts:
@@ -92,10 +100,10 @@ class Postgres(Database):
     rows_a_statement = 10_000
     row_id = "ctid"
     skip_locked = "FOR UPDATE SKIP LOCKED"
-    among = "ctid = ANY(ARRAY({}))"  # with IN, the planner may run the query once per row and so pass its LIMIT
+    among = "ctid = ANY(ARRAY({}))"  # With IN, the planner may run the query once per row and so pass its LIMIT.
     lines = "string_agg({}, chr(10))"
-    # to_regclass would answer from a cache that waiting for the migration lock does not refresh.
     size = "octet_length({})"
+    # to_regclass would answer from a cache that waiting for the migration lock does not refresh.
     schema_exists = """SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
         WHERE relname = 'onceper_schema' AND nspname = ANY(current_schemas(false))"""
     migration_lock = "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('onceper_schema'))"
@@ -105,10 +113,10 @@ class Postgres(Database):
         super().__init__(migrate=migrate)
         self._pool = Pool(url)
         self.label = self._pool.label
-        self._notified: dict[str, float] = {}
-        self._here = threading.local()  # the connection of this thread's snapshot
+        self._quiet_until: dict[str, float] = {}  # when each lane may be announced again
+        self._snapshot = threading.local()  # Its `connection` is set while this thread is in a snapshot.
         self._identity: Rows = []
-        self._adopted: weakref.WeakSet[object] = weakref.WeakSet()
+        self._adopted: weakref.WeakSet[object] = weakref.WeakSet()  # users' connections known to reach our tables
 
     @staticmethod
     @functools.cache
@@ -117,33 +125,35 @@ class Postgres(Database):
         return f"(SELECT {', '.join(fields)} FROM jsonb_array_elements(CAST(:rows AS jsonb)) AS e) AS r"
 
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
-        if connection := getattr(self._here, "connection", None):
+        if connection := getattr(self._snapshot, "connection", None):
             return _run_together(connection, [], statements)
         return self.batch(statements, urgent=urgent)
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
-        if getattr(self._here, "connection", None):
+        if getattr(self._snapshot, "connection", None):
             yield
             return
         self._check()
-        with self._begun("REPEATABLE READ READ ONLY", "batches") as self._here.connection:
+        with self._begun("REPEATABLE READ READ ONLY", "batches") as connection:
+            self._snapshot.connection = connection
             try:
                 yield
             finally:
-                self._here.connection = None
+                self._snapshot.connection = None
 
     def write(self, sql: str, params: Params = {}, /) -> Rows:
         """Values are bound on the server here, which keeps payloads out of its log."""
         self._check()
         with self.connection("writes") as connection:
-            return _run(connection, sql, params, prepare=connection.direct)
+            return _run(connection, sql, params, prepare=connection.is_direct)
 
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
         self._check()
         with self.connection("urgent" if urgent else "batches") as connection:
-            # It fails the batch by a division by zero. It comes last, since the others may wait for a migration.
+            # If the schema no longer serves this code, the guard divides by zero and so undoes the batch.
+            # It comes last, since the other statements may have waited for the very migration that ends this.
             guard: Statement = Prepared(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
             try:
                 return _run_together(connection, _settings(connection), [*statements, guard])[:-1]
@@ -156,7 +166,8 @@ class Postgres(Database):
         if check:
             self._check()
         with self._begun() as connection:
-            yield (session := functools.partial(_run, connection))
+            session = functools.partial(_run, connection)
+            yield session
             if check:
                 schema.require_served(self, session)
 
@@ -165,15 +176,16 @@ class Postgres(Database):
             return schema.pending(self, session)
 
     def script(self, session: Session, text: str) -> None:
-        session("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")  # a migration reads whole tables
+        session("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")  # A migration reads whole tables.
         session(text)
 
     def adopt(self, session: Session, driver: object) -> None:
         self._check()
         if driver in self._adopted:
             return
-        if (theirs := session(_IDENTITY)) != self._identity:
-            self._identity = self.read(_IDENTITY)  # it changes when the server restarts
+        theirs = session(_IDENTITY)
+        if theirs != self._identity:
+            self._identity = self.read(_IDENTITY)  # Ours may be out of date: it changes when the server restarts.
         if theirs != self._identity:
             name = theirs[0][0]
             place = "another server or schema" if name == self._identity[0][0] else f"the database {name}"
@@ -181,18 +193,22 @@ class Postgres(Database):
         self._adopted.add(driver)
 
     def notify(self, lanes: Iterable[str]) -> None:
-        """In a transaction of its own: one that notifies holds a lock of the whole server until it is on disk."""
+        """It has a transaction of its own, since one that notifies holds a server-wide lock until it is on disk."""
         now = time.monotonic()
-        if due := [lane for lane in lanes if now >= self._notified.get(lane, 0)]:
-            self._notified |= dict.fromkeys(due, now + NOTIFY_GAP)
-            with self.connection() as connection:
-                lane = {"lane": due[0] if len(due) == 1 else ""}
-                _run(connection, "SELECT pg_notify('onceper', :lane)", lane, prepare=connection.direct)
+        due = [lane for lane in lanes if now >= self._quiet_until.get(lane, 0)]
+        if not due:
+            return
+        self._quiet_until |= dict.fromkeys(due, now + NOTIFY_GAP)
+        lane = due[0] if len(due) == 1 else ""
+        with self.connection() as connection:
+            _run(connection, "SELECT pg_notify('onceper', :lane)", {"lane": lane}, prepare=connection.is_direct)
 
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
         with self._translated(), closing(self._pool.connect()) as connection:
-            for turn in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
-                if turn % 30 == 0:  # again now and then, to notice a connection that has gone silent
+            for turn in itertools.count():
+                if stop.is_set():
+                    return
+                if turn % _RELISTEN_TURNS == 0:  # Repeating it reveals a connection that has gone silent.
                     connection.execute("LISTEN onceper")
                     heard("")
                 for notice in connection.notifies(timeout=0.5):
@@ -221,26 +237,27 @@ class Postgres(Database):
         self._pool.close()
 
     @contextmanager
-    def connection(self, group: str = "urgent") -> Iterator[Connection]:
-        with self._translated(), self._pool.connection(group) as connection:
+    def connection(self, use: Use = "urgent") -> Iterator[Connection]:
+        with self._translated(), self._pool.connection(use) as connection:
             yield connection
 
     @contextmanager
-    def _begun(self, mode: str = "READ COMMITTED", group: str = "urgent") -> Iterator[Connection]:
-        with self.connection(group) as connection:
-            frozen = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
-            connection.execute("; ".join(["BEGIN", *_settings(connection, mode), frozen]))
+    def _begun(self, mode: str = "READ COMMITTED", use: Use = "urgent") -> Iterator[Connection]:
+        with self.connection(use) as connection:
+            end_if_frozen = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+            connection.execute("; ".join(["BEGIN", *_settings(connection, mode), end_if_frozen]))
             yield connection
             connection.execute("COMMIT")
 
     def _check(self) -> None:
         while not self.checked:
             with self._begun() as connection:
+                session = functools.partial(_run, connection)
                 try:
-                    if schema.must_migrate(self, session := functools.partial(_run, connection)):
+                    if schema.must_migrate(self, session):
                         connection.patience = math.inf
                         schema.migrate(self, session)
-                except psycopg.errors.DeadlockDetected:  # with a running worker, which locks tables in another order
+                except psycopg.errors.DeadlockDetected:  # A running worker locks the tables in another order.
                     continue
             self.checked = True
 
@@ -251,8 +268,8 @@ class Postgres(Database):
         except psycopg.Error as error:
             if isinstance(error, psycopg.ProgrammingError):
                 self.checked = False
-            if error.sqlstate in ("26000", "42P05"):  # a prepared statement is gone, or is someone else's
-                self._pool.pooled = True
+            if error.sqlstate in (_PREPARED_IS_MISSING, _PREPARED_EXISTS):  # So someone else uses our session.
+                self._pool.suspects_pooler = True
                 self._pool.close()
             cause = redact(str(error).strip().partition("\n")[0])
             raise DatabaseError(f"cannot use {self.label}: {cause}") from None
@@ -275,10 +292,11 @@ class _AdvisoryLock:
             self.release()
         if not self._holder:
             with self._db.connection() as connection:
-                if connection.direct and _run(connection, self._TAKE)[0][0]:
-                    self._holder, self._socket = connection, connection.fileno()
+                if connection.is_direct and _run(connection, self._TAKE)[0][0]:
+                    self._holder = connection
+                    self._socket = connection.fileno()
                     locks.held.add(self._socket)
-                    connection.withdrawn = True
+                    connection.is_withdrawn = True
         return self._holder is not None
 
     def release(self) -> None:

@@ -5,7 +5,7 @@ import sqlite3
 from onceper.errors import DatabaseError, InvalidInput
 from onceper.store.database import Session
 from onceper.store.drivers.locks import FileLock
-from onceper.store.drivers.sqlite import MEMORY, Sqlite, _Line
+from onceper.store.drivers.sqlite import MEMORY, Handle, Sqlite
 
 
 class SharedMemory(Sqlite):
@@ -25,6 +25,6 @@ class SharedMemory(Sqlite):
             'give the database a "TEST": {"NAME": "test.sqlite3"}, or use onceper.testing.sandbox'
         )
 
-    def _connect(self, line: _Line) -> None:
-        line.connection = sqlite3.connect(self._uri, uri=True, isolation_level=None, check_same_thread=False)
-        line("PRAGMA read_uncommitted = ON")  # or an open transaction would make each read fail
+    def _connect(self, handle: Handle) -> None:
+        handle.connection = sqlite3.connect(self._uri, uri=True, isolation_level=None, check_same_thread=False)
+        handle("PRAGMA read_uncommitted = ON")  # Without it, a read fails while the user's transaction is open.

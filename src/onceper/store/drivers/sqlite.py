@@ -23,19 +23,23 @@ BUSY_SECONDS = 60  # how long a call waits for another connection's transaction
 WATCH_SECONDS = 0.025
 
 
-class _Line:
+class Handle:
     """A connection that one thread uses at a time."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # in memory, a transaction's thread reads through the same line
+        self.lock = threading.RLock()  # A database in memory has one handle, so a transaction's reads take it again.
         self.connection: sqlite3.Connection | None = None
-        self.file: int | None = None  # the inode that it was opened on
-        self.logs: set[int] = set()  # and those of that file's -wal and -shm
-        self.snapshot_of: int | None = None  # a thread
+        self.inode: int | None = None  # of the file that it was opened on
+        self.log_inodes: set[int] = set()  # of that file's -wal and -shm
+        self.snapshot_thread: int | None = None
 
     @property
-    def is_mine(self) -> bool:
-        return self.snapshot_of == threading.get_ident()
+    def in_my_snapshot(self) -> bool:
+        return self.snapshot_thread == threading.get_ident()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self.connection is not None and self.connection.in_transaction
 
     def __call__(self, sql: str, params: Params = {}, /) -> Rows:
         assert self.connection
@@ -52,14 +56,14 @@ class _Line:
 class Sqlite(Database):
     dialect = "sqlite"
     many_writers = False
-    rows_a_statement = 32  # until a statement ends, each row stays in memory as it was, payload and all
+    rows_a_statement = 32  # Until a statement ends, each row stays in memory as it was, payload and all.
     row_id = "rowid"
     skip_locked = ""
     among = "rowid IN ({})"
     lines = "group_concat({}, char(10))"
     size = "length({})"
     schema_exists = "SELECT 1 FROM sqlite_master WHERE name = 'onceper_schema'"
-    migration_lock = apps_lock = "SELECT 1"  # the transaction is the lock
+    migration_lock = apps_lock = "SELECT 1"  # A transaction that writes already excludes all others.
 
     def __init__(self, path: str, *, migrate: bool) -> None:
         super().__init__(migrate=migrate or path == MEMORY)
@@ -68,8 +72,9 @@ class Sqlite(Database):
         self.path = None if path == MEMORY else Path(path).expanduser().resolve()
         self.is_relative = path != MEMORY and not Path(path).expanduser().is_absolute()
         self.label = f"SQLite database {self.path or MEMORY}"
-        self._writer = _Line()
-        self._reader, self._urgent_reader = (_Line(), _Line()) if self.path else (self._writer, self._writer)
+        self._writer = Handle()
+        self._reader = Handle() if self.path else self._writer
+        self._urgent_reader = Handle() if self.path else self._writer
         _open.add(self)
 
     @staticmethod
@@ -81,24 +86,25 @@ class Sqlite(Database):
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         self._check()
         # A slow page must not keep the worker's own reads waiting.
-        reader = self._urgent_reader if urgent and not self._reader.is_mine else self._reader
-        return self._read(lambda line: [line(*statement) for statement in statements], reader)
+        reader = self._urgent_reader if urgent and not self._reader.in_my_snapshot else self._reader
+        return self._read(lambda handle: [handle(*statement) for statement in statements], reader)
 
     @contextmanager
     def snapshot(self) -> Iterator[None]:
         self._check()
-        line = self._reader
-        self._acquire(line, lambda line: line("SAVEPOINT snapshot"))
-        outer, line.snapshot_of = line.snapshot_of, threading.get_ident()
+        handle = self._reader
+        self._acquire(handle, lambda handle: handle("SAVEPOINT snapshot"))
+        outer = handle.snapshot_thread
+        handle.snapshot_thread = threading.get_ident()
         try:
             yield
         finally:
-            line.snapshot_of = outer
+            handle.snapshot_thread = outer
             try:
-                if line.connection and line.connection.in_transaction:
-                    line("RELEASE snapshot")
+                if handle.in_transaction:
+                    handle("RELEASE snapshot")
             finally:
-                line.lock.release()
+                handle.lock.release()
 
     def write(self, sql: str, params: Params = {}, /) -> Rows:
         return self.batch([(sql, params)])[0]
@@ -111,28 +117,28 @@ class Sqlite(Database):
     def transaction(self, *, check: bool = True) -> Iterator[Session]:
         if check:
             self._check()
-        line = self._writer
-        self._acquire(line, self._begin)
+        handle = self._writer
+        self._acquire(handle, self._begin)
         try:
-            if check and not self.checked and schema.must_migrate(self, line):  # the file has just turned out new
-                schema.migrate(self, line)
             if check:
-                schema.require_served(self, line)
-            yield line
-            line("COMMIT")
+                if not self.checked and schema.must_migrate(self, handle):  # Connecting found the file replaced.
+                    schema.migrate(self, handle)
+                schema.require_served(self, handle)
+            yield handle
+            handle("COMMIT")
         except sqlite3.Error as error:
             raise self._failure(error) from None
         finally:
             try:
-                if line.connection and line.connection.in_transaction:
-                    line.connection.rollback()
+                if handle.connection and handle.connection.in_transaction:
+                    handle.connection.rollback()
             finally:
-                line.lock.release()
+                handle.lock.release()
 
     def pending(self) -> list[str]:
         if self.path and not self.path.exists():
             return schema.migrations(self.dialect)
-        return self._read(lambda line: schema.pending(self, line))
+        return self._read(lambda handle: schema.pending(self, handle))
 
     def script(self, session: Session, text: str) -> None:
         # executescript would commit first, and so give up the lock.
@@ -147,7 +153,8 @@ class Sqlite(Database):
         file = session("PRAGMA database_list")[0][2]
         if not self.path or (file != str(self.path) and Path(file).resolve() != self.path):
             raise InvalidInput(f"connection: it is open on {file or MEMORY}, but the jobs live in {self.label}")
-        # A transaction that has read cannot wait for the write lock, so where a reader never waits, we read.
+        # Once the user's transaction has read, it can no longer wait for the write lock. So the schema is read on
+        # our own connection, which in WAL mode that transaction cannot block.
         if not self.checked and session("PRAGMA journal_mode") == [("wal",)]:
             self.checked = not self.pending()
         self._migrate_in(session)
@@ -170,7 +177,9 @@ class Sqlite(Database):
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
         seen = None
         while not stop.wait(WATCH_SECONDS if self.path else None):
-            if seen != (seen := self.read("PRAGMA data_version", urgent=True)):
+            version = self.read("PRAGMA data_version", urgent=True)
+            if version != seen:
+                seen = version
                 heard("")
 
     def leader_lock(self) -> FileLock:
@@ -183,87 +192,90 @@ class Sqlite(Database):
         self.write("DELETE FROM onceper_totals WHERE jobs = 0 AND pruned = 0")
 
     def close(self) -> None:
-        for line in self.file_lines():
-            if line.lock.acquire(timeout=0.1):
-                line.close()
-                line.lock.release()
+        for handle in self.file_handles():
+            if handle.lock.acquire(timeout=0.1):
+                handle.close()
+                handle.lock.release()
 
-    def file_lines(self) -> list[_Line]:
+    def file_handles(self) -> list[Handle]:
         return [self._writer, self._reader, self._urgent_reader] if self.path else []
 
     def _check(self) -> None:
         if not self.checked:
-            if self._read(lambda line: schema.must_migrate(self, line)):
+            if self._read(lambda handle: schema.must_migrate(self, handle)):
                 with self.transaction(check=False) as session:
                     schema.migrate(self, session)
             self.checked = True
 
-    def _read(self, step: Callable[[_Line], T], line: _Line | None = None) -> T:
-        result = self._acquire(line := line or self._reader, step)
-        line.lock.release()
+    def _read(self, step: Callable[[Handle], T], handle: Handle | None = None) -> T:
+        handle = handle or self._reader
+        result = self._acquire(handle, step)
+        handle.lock.release()
         return result
 
-    def _acquire(self, line: _Line, step: Callable[[_Line], T]) -> T:
-        """Lock the line and run its first step, again while the file is busy. On success the line stays locked."""
+    def _acquire(self, handle: Handle, step: Callable[[Handle], T]) -> T:
+        """Lock the handle and run its first step, again while the file is busy. On success the handle stays locked."""
         give_up = time.monotonic() + BUSY_SECONDS
         while True:
-            line.lock.acquire()
+            handle.lock.acquire()
             try:
-                if not line.connection or (not line.connection.in_transaction and line.file != self._file()):
-                    self._leave_old_file(line)
-                    self._connect(line)
-                return step(line)
+                if not handle.connection or (not handle.in_transaction and handle.inode != self._inode()):
+                    self._notice_replaced_file()
+                    handle.close()
+                    self._connect(handle)
+                return step(handle)
             except BaseException as error:
-                line.lock.release()
+                handle.lock.release()
                 if not isinstance(error, sqlite3.Error):
                     raise
                 if not _busy(error) or time.monotonic() > give_up:
                     raise self._failure(error) from None
             time.sleep(0.002)
 
-    def _file(self, suffix: str = "") -> int | None:
+    def _inode(self, suffix: str = "") -> int | None:
         try:
             return os.stat(f"{self.path}{suffix}").st_ino if self.path else None
         except OSError:
             return None
 
-    def _logs(self) -> set[int]:
-        return {file for suffix in ("-wal", "-shm") if (file := self._file(suffix))}
+    def _log_inodes(self) -> set[int]:
+        return {inode for suffix in ("-wal", "-shm") if (inode := self._inode(suffix))}
 
-    def _leave_old_file(self, line: _Line) -> None:
+    def _notice_replaced_file(self) -> None:
         """Nobody would see our writes to a deleted or replaced file, and SQLite would apply its log to the new one."""
-        for old in self.file_lines():
-            if old.connection and old.file != self._file():
+        for handle in self.file_handles():
+            if handle.connection and handle.inode != self._inode():
                 self.checked = False
-                if old.logs & self._logs():
+                if handle.log_inodes & self._log_inodes():
                     raise DatabaseError(
                         f"{self.label} was deleted or replaced while in use, and the old one's -wal and -shm files "
                         "would corrupt a new one: put it back, or delete those two"
                     )
-        line.close()
 
-    def _connect(self, line: _Line) -> None:
+    def _connect(self, handle: Handle) -> None:
         if self.path and not self.may_migrate and not self.path.exists():
             raise DatabaseError(f"{self.label} does not exist: check the path, or run `onceper migrate`")
-        address = f"{self.path.as_uri()}?mode={'rwc' if self.may_migrate else 'rw'}" if self.path else MEMORY
-        line.connection = sqlite3.connect(
+        mode = "rwc" if self.may_migrate else "rw"
+        address = f"{self.path.as_uri()}?mode={mode}" if self.path else MEMORY
+        handle.connection = sqlite3.connect(
             address, uri=True, timeout=0.02, isolation_level=None, check_same_thread=False
         )
-        line.file, line.logs = self._file(), set()
+        handle.inode = self._inode()
+        handle.log_inodes = set()
         try:
-            if line is self._writer:
-                line("PRAGMA journal_mode = WAL")
-                line("PRAGMA temp_store = MEMORY")  # where a statement keeps what it would need to undo itself
-                line("PRAGMA synchronous = FULL")  # with less, a power cut can undo a mark and so double a send
-            line("PRAGMA schema_version")  # a read opens the log
-            line.logs = self._logs()
+            if handle is self._writer:
+                handle("PRAGMA journal_mode = WAL")
+                handle("PRAGMA temp_store = MEMORY")  # That is where a statement keeps what it needs to undo itself.
+                handle("PRAGMA synchronous = FULL")  # With less, a power cut can undo a mark and so double a send.
+            handle("PRAGMA schema_version")  # Any read opens the log.
+            handle.log_inodes = self._log_inodes()
         except BaseException:
-            line.close()
+            handle.close()
             raise
 
     @staticmethod
-    def _begin(line: _Line) -> None:
-        line("BEGIN IMMEDIATE")
+    def _begin(handle: Handle) -> None:
+        handle("BEGIN IMMEDIATE")
 
     def _failure(self, error: sqlite3.Error) -> DatabaseError:
         self.checked = False
@@ -283,17 +295,18 @@ _forking = threading.local()
 
 
 def _close_for_fork() -> None:
-    _forking.lines = sorted({line for db in list(_open) for line in (db._writer, *db.file_lines())}, key=id)
-    for line in _forking.lines:
-        line.lock.acquire()
+    handles = {handle for database in list(_open) for handle in (database._writer, *database.file_handles())}
+    _forking.handles = sorted(handles, key=id)  # One order keeps two threads that fork at once from deadlocking.
+    for handle in _forking.handles:
+        handle.lock.acquire()
     for database in list(_open):
-        for line in database.file_lines():
-            line.close()
+        for handle in database.file_handles():
+            handle.close()
 
 
 def _release_after_fork() -> None:
-    for line in vars(_forking).pop("lines", []):
-        line.lock.release()
+    for handle in vars(_forking).pop("handles", []):
+        handle.lock.release()
 
 
 os.register_at_fork(before=_close_for_fork, after_in_parent=_release_after_fork, after_in_child=_release_after_fork)
