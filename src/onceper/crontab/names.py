@@ -9,6 +9,9 @@ from contextlib import suppress
 _PREAMBLES = {"cd", "test", "[", ".", "source", "export", "set", "sleep", "umask", "command"}
 _WRAPPERS = {"env", "exec", "nice", "nohup", "time", "chronic"}
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|node|perl|ruby|(php|python)[0-9.]*")
+_ASSIGNMENT = re.compile(r"\w+=")
+_SCRIPT = re.compile(r"[\w$~./][\w$~./-]*\.\w+")
+_FIT_FOR_A_NAME = re.compile(r"\w[\w.+-]{0,59}", re.ASCII)
 
 
 def name_of(schedule: str, text: str, command: str) -> str:
@@ -18,25 +21,30 @@ def name_of(schedule: str, text: str, command: str) -> str:
 
 
 def _program(text: str) -> str:
-    words, starts = _words(text), True
+    """The first program that does real work, or the script that an interpreter is given."""
+    words = _words(text)
+    in_preamble = False  # The words up to the next separator are the arguments of something like `cd`.
     for word in words:
         if word in ("&&", "||", ";"):
-            starts = True
-        elif word.endswith("$") or "`" in word:  # what follows is inside a substitution, and could be anything
+            in_preamble = False
+        elif word.endswith("$") or "`" in word:  # What follows is inside a substitution, and could be anything.
             break
-        elif starts and word != "(" and word not in _WRAPPERS and not re.match(r"\w+=", word):
-            if word in _PREAMBLES:
-                starts = False
-                continue
+        elif in_preamble or word == "(" or word in _WRAPPERS or _ASSIGNMENT.match(word):
+            continue
+        elif word in _PREAMBLES:
+            in_preamble = True
+        else:
             program = word.rpartition("/")[2].lstrip("$")
-            if _INTERPRETER.fullmatch(program) and re.fullmatch(r"[\w$~./][\w$~./-]*\.\w+", script := next(words, "")):
-                program = script.rpartition("/")[2]
-            return program if re.fullmatch(r"\w[\w.+-]{0,59}", program, re.ASCII) else "command"
+            if _INTERPRETER.fullmatch(program):
+                argument = next(words, "")
+                if _SCRIPT.fullmatch(argument):
+                    program = argument.rpartition("/")[2]
+            return program if _FIT_FOR_A_NAME.fullmatch(program) else "command"
     return "command"
 
 
 def _words(text: str) -> Iterator[str]:
     lexer = shlex.shlex(text, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
-    with suppress(ValueError):  # an open quote is for the shell to report
+    with suppress(ValueError):  # An open quote is for the shell to report.
         yield from lexer

@@ -23,11 +23,13 @@ MAX_FILE_BYTES = 1024 * 1024
 MAX_LINE_BYTES = 64 * 1024
 MAX_COMMANDS = 10_000
 MAX_VARIABLES = 1000
+MAX_SCHEDULE_CHARS = 900
 
 SHELL, PATH = "/bin/sh", "/usr/bin:/bin"
 
 _VARIABLE = re.compile(r"""(["']?)([^\s="']+)\1\s*=(.*)""", re.S)
 _OPTIONS = re.compile(r"#\s*onceper\s*:(\s*\w+\s*=.*)", re.I | re.S)
+_COMMENTED_OUT = re.compile(r"[# \t]*[0-9*@]")
 _NO_MAIL = "no mail is sent; the output is kept with each run, and `onceper status` reports failures"
 _NOT_OBEYED = {
     **dict.fromkeys(["MAILTO", "MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"], _NO_MAIL),
@@ -76,15 +78,16 @@ def account() -> tuple[str, str]:
 
 
 def read(data: bytes, *, system: bool = False, zone: str | None = None) -> Table:
-    """`system`: there is a user column. `zone` is for lines under no CRON_TZ; without it, the process's."""
+    """With `system`, each line has a user column. Lines under no CRON_TZ are in `zone`, or else in the process's."""
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInput(f"a crontab may have {MAX_FILE_BYTES:,} bytes at most")
     if b"\0" in data:
         raise InvalidInput("the file holds NUL bytes, so it is UTF-16 or not text: save it as UTF-8")
     lines = data.removeprefix(codecs.BOM_UTF8).splitlines()
     texts = (line.decode(errors="surrogateescape").lstrip() for line in lines)
-    sets = Counter(bool(_VARIABLE.fullmatch(text)) for text in texts if text and not text.startswith("#"))
-    if sets[False] > MAX_COMMANDS or sets[True] > MAX_VARIABLES:
+    entries = [text for text in texts if text and not text.startswith("#")]
+    variables = sum(1 for text in entries if _VARIABLE.fullmatch(text))
+    if len(entries) - variables > MAX_COMMANDS or variables > MAX_VARIABLES:
         raise InvalidInput(f"a crontab may have {MAX_COMMANDS:,} commands and {MAX_VARIABLES:,} variables at most")
     reader = _Reader(system, zone and get_zone(zone).key)
     for line in lines:
@@ -95,16 +98,18 @@ def read(data: bytes, *, system: bool = False, zone: str | None = None) -> Table
 class _Reader:
     def __init__(self, system: bool, zone: str | None) -> None:
         self._table = Table()
-        self._system, self._default_zone, self._user = system, zone, account()[0]
-        self._number = 0
-        self._zone: str | None = None
+        self._has_user_column = system
+        self._default_zone = zone
+        self._user, _ = account()
+        self._number = 0  # of the line that is being read
+        self._zone: str | None = None  # the last CRON_TZ
         self._variables: dict[str, str] = {}
         self._options: Remark | None = None  # a comment that waits for its command
         self._chosen: dict[str, int] = {}  # the names that comments gave, and their lines
 
     def feed(self, raw: bytes) -> None:
         self._number += 1
-        text = raw.decode(errors="surrogateescape").lstrip()  # other encodings reach the shell byte for byte
+        text = raw.decode(errors="surrogateescape").lstrip()  # Other encodings reach the shell byte for byte.
         try:
             if len(raw) > MAX_LINE_BYTES:
                 raise InvalidInput(f"it has {len(raw):,} bytes; the limit is {MAX_LINE_BYTES:,}")
@@ -112,7 +117,7 @@ class _Reader:
                 self._refuse_stray_options()
                 self._options = Remark(self._number, options[1])
             elif not text or text.startswith("#"):
-                if text.lstrip("# \t")[:1] in tuple("0123456789*@"):  # a line that was switched off takes its options
+                if _COMMENTED_OUT.match(text):  # The options above it were meant for it, not for the next command.
                     self._options = None
             elif variable := _VARIABLE.fullmatch(text):
                 self._set(variable[2], variable[3].strip(" \t"))
@@ -126,15 +131,7 @@ class _Reader:
         self._refuse_stray_options()
         if not ended and table.lines and table.lines[-1].number == self._number:
             self._note("it does not end with a newline, so cron may never have run it; here it runs")
-        # Lines with the same text are told apart by their variables, so that moving them swaps no names.
-        repeated = {name for name, count in Counter(line.name for line in table.lines).items() if count > 1}
-        seen = Counter[str]()
-        twins = [line for line in table.lines if line.name in repeated]
-        shared = {id(line.variables): line.variables for line in twins}
-        order = {identity: sorted(variables.items()) for identity, variables in shared.items()}
-        for line in sorted(twins, key=lambda line: (order[id(line.variables)], line.timeout or 0)):
-            seen[line.name] += 1
-            line.name += f"-{seen[line.name]}" if seen[line.name] > 1 else ""
+        _number_twins(table.lines)
         table.refusals.sort()
         return table
 
@@ -163,26 +160,29 @@ class _Reader:
         elif name == "HOME" and not os.path.isdir(value):
             self._note("HOME: there is no such folder on this host, and the commands below fail until there is")
         elif name == "LOGNAME":
-            return self._note("LOGNAME: it cannot be changed, as in cron")
+            self._note("LOGNAME: it cannot be changed, as in cron")
+            return
         elif name in _NOT_OBEYED and value:
             self._note(f"{name}: {_NOT_OBEYED[name]}")
         elif re.search(r"(^|[:/])\$[{A-Z]", value):
             self._note(f"{name}: a $ in a value is not expanded, as in cron")
-        self._variables = {**self._variables, name: value}
-        return None
+        self._variables = {**self._variables, name: value}  # The lines above keep the variables that they had.
 
     def _add(self, text: str) -> None:
         options, self._options = self._options, None
         if text.startswith("-"):
             text = text[1:]
             self._note("the leading - asks cron not to log it; here its runs are recorded like any other")
-        count = 2 if text.lower().startswith("@every") else 1 if text.startswith("@") else 5
-        words = text.split(maxsplit=count + self._system)
         if not re.match(r"[0-9*?@~,]", text):
             raise InvalidInput("expected a schedule and a command, NAME=value, or a comment; a command has one line")
-        if len(words) <= count + self._system:
-            wanted = f"{'five fields' if count == 5 else 'a schedule'}{', a user' * self._system} and a command"
-            raise InvalidInput(f"expected {wanted}, but the line ends after {len(words)} words")
+        count = _words_in_schedule(text)
+        before_command = count + 1 if self._has_user_column else count
+        words = text.split(maxsplit=before_command)
+        if len(words) <= before_command:
+            wanted = "five fields" if count == 5 else "a schedule"
+            if self._has_user_column:
+                wanted += ", a user"
+            raise InvalidInput(f"expected {wanted} and a command, but the line ends after {len(words)} words")
         when = " ".join(words[:count])
         when = when.upper() if count == 5 else when.lower()
         schedule = None if when == "@reboot" else self._schedule(when)
@@ -196,7 +196,7 @@ class _Reader:
                 self._apply(options, line)
             except ValueError as error:
                 self._table.refusals.append(Remark(options.number, str(error)))
-        self._check(line, words[count] if self._system else None)
+        self._check(line, words[count] if self._has_user_column else None)
 
     def _check(self, line: Line, user: str | None) -> None:
         if not line.command.strip():
@@ -216,8 +216,8 @@ class _Reader:
         zone = self._zone or self._default_zone
         if when.startswith("@"):
             return parse(when, zone)
-        if len(when) > 900:
-            raise InvalidInput(f"the schedule has {len(when):,} characters; the limit is 900")
+        if len(when) > MAX_SCHEDULE_CHARS:
+            raise InvalidInput(f"the schedule has {len(when):,} characters; the limit is {MAX_SCHEDULE_CHARS}")
         fields = when.split()
         for index, kind in enumerate(FIELDS):
             for step in re.findall(r"/([0-9]+)", fields[index]):
@@ -229,7 +229,7 @@ class _Reader:
         except NeverFires:
             return None
         except SpecError:
-            pass  # parse raises it again, with advice
+            pass  # `parse` raises it again, with advice.
         return parse(f"crontab {' '.join(fields)}", zone)
 
     def _split(self, text: str) -> tuple[str, str]:
@@ -240,10 +240,13 @@ class _Reader:
             self._note("the command ends at the first %, and the rest is its input; \\% is a percent sign")
         if "\\\\" in command:
             self._note("\\\\ reaches the shell as written, as under cronie; Debian's cron makes one backslash of it")
-        return command, given if not given or given.endswith("\n") else f"{given}\n"
+        if given and not given.endswith("\n"):
+            given += "\n"
+        return command, given
 
     def _apply(self, options: Remark, line: Line) -> None:
-        for word in "=".join(part.strip() for part in options.text.split("=")).split():
+        text = "=".join(part.strip() for part in options.text.split("="))  # Spaces may stand around each =.
+        for word in text.split():
             option, _, value = word.partition("=")
             if option.lower() == "timeout":
                 line.timeout = seconds(value, "timeout")
@@ -256,3 +259,23 @@ class _Reader:
                 line.name = value
             else:
                 raise InvalidInput(f"there is no option {quoted(option)}; the options are name= and timeout=")
+
+
+def _words_in_schedule(text: str) -> int:
+    if text.lower().startswith("@every"):
+        return 2
+    return 1 if text.startswith("@") else 5
+
+
+def _number_twins(lines: list[Line]) -> None:
+    """Give lines with the same text different names. Their variables decide the order, so a move swaps no names."""
+    counts = Counter(line.name for line in lines)
+    twins = [line for line in lines if counts[line.name] > 1]
+    # Many lines share one mapping of variables, so each is sorted only once.
+    mappings = {id(line.variables): line.variables for line in twins}
+    order = {identity: sorted(variables.items()) for identity, variables in mappings.items()}
+    seen = Counter[str]()
+    for line in sorted(twins, key=lambda line: (order[id(line.variables)], line.timeout or 0)):
+        seen[line.name] += 1
+        if seen[line.name] > 1:
+            line.name += f"-{seen[line.name]}"

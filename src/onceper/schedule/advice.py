@@ -16,15 +16,18 @@ def explain(fields: list[str], error: SpecError | None, prefix: str) -> str:
     text = " ".join(fields)
     if match := re.fullmatch(r"CRON ?\((.*)\)", text):
         inner = match[1].split()
-        advice = _from_aws(inner, prefix) if len(inner) == 6 else ""
-        if len(inner) == 7:
+        advice = ""
+        if len(inner) == 6:
+            advice = _from_aws(inner, prefix)
+        elif len(inner) == 7:
             advice = _from_seconds_first(inner, prefix)
         return f"{_FIVE}, not AWS's cron(...){advice}"
     if match := re.fullmatch(r"(?:RATE ?\(|EVERY )([1-9][0-9]{0,3})? ?(SECOND|MINUTE|HOUR|DAY)S?\)?", text):
         if text == "EVERY DAY":
             return f"{_FIVE}, not words; write `{prefix}@daily`"
         found = "AWS's rate(...)" if text[0] == "R" else "words"
-        return f"{_FIVE}, not {found}; write `@every {match[1] or 1}{match[2][0].lower()}`"
+        count, unit = match.groups()
+        return f"{_FIVE}, not {found}; write `@every {count or 1}{unit[0].lower()}`"
     if re.match(r"(AT|EVERY) ", text):
         return f"{_FIVE}, not words{_write(_from_words(text), prefix)}"
     if error:
@@ -46,10 +49,15 @@ def explain(fields: list[str], error: SpecError | None, prefix: str) -> str:
 
 
 def _from_words(text: str) -> list[str]:
+    """The fields for text such as "EVERY DAY AT 9 AM", or none."""
     match = re.fullmatch(r"AT (1[0-2]|0?[1-9])(?::([0-5][0-9]))? ?([AP])M", text.replace("EVERY DAY", "").strip())
     if not match or "EVERY DAY" not in text:
         return []
-    return [str(int(match[2] or 0)), str(int(match[1]) % 12 + 12 * (match[3] == "P")), "*", "*", "*"]
+    hour = int(match[1]) % 12
+    if match[3] == "P":
+        hour += 12
+    minute = int(match[2] or 0)
+    return [str(minute), str(hour), "*", "*", "*"]
 
 
 def _from_aws(fields: list[str], prefix: str) -> str:
@@ -58,11 +66,13 @@ def _from_aws(fields: list[str], prefix: str) -> str:
     five = _plain(fields[:5])
     note = " (AWS counts weekdays from 1 for Sunday)" if _WEEKDAY_NUMBER.search(five[4]) else ""
     advice = _write(_name_weekdays(five, sunday=1), prefix)
-    return advice and advice + note
+    return advice + note if advice else ""
 
 
 def _from_seconds_first(fields: list[str], prefix: str) -> str:
-    second, five, year = fields[0], _plain(fields[1:6]), fields[6:]
+    second = fields[0]
+    five = _plain(fields[1:6])
+    year = fields[6:]
     if year and year[0] not in STARS:
         return "; a spec cannot be limited to certain years"
     step = re.fullmatch(r"\*|[*0]/([1-9][0-9]{0,5})", second)
@@ -117,7 +127,8 @@ def _write(fields: list[str], prefix: str) -> str:
             if isinstance(error, LongStep):
                 return _write_interval(fields, index)
             # Jenkins runs on days that match both day fields, and we on those that match either.
-            if not error.instead or (error.item[0] == "H" and not is_star(fields[2]) and not is_star(fields[4])):
+            means_other_days = error.item.startswith("H") and not is_star(fields[2]) and not is_star(fields[4])
+            if not error.instead or means_other_days:
                 return ""
             items = (error.instead if item == error.item else item for item in fields[index].split(","))
             fields[index] = ",".join(items)
@@ -127,6 +138,7 @@ def _write(fields: list[str], prefix: str) -> str:
 
 
 def _write_interval(fields: list[str], index: int) -> str:
+    """Advice to use @every for a step that is too long, if the fields before it are fixed and those after are stars."""
     step = re.fullmatch(r"[*01]/([1-9][0-9]{0,3})", fields[index])
     unit = _STEP_UNITS.get(FIELDS[index])
     if step and unit and all(map(str.isdigit, fields[:index])) and all(map(is_star, fields[index + 1 :])):

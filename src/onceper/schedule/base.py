@@ -47,7 +47,7 @@ class Schedule(ABC):
         return None
 
     def ending_at(self, counted_end: datetime) -> Self:
-        """The same schedule, spared the counting."""
+        """The same schedule with a `counted_end` that was found earlier, so that it need not count again."""
         return self
 
     @property
@@ -78,6 +78,7 @@ class Schedule(ABC):
     def __str__(self) -> str: ...
 
     def __repr__(self) -> str:
+        # `str` would look up the process's zone, which may fail.
         return f"<Schedule {self if 'zone' in vars(self) else self.describe()}>"
 
     def __eq__(self, other: object) -> bool:

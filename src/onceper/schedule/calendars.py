@@ -44,10 +44,15 @@ class Calendar(WallSchedule):
         super().__init__(None if zone is None else get_zone(zone))
         if type(every) is not int or not 1 <= every <= _LARGEST_EVERY:
             raise SpecError(f"every: the interval must be a whole number in 1-{_LARGEST_EVERY}, not {_shown(every)}")
-        self._unit, self._days, self._place, self._at = unit, days, place, _time(at)
+        self._unit = unit
+        self._days = days
+        self._place = place
+        self._at = _time(at)
         self._start = None if start is None else _date(start)
         self._first = self._start.toordinal() if self._start else 1
-        self._every, self._origin = 1, 0
+        # `every` counts from the first period that has a run, so that one is found with an interval of 1.
+        self._every = 1
+        self._origin = 0
         if self._start:
             first = self._find_day(self._first, 1)
             if first is None:
@@ -70,11 +75,13 @@ class Calendar(WallSchedule):
         first = date(period // 12 + 1, period % 12 + 1, 1)
         weekday, length = monthrange(first.year, first.month)
         if not self._days:
-            return [first.toordinal() - 1 + (length if self._place < 0 else min(self._place, length))]
-        matches = range((self._days[0] - weekday) % 7, length, 7)
-        if self._place > len(matches):
+            day_of_month = length if self._place < 0 else min(self._place, length)
+            return [first.toordinal() + day_of_month - 1]
+        offsets = range((self._days[0] - weekday) % 7, length, 7)  # of that weekday, from the first of the month
+        if self._place > len(offsets):
             return []
-        return [first.toordinal() + matches[self._place - (self._place > 0)]]
+        offset = offsets[-1] if self._place < 0 else offsets[self._place - 1]
+        return [first.toordinal() + offset]
 
     def _find_day(self, day: int, direction: Direction) -> int | None:
         """The nearest day of the schedule from a day on, that day included."""
@@ -83,7 +90,8 @@ class Calendar(WallSchedule):
         if not self._first <= day <= _LAST_DAY:
             return None
         period = self._period(day)
-        period += (self._origin - period) * direction % self._every * direction
+        periods_to_skip = (self._origin - period) * direction % self._every
+        period += periods_to_skip * direction
         end = self._period(_LAST_DAY) + 1 if direction > 0 else self._origin - 1
         for index in range(period, end, self._every * direction):
             for found in self._days_in(index)[::direction]:
@@ -92,8 +100,9 @@ class Calendar(WallSchedule):
         return None
 
     def _find(self, wall: datetime, direction: Direction) -> datetime | None:
-        today = wall.time() < self._at if direction > 0 else wall.time() > self._at
-        day = self._find_day(wall.toordinal() + (0 if today else direction), direction)
+        may_be_today = wall.time() < self._at if direction > 0 else wall.time() > self._at
+        first_day = wall.toordinal() if may_be_today else wall.toordinal() + direction
+        day = self._find_day(first_day, direction)
         return None if day is None else datetime.combine(date.fromordinal(day), self._at)
 
     def describe(self) -> str:
@@ -102,10 +111,12 @@ class Calendar(WallSchedule):
             text += f" on {words.days_of_week(self._days)}"
         elif self._days:
             text += f" on {words.weekdays_of_month([(self._days[0], self._place)])}"
-            text += " (if there is one)" * (self._place == 5)
+            if self._place == 5:
+                text += " (if there is one)"
         elif self._unit == "month":
             text += f" on {words.month_days([self._place])}"
-            text += " (or the last day of a shorter month)" * (self._place > 28)
+            if self._place > 28:
+                text += " (or the last day of a shorter month)"
         text += f" at {words.clock_time(self._at.hour, self._at.minute, self._at.second)}"
         return text + (f", from {words.long_date(self._start)}" if self._start else "")
 
@@ -137,9 +148,12 @@ def weekly(
 ) -> Schedule:
     """On days such as "mon,thu", or numbers as in cron (0 and 7 are Sunday). Weeks begin on Monday."""
     found: set[int] = set()
-    for item in [days] if isinstance(days, str | bytes) or not isinstance(days, Iterable) else days:
+    items = [days] if isinstance(days, str | bytes) or not isinstance(days, Iterable) else days
+    for item in items:
         text = _upper(item.name if isinstance(item, Enum) else item, "days")
-        for value in read(WEEKDAY, re.sub(" ?([,-]) ?", r"\1", text)) if text else ():
+        if not text:
+            continue
+        for value in read(WEEKDAY, re.sub(" ?([,-]) ?", r"\1", text)):
             if not isinstance(value, int):
                 raise SpecError(f"days: {quoted(text)} is a day of the month; use monthly")
             found.add((value - 1) % 7)
@@ -168,17 +182,21 @@ def read_calendar(text: str, zone: ZoneInfo | None) -> Schedule | None:
             raise SpecError("write it as `daily at 09:00`, `weekly on MON,THU at 09:00` or `monthly on 15 at 09:00`")
         return None
     adverb, count, unit, on, at, start = match.groups()
-    kind, every, at = adverb or _ADVERBS[unit], int(count or 1), at or "00:00"
+    kind = adverb or _ADVERBS[unit]
+    every = int(count or 1)
+    at = at or "00:00"
     if kind == "daily":
         if on:
             raise SpecError(f"a daily schedule takes no days; write `weekly on {on}`")
         return daily(at, zone=zone, every=every, start=start)
     if not on:
         raise SpecError(f"name the day, as in `{kind} on {'MON' if kind == 'weekly' else 15} at 09:00`")
-    return (weekly if kind == "weekly" else monthly)(on, at, zone=zone, every=every, start=start)
+    make = weekly if kind == "weekly" else monthly
+    return make(on, at, zone=zone, every=every, start=start)
 
 
 def _day_of_month(day: int | str) -> tuple[tuple[int, ...], int]:
+    """The `days` and the `place` of a `Calendar`."""
     text = _upper(day, "day").removeprefix("THE ").removesuffix(" DAY")
     if text in ("-1", "L", "LAST"):
         return (), -1
@@ -190,14 +208,16 @@ def _day_of_month(day: int | str) -> tuple[tuple[int, ...], int]:
     if re.fullmatch(r"\w+(#[0-9]+|L)", text):
         (value,) = read(WEEKDAY, text)
         assert isinstance(value, tuple)
-        return ((value[0] - 1) % 7,), value[1]
+        weekday, nth = value
+        return ((weekday - 1) % 7,), nth
     raise SpecError(f"day: {_shown(day)} is not 1-31, 'last', or a weekday such as '2nd monday' or 'last friday'")
 
 
 def _upper(value: object, what: str) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise SpecError(f"{what}: expected a name or a number, not {type(value).__name__}")
-    if len(value) > _LONGEST if isinstance(value, str) else abs(value) > 10**9:
+    is_too_long = len(value) > _LONGEST if isinstance(value, str) else abs(value) > 10**9
+    if is_too_long:
         raise SpecError(f"{what}: {_shown(value)} is too long for a day")
     return " ".join(str(value).lstrip("\ufeff").upper().split())
 

@@ -31,7 +31,7 @@ class WallSchedule(Schedule):
         try:
             instant = instant.astimezone(UTC)
             here = instant.astimezone(zone)
-        except OverflowError:
+        except OverflowError:  # On the zone's clock, the instant is before year 1 or after year 9999.
             edge = _FIRST if instant.year == 1 else _LAST
             return self._walk(instant, self._find(edge, direction), direction)
         wall = datetime.combine(here, here.time())
@@ -76,7 +76,7 @@ def _runs(wall: datetime, zone: ZoneInfo, follows_clock: bool) -> tuple[timedelt
     reading = wall - _FIRST
     if before == after:
         return (reading - before,)
-    if before > after:
+    if before > after:  # The clock goes back, so the time comes twice.
         return (reading - before, reading - after) if follows_clock else (reading - before,)
     if follows_clock:
         return ()
@@ -92,6 +92,7 @@ def _runs(wall: datetime, zone: ZoneInfo, follows_clock: bool) -> tuple[timedelt
 
 def _offsets(wall: datetime, zone: ZoneInfo) -> tuple[timedelta, timedelta]:
     """The offsets before and after the change that skips or repeats a naive time; equal for any other time."""
-    one, other = zone.utcoffset(wall), zone.utcoffset(wall.replace(fold=1 - wall.fold))
+    one = zone.utcoffset(wall)
+    other = zone.utcoffset(wall.replace(fold=1 - wall.fold))
     assert one is not None and other is not None
     return (other, one) if wall.fold else (one, other)

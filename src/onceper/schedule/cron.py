@@ -31,22 +31,36 @@ class Pattern:
 
     def __init__(self, texts: Sequence[str], *, crontab: bool = False) -> None:
         minutes, hours, days, months, weekdays = (read(*pair) for pair in zip(FIELDS, texts, strict=True))
-        self._hours, self._minutes = _numbers(hours), _numbers(minutes)
-        stars = [is_star(text) for text in texts]
-        wild = [text.startswith(("*", "?")) for text in texts] if crontab else stars
-        self.follows_clock = wild[1] or (crontab and wild[0])
-        starred_day = stars[2] or stars[4]
-        self._both = (wild[2] or wild[4]) and not starred_day
-        self.as_in_code = self.follows_clock == stars[1] and (wild[2] or wild[4]) == starred_day
-        """Whether the fields would mean the same without `crontab`."""
-        self._days, self._weekdays = days, weekdays
-        self._day_text = texts[2]
-        # A day runs if either day field selects it, so a star beside a restriction must select nothing.
-        if starred_day and (wild[2] or wild[4]):
-            self._days, self._weekdays = (days, frozenset()) if stars[4] else (frozenset(), weekdays)
-        self._months = _both_ways(_numbers(months))
+        self._hours = _numbers(hours)
+        self._minutes = _numbers(minutes)
         self._times = _minutes_of_day(hours, minutes)
+        self._months = _both_ways(_numbers(months))
+        self._days = days
+        self._weekdays = weekdays
+        self._day_text = texts[2]
         self._by_shape: dict[_Shape, tuple[int, ...]] = {}
+
+        _, any_hour, any_day, _, any_weekday = map(is_star, texts)
+        one_day_field_is_free = any_day or any_weekday
+        if crontab:
+            wild_minute, wild_hour, wild_day, _, wild_weekday = (text.startswith(("*", "?")) for text in texts)
+            self.follows_clock = wild_hour or wild_minute
+            needs_both_day_fields = wild_day or wild_weekday
+        else:
+            self.follows_clock = any_hour
+            needs_both_day_fields = one_day_field_is_free
+        self.as_in_code = self.follows_clock == any_hour and needs_both_day_fields == one_day_field_is_free
+        """Whether the fields would mean the same without `crontab`."""
+
+        # Unless this is set, a day runs if either day field selects it. A free field is emptied, so the other decides.
+        self._both = needs_both_day_fields and not one_day_field_is_free
+        if needs_both_day_fields and any_weekday:
+            self._weekdays = frozenset()
+        elif needs_both_day_fields and any_day:
+            self._days = frozenset()
+        self._require_a_day(texts)
+
+    def _require_a_day(self, texts: Sequence[str]) -> None:
         longest = max(monthrange(2000, month)[1] for month in self._months[1])
         if not self._weekdays and not self._days_in((0, longest)):
             problem = f"{texts[2]} is out of range 1-{longest} in month {texts[3]}, so the spec can never fire"
@@ -68,7 +82,8 @@ class Pattern:
             found = self._find_day(year, month, day, direction)
             if found is None:
                 return None
-            (year, month, day), index = found, 0
+            year, month, day = found
+            index = 0
         minute = times[index] * direction
         return datetime(year, month, day, minute // 60, minute % 60)  # noqa: DTZ001
 
@@ -82,28 +97,39 @@ class Pattern:
 
     def describe(self) -> str:
         times = times_of_day(self._hours, self._minutes)
-        months = self._months[1]
-        named = spans(months, lambda month: MONTHS[month - 1]) if len(months) < 12 else ""
-        dates, weekdays = _numbers(self._days), _numbers(self._weekdays)
-        if (all if self._both else any)([len(dates) == 31, len(weekdays) == 7]):
+        months = spans(self._months[1], lambda month: MONTHS[month - 1]) if len(self._months[1]) < 12 else ""
+        all_dates = len(_numbers(self._days)) == 31
+        all_weekdays = len(_numbers(self._weekdays)) == 7
+        is_daily = all_dates and all_weekdays if self._both else all_dates or all_weekdays
+        if is_daily:
             text = f"every day {times}" if times.startswith("at") and ":" in times else times
-            return text[0].upper() + text[1:] + (f" in {named}" if named else "")
-        of = f" of {named or 'the month'}"
+            if months:
+                text += f" in {months}"
+        else:
+            text = f"{times} on {self._describe_days(months)}"
+        return text[0].upper() + text[1:]
+
+    def _describe_days(self, months: str) -> str:
+        of_month = f" of {months or 'the month'}"
+        weekdays = _numbers(self._weekdays)
         choices = []
         if self._days:
             last = [words for key, words in (("LW", "the last weekday"), ("L", "the last day")) if key in self._days]
-            choices.append(month_days(dates, last) + of)
+            choices.append(month_days(_numbers(self._days), last) + of_month)
         if nths := [((value[0] - 1) % 7, value[1]) for value in self._weekdays if isinstance(value, tuple)]:
-            choices.append(weekdays_of_month(nths) + of)
+            choices.append(weekdays_of_month(nths) + of_month)
         if self._both:
-            choices[1:] = [listed([*choices[1:], *(f"a {WEEKDAYS[day - 1]}" for day in weekdays)], "or")]
-            return f"{times[0].upper()}{times[1:]} on {', but only if that is '.join(choices)}"
+            dates, *allowed = choices
+            allowed += [f"a {WEEKDAYS[day - 1]}" for day in weekdays]
+            return f"{dates}, but only if that is {listed(allowed, 'or')}"
         if weekdays:
             every = "every " if choices else ""
-            choices.append(every + days_of_week((day - 1) % 7 for day in weekdays) + (f" in {named}" if named else ""))
-        return f"{times[0].upper()}{times[1:]} on {', and also on '.join(choices)}"
+            in_months = f" in {months}" if months else ""
+            choices.append(every + days_of_week((day - 1) % 7 for day in weekdays) + in_months)
+        return ", and also on ".join(choices)
 
     def _find_day(self, year: int, month: int, day: int, direction: Direction) -> tuple[int, int, int] | None:
+        """The nearest selected day beyond this one. Going back, numbers are negated, so one comparison serves both."""
         # The longest wait is 40 years, for a fifth Monday of February.
         start = (year * direction, month * direction, day * direction)
         months = self._months[direction]
@@ -113,7 +139,8 @@ class Pattern:
                 for day in self._days_in(_shape(year, signed * direction))[::direction]:
                     if (year * direction, signed, day * direction) > start:
                         return year, signed * direction, day
-            year, ahead = year + direction, months
+            year += direction
+            ahead = months
         return None
 
     def _days_in(self, shape: _Shape) -> tuple[int, ...]:
@@ -125,6 +152,7 @@ class Pattern:
         return days
 
     def _selects(self, day: int, weekday: int, length: int) -> bool:
+        """`weekday` is 0 for Sunday, and `length` is the month's."""
         last_weekday = (day == length and 1 <= weekday <= 5) or (weekday == 5 and day >= length - 2)
         by_date = day in self._days or (day == length and "L" in self._days) or (last_weekday and "LW" in self._days)
         by_weekday = (

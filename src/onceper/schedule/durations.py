@@ -1,5 +1,6 @@
 """Lengths of time, as people write them."""
 
+import math
 import re
 from datetime import timedelta
 
@@ -41,7 +42,7 @@ def seconds(value: Duration, what: str = "duration") -> float:
         raise InvalidInput(f"{what} must not be negative")
     if total > _LONGEST:
         raise InvalidInput(f"{what} must be 100 years at most")
-    if total != total:
+    if math.isnan(total):
         raise InvalidInput(f"{what} must be a number, not NaN")
     return float(total)
 
@@ -52,7 +53,8 @@ def _read(given: str, what: str) -> float:
         raise InvalidInput(f"{what} has {len(text):,} characters; the limit is {_MAX_CHARS:,}")
     if re.fullmatch(rf"{_NUMBER}\s*M", text):
         raise InvalidInput(f"{what}: {quoted(text)} could mean months, which have no fixed length; minutes are 'm'")
-    sign, text = -1 if text.startswith("-") else 1, text.removeprefix("-").lower()
+    sign = -1 if text.startswith("-") else 1
+    text = text.removeprefix("-").lower()
     if re.fullmatch(_NUMBER, text):
         return sign * float(text)
     parts = _PART.findall(text) if re.fullmatch(f"(?:{_PART.pattern})+", text) else []

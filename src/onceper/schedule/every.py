@@ -30,13 +30,16 @@ class Every(Schedule):
             return None
 
     def describe(self) -> str:
-        days, rest = self.interval.days, self.interval.seconds
         # Days are given in hours, since a calendar day is not always 24 of them.
-        counts = {"hour": days * 24 + rest // 3600, "minute": rest // 60 % 60}
-        parts = [amount(count, unit) for unit, count in counts.items() if count]
-        if second := f"{rest % 60}.{self.interval.microseconds:06}".rstrip("0").rstrip(".").removeprefix("0"):
-            parts.append("1 second" if second == "1" else f"{'0' * second.startswith('.')}{second} seconds")
-        return f"Every {parts[0].removeprefix('1 ') if len(parts) == 1 else listed(parts)}"
+        hours, rest = divmod(self.interval, timedelta(hours=1))
+        minutes, rest = divmod(rest, timedelta(minutes=1))
+        parts = [amount(count, unit) for count, unit in ((hours, "hour"), (minutes, "minute")) if count]
+        if rest:
+            number = f"{rest.seconds}.{rest.microseconds:06}".rstrip("0").rstrip(".")
+            parts.append("1 second" if number == "1" else f"{number} seconds")
+        if len(parts) == 1:
+            return f"Every {parts[0].removeprefix('1 ')}"
+        return f"Every {listed(parts)}"
 
     def __str__(self) -> str:
         return f"@every {format_duration(self.interval.total_seconds())}"

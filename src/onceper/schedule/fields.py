@@ -53,7 +53,9 @@ class FieldError(SpecError):
 
     def __init__(self, field: Field, problem: str, item: str = "", instead: str = "") -> None:
         super().__init__(f"{field.name}: {problem}")
-        self.field, self.item, self.instead = field, item, instead
+        self.field = field
+        self.item = item
+        self.instead = instead
 
 
 class LongStep(FieldError):
@@ -66,7 +68,8 @@ def is_star(text: str) -> bool:
 
 def read(field: Field, text: str) -> frozenset[Value]:
     """The values that a field's upper-case text selects."""
-    if "" in (items := text.split(",")):
+    items = text.split(",")
+    if "" in items:
         raise FieldError(field, f"{quoted(text)} has an empty item; a list is written 1,2,3, with no spaces")
     values: set[Value] = set()
     for item in items:
@@ -94,33 +97,50 @@ def _special(field: Field, item: str) -> Value | None:
     return None
 
 
+def _refuse_arbitrary(field: Field, item: str) -> None:
+    """Refuse Jenkins's `H` and OpenBSD's `~`, and offer the first value that each could stand for."""
+    if match := re.fullmatch(r"H(?:\(([0-9]+)-([0-9]+)\))?(/[0-9]+)?", item):
+        meaning = "Jenkins's hashed value"
+        low, high, step = match.groups()
+        span = f"{low}-{high}" if low else "*"
+        instead = span + step if step else low or str(field.low)
+    elif match := re.fullmatch(r"([0-9]*)~[0-9]*", item):
+        meaning = "a random value"
+        instead = match[1] or str(field.low)
+    else:
+        return
+    problem = f"{quoted(item)} ({meaning}) is not supported; choose from {field.low}-{field.limit}"
+    raise FieldError(field, problem, item, instead)
+
+
 def _range(field: Field, item: str) -> list[int]:
-    if match := re.fullmatch(r"H(?:\(([0-9]+)-([0-9]+)\))?(/[0-9]+)?|([0-9]*)~[0-9]*", item):
-        start = match[1] or match[4] or str(field.low)
-        fixed = (f"{start}-{match[2]}" if match[2] else "*") + match[3] if match[3] else start
-        meaning = "Jenkins's hashed value" if item[0] == "H" else "a random value"
-        problem = f"{quoted(item)} ({meaning}) is not supported; choose from {field.low}-{field.limit}"
-        raise FieldError(field, problem, item, fixed)
+    _refuse_arbitrary(field, item)
     match = re.fullmatch(r"(?:[*?]|(\w+)(?:-(\w+))?)(?:/([0-9]+))?", item)
     if not match:
         raise FieldError(
             field, f"{quoted(item)} is not *, a value or a range in {_allowed(field)}, with optional /step"
         )
-    first, last, step = match[1], match[2], int(match[3] or 1)
+    first, last, given_step = match.groups()
+    step = int(given_step or 1)
     low = _value(field, first) if first else field.low
-    high = _value(field, last) if last else low if first and not match[3] else field.high
-    if field is WEEKDAY:
+    if last:
+        high = _value(field, last)
+    elif first and not given_step:
+        high = low
+    else:
+        high = field.high
+    if field is WEEKDAY:  # Sunday counts as 0 where it starts a range, and as 7 where it ends one.
         if low == 7:
-            low, high = 0, high % 7
-        elif high == 0 < low:
+            low = 0
+            high %= 7
+        elif high == 0 and low > 0:
             high = 7
     if not 1 <= step <= field.size:
         kind = LongStep if step else FieldError
         raise kind(field, f"step {step} is out of range 1-{field.size}", item)
     backward = high < low
-    values = [
-        (value - field.low) % field.size + field.low for value in range(low, high + 1 + field.size * backward, step)
-    ]
+    end = high + field.size if backward else high
+    values = [(value - field.low) % field.size + field.low for value in range(low, end + 1, step)]
     if backward:
         problem = f"the range {first}-{last} runs backward in {field.low}-{field.limit}"
         raise FieldError(field, problem, item, spell(field, values))
@@ -136,9 +156,8 @@ def _value(field: Field, text: str) -> int:
         if len(text) >= 3 and name.startswith(text):
             return value
     close = get_close_matches(text, field.names, n=1)
-    raise FieldError(
-        field, f"{quoted(text)} is not in {_allowed(field)}" + (f"; did you mean {close[0]}?" if close else "")
-    )
+    advice = f"; did you mean {close[0]}?" if close else ""
+    raise FieldError(field, f"{quoted(text)} is not in {_allowed(field)}{advice}")
 
 
 def _allowed(field: Field) -> str:
@@ -148,7 +167,7 @@ def _allowed(field: Field) -> str:
 
 def spell(field: Field, values: list[int]) -> str:
     """Values as a field's text, with neighbours joined into ranges."""
-    runs: list[list[int]] = []
+    runs: list[list[int]] = []  # Each holds its first value, and its last if that differs.
     for value in values:
         if runs and value == runs[-1][-1] + 1:
             runs[-1][1:] = [value]

@@ -36,7 +36,8 @@ class Period:
         require_aware(instant)
         if unit not in UNITS:
             raise ValueError(f"period must be one of {', '.join(UNITS)}, not {unit!r}")
-        zone, instant = get_zone(zone), instant.astimezone(UTC)
+        zone = get_zone(zone)
+        instant = instant.astimezone(UTC)
         here = instant.astimezone(zone)
         day = here.date()
         if unit in _MONTHS:
@@ -62,9 +63,12 @@ class Period:
                 if not 1 <= int(quarter) <= 4:
                     raise ValueError("quarter must be in 1..4")
                 period = cls("quarter", date(int(year), int(quarter) * 3 - 2, 1), zone)
+            elif day:
+                period = cls("day", date(int(year), int(month), int(day)), zone)
+            elif month:
+                period = cls("month", date(int(year), int(month), 1), zone)
             else:
-                unit: Unit = "day" if day else "month" if month else "year"
-                period = cls(unit, date(int(year), int(month or 1), int(day or 1)), zone)
+                period = cls("year", date(int(year), 1, 1), zone)
             if period._skipped:
                 raise ValueError(f"{zone.key} skipped that day")
         except (ValueError, OverflowError) as error:
@@ -91,6 +95,7 @@ class Period:
 
     @property
     def _skipped(self) -> bool:
+        """Whether its zone left it out, as Samoa did 30 December 2011."""
         return self.start == self.end
 
     def _neighbour(self, direction: int) -> "Period":

@@ -67,9 +67,14 @@ def _parse(spec: str, zone: ZoneInfo | None) -> Schedule:
         return every
     if calendar := read_calendar(text, zone):
         return calendar
+    return _read_cron(text, zone, prefix)
+
+
+def _read_cron(text: str, zone: ZoneInfo | None, prefix: str) -> Cron:
+    """`prefix` is repeated in advice."""
     text = text.lower() if text.startswith("@") else text.upper()
     fields = text.removeprefix("CRONTAB ")
-    pattern = _pattern(_expand(fields), prefix, crontab=fields != text)
+    pattern = _pattern(_expand(fields), prefix, crontab=text.startswith("CRONTAB "))
     text = fields if pattern.as_in_code else f"crontab {fields}"
     return Cron(text, pattern, zone or process_zone(), local=zone is None)
 

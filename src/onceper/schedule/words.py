@@ -17,7 +17,7 @@ def listed(items: Iterable[str], joint: str = "and") -> str:
 
 
 def amount(count: int, unit: str) -> str:
-    return f"{count} {unit}{'s' * (count != 1)}"
+    return f"1 {unit}" if count == 1 else f"{count} {unit}s"
 
 
 def each(count: int, unit: str) -> str:
@@ -25,10 +25,13 @@ def each(count: int, unit: str) -> str:
 
 
 def ordinal(number: int) -> str:
-    """ "21st"; counting from the end, "last" and "second to last"."""
+    """Such as "21st" or, counting from the end, "last" and "second to last"."""
     if number < 0:
         return "last" if number == -1 else f"{nth(-number)} to last"
-    return f"{number}{'th' if 11 <= number % 100 <= 13 else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+    if 11 <= number % 100 <= 13:
+        return f"{number}th"
+    suffix = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{suffix}"
 
 
 def nth(number: int) -> str:
@@ -67,16 +70,18 @@ def days_of_week(days: Iterable[int], joint: str = "and") -> str:
 
 
 def weekdays_of_month(days: Iterable[tuple[int, int]], joint: str = "and") -> str:
-    """ "the second Monday and the last Friday", from pairs of a weekday and its place."""
+    """Such as "the second Monday and the last Friday", from pairs of a weekday and its place."""
     ordered = sorted(days, key=lambda pair: (pair[1] < 0, pair[1], pair[0]))
     return listed((f"the {nth(place)} {WEEKDAYS[day]}" for day, place in ordered), joint)
 
 
 def month_days(days: Sequence[int], more: Sequence[str] = (), joint: str = "and") -> str:
-    """ "the 1st, 15th and the last day"."""
+    """Such as "the 1st, 15th and the last day"."""
     parts = _spans((day for day in days if day > 0), ordinal)
-    parts[:1] = [f"the {part}" for part in parts[:1]]
-    return listed([*parts, *(f"the {ordinal(day)} day" for day in sorted(days) if day < 0), *more], joint)
+    if parts:
+        parts[0] = f"the {parts[0]}"
+    parts += [f"the {ordinal(day)} day" for day in sorted(days) if day < 0]
+    return listed([*parts, *more], joint)
 
 
 def long_date(day: date) -> str:
@@ -88,7 +93,8 @@ def clock_time(hour: int, minute: int, second: int = 0) -> str:
 
 
 def numbered(unit: str, numbers: Sequence[int]) -> str:
-    return f"{unit}{'s' * (len(numbers) > 1)} {spans(numbers)}"
+    noun = f"{unit}s" if len(numbers) > 1 else unit
+    return f"{noun} {spans(numbers)}"
 
 
 def hour_ranges(hours: Iterable[int], first: int = 0, last: int = 59) -> str:
@@ -97,7 +103,8 @@ def hour_ranges(hours: Iterable[int], first: int = 0, last: int = 59) -> str:
 
 def times_of_day(hours: Sequence[int], minutes: Sequence[int], second: int = 0) -> str:
     """Each of the sorted minutes in each of the sorted hours: "at 09:00", "every 5 minutes from 09:00 to 17:55"."""
-    count, all_day = len(hours) * len(minutes), len(hours) == 24
+    count = len(hours) * len(minutes)
+    all_day = len(hours) == 24
     if count > 4 and not second:
         if len(minutes) > 1 and (step := _step([*minutes, minutes[0] + 60])):
             if not all_day or minutes[0]:
@@ -110,10 +117,12 @@ def times_of_day(hours: Sequence[int], minutes: Sequence[int], second: int = 0) 
             return f"{each(step, 'hour')} from {first} to {last}"
     if count <= 8 or (len(minutes) == 1 and not all_day):
         return "at " + listed(clock_time(hour, minute, second) for hour in hours for minute in minutes)
-    within = f"at {f'second {second} of ' if second else ''}{numbered('minute', minutes)} of every hour"
+    second_of = f"second {second} of " if second else ""
+    within = f"at {second_of}{numbered('minute', minutes)} of every hour"
     return within if all_day else f"{within} {hour_ranges(hours)}"
 
 
 def _step(numbers: Sequence[int]) -> int | None:
+    """The distance between neighbours, if it is always the same."""
     steps = {after - before for before, after in pairwise(numbers)}
     return steps.pop() if len(steps) == 1 else None

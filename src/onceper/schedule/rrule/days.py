@@ -46,7 +46,8 @@ class Selection(NamedTuple):
     def has(self, day: date) -> bool:
         if self.months and day.month not in self.months:
             return False
-        in_month, in_year = (day.day, day.day - monthrange(day.year, day.month)[1] - 1), _in_year(day)
+        in_month = _in_month(day)
+        in_year = _in_year(day)
         places = (0, *_in_weeks(in_month if self.counts_in_month else in_year))
         # A week belongs to the year that has its fourth day.
         fourth = day + timedelta(3 - (day.weekday() - self.week_start) % 7)
@@ -68,7 +69,11 @@ class Selection(NamedTuple):
         if self.freq == "WEEKLY":
             return period * 7 + 1 + self.week_start
         year, month = divmod(period, 12) if self.freq == "MONTHLY" else (period, 0)
-        return 0 if year < 1 else date.max.toordinal() + 1 if year > 9999 else date(year, month + 1, 1).toordinal()
+        if year < date.min.year:
+            return date.min.toordinal() - 1
+        if year > date.max.year:
+            return date.max.toordinal() + 1
+        return date(year, month + 1, 1).toordinal()
 
     def in_year(self, year: int) -> tuple[tuple[int, ...], dict[int, list[int]]]:
         """The selected days, from 0 for 1 January, and which of each day's runs BYSETPOS picks."""
@@ -77,7 +82,7 @@ class Selection(NamedTuple):
 
 def pick(positions: tuple[int, ...], count: int) -> list[int]:
     """The indexes that BYSETPOS picks among `count` runs."""
-    return sorted({(place - (place > 0)) % count for place in positions if abs(place) <= count})
+    return sorted({place - 1 if place > 0 else count + place for place in positions if abs(place) <= count})
 
 
 @cache
@@ -93,7 +98,8 @@ def _alike(remainder: int) -> int:
 
 @lru_cache(maxsize=512)
 def _in_year_like(selection: Selection, year: int) -> tuple[tuple[int, ...], dict[int, list[int]]]:
-    first, length = date(year, 1, 1).toordinal(), 365 + isleap(year)
+    first = date(year, 1, 1).toordinal()
+    length = _days_in_year(year)
     # BYSETPOS counts in whole weeks, also in those that span New Year.
     days = [day for day in range(-6, length + 6) if selection.has(date.fromordinal(first + day))]
     picked: dict[int, list[int]] = {}
@@ -101,16 +107,29 @@ def _in_year_like(selection: Selection, year: int) -> tuple[tuple[int, ...], dic
         for _, group in groupby(days, lambda day: selection.period(first + day)):
             together = list(group)
             for index in pick(selection.positions, len(together) * selection.runs_a_day):
-                picked.setdefault(together[index // selection.runs_a_day], []).append(index % selection.runs_a_day)
+                which_day, which_run = divmod(index, selection.runs_a_day)
+                picked.setdefault(together[which_day], []).append(which_run)
         days = list(picked)
     return tuple(day for day in days if 0 <= day < length), picked
+
+
+def _days_in_year(year: int) -> int:
+    return 366 if isleap(year) else 365
+
+
+def _in_month(day: date) -> tuple[int, int]:
+    """A day's place in its month, from the start and from the end."""
+    _, length = monthrange(day.year, day.month)
+    return day.day, day.day - length - 1
 
 
 def _in_year(day: date) -> tuple[int, int]:
     """A day's place in its year, from the start and from the end."""
     place = day.toordinal() - date(day.year, 1, 1).toordinal() + 1
-    return place, place - 366 - isleap(day.year)
+    return place, place - _days_in_year(day.year) - 1
 
 
 def _in_weeks(places: tuple[int, int]) -> tuple[int, int]:
-    return (places[0] + 6) // 7, places[1] // 7
+    """A day's two places, counted in weeks: the 9th is in the second seven days."""
+    from_start, from_end = places
+    return (from_start + 6) // 7, from_end // 7

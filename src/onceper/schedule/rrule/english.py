@@ -30,15 +30,22 @@ def _days(chosen: Selection) -> str:
     months = words.spans(chosen.months, lambda month: words.MONTHS[month - 1]) if chosen.months else ""
     dates = []
     if chosen.month_days:
-        of = f" of {months}" if months else "" if chosen.freq == "MONTHLY" else " of each month"
-        dates.append(words.month_days(sorted(chosen.month_days)) + of)
-        months = ""
+        text = words.month_days(sorted(chosen.month_days))
+        if months:
+            text += f" of {months}"
+            months = ""  # They are not named again at the end.
+        elif chosen.freq != "MONTHLY":
+            text += " of each month"
+        dates.append(text)
     if chosen.year_days:
         dates.append(f"the {_places(chosen.year_days, words.ordinal)} day of the year")
     if chosen.weekdays:
-        joint, choices = "or" if dates else "and", []
+        # After a date, weekdays are a condition: "on the 13th if it is a Monday or Friday".
+        joint = "or" if dates else "and"
+        article = "a " if dates else ""
+        choices = []
         if plain := [day for day, place in chosen.weekdays if not place]:
-            choices.append("a " * bool(dates) + words.days_of_week(plain, joint))
+            choices.append(article + words.days_of_week(plain, joint))
         if numbered := [pair for pair in chosen.weekdays if pair[1]]:
             of = "" if chosen.counts_in_month else " of the year"
             choices.append(words.weekdays_of_month(numbered, joint) + of)
@@ -48,7 +55,9 @@ def _days(chosen: Selection) -> str:
         parts.append(f"if it is {' and '.join(dates[1:])}")
     if chosen.weeks:
         parts.append(f"in the {_places(chosen.weeks, words.ordinal)} week")
-    return " ".join([*parts, f"in {months}"] if months else parts)
+    if months:
+        parts.append(f"in {months}")
+    return " ".join(parts)
 
 
 def _times(rule: Rule, times: Times) -> str:

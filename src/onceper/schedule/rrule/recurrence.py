@@ -27,25 +27,39 @@ class Recurrence(WallSchedule):
     def __init__(self, rule: Rule, zone: ZoneInfo, *, local: bool = False) -> None:
         super().__init__(zone, local=local)
         # A rule with a run in every hour is what the hour field `*` is to a cron spec.
-        most = {"MINUTELY": 60, "HOURLY": 1}.get(rule.freq, 0)
-        self.follows_clock = rule.interval <= most and "BYHOUR" not in rule.by
+        periods_an_hour = {"MINUTELY": 60, "HOURLY": 1}.get(rule.freq, 0)
+        self.follows_clock = rule.interval <= periods_an_hour and "BYHOUR" not in rule.by
         # If DTSTART is in a repeated hour, times before it on the clock pass again after it.
-        self._rule, self._times = rule, Times(rule, rule.start - timedelta(days=self.follows_clock))
+        earliest = rule.start - timedelta(days=1) if self.follows_clock else rule.start
+        self._rule = rule
+        self._times = Times(rule, earliest)
         self._start = first_passing(rule.start, zone)
         horizon = min(rule.start.toordinal() + _HORIZON, date.max.toordinal())
         if self._times.find(rule.start - _TICK, 1, horizon) is None:
             raise SpecError("it can never fire: no time in the 400 years from DTSTART matches all parts of the RRULE")
         self._skipped_days = {moment for moment in rule.excluded if not isinstance(moment, datetime)}
         self._skipped = {self._last_instant(moment) for moment in rule.excluded - self._skipped_days}
-        first = (self.ending_at(_NEVER) if rule.count else self).next(ORIGIN)
-        if first is None or (rule.count and self._counted(rule.count, first) < first):
-            cause = "EXDATE takes out every run" if rule.excluded else "UNTIL is before the first run"
-            raise SpecError(f"it can never fire: {cause}{' up to UNTIL' * bool(rule.excluded and rule.until)}")
+        self._require_a_run()
+
+    def _require_a_run(self) -> None:
+        rule = self._rule
+        if rule.count:  # Counting stops at the first run that is not excluded, to spare a long COUNT's steps.
+            first = self.ending_at(_NEVER).next(ORIGIN)
+            has_a_run = first is not None and self._counted(rule.count, enough=first) >= first
+        else:
+            has_a_run = self.next(ORIGIN) is not None
+        if has_a_run:
+            return
+        if not rule.excluded:
+            raise SpecError("it can never fire: UNTIL is before the first run")
+        up_to = " up to UNTIL" if rule.until else ""
+        raise SpecError(f"it can never fire: EXDATE takes out every run{up_to}")
 
     @cached_property
     def _end(self) -> datetime:
-        rule = self._rule
-        return self._counted(rule.count) if rule.count else self._last_instant(rule.until) if rule.until else _NEVER
+        if self._rule.count:
+            return self._counted(self._rule.count)
+        return self._last_instant(self._rule.until) if self._rule.until else _NEVER
 
     @property
     def counted_end(self) -> datetime | None:
@@ -58,17 +72,21 @@ class Recurrence(WallSchedule):
 
     @property
     def missing_day(self) -> MissingDay | None:
-        rule, selection = self._rule, Selection.of(self._rule)
+        rule = self._rule
+        selection = Selection.of(rule)
         step = rule.interval if rule.freq == "MONTHLY" else 1
         reached = {(rule.start.month - 1 + count * step) % 12 + 1 for count in range(12)}
         months = reached & selection.months if selection.months else reached
         return first_missing(selection.month_days, selection.month_days, months)
 
     def _counted(self, count: int, enough: datetime = _NEVER) -> datetime:
-        last, whole = self._start - _TICK, copy(self)
-        whole._skipped_days = set()  # COUNT includes the runs that EXDATE then takes out
+        """The instant of the run with this number, or of the first that reaches `enough`."""
+        whole = copy(self)
+        whole._skipped_days = set()  # COUNT includes the runs that EXDATE then takes out.
+        last = self._start - _TICK
         for _ in range(count):
-            if last >= enough or (run := WallSchedule._nearest(whole, last, 1)) is None:
+            run = WallSchedule._nearest(whole, last, 1) if last < enough else None
+            if run is None:
                 break
             last = run
         return last
@@ -84,14 +102,16 @@ class Recurrence(WallSchedule):
         return found
 
     def _nearest(self, instant: datetime, direction: Direction) -> datetime | None:
-        run = super()._nearest(min(max(instant, self._start - _TICK), self._end + _TICK), direction)
+        within_the_rule = min(max(instant, self._start - _TICK), self._end + _TICK)
+        run = super()._nearest(within_the_rule, direction)
         while run and run in self._skipped:
             run = super()._nearest(run, direction)
         return run if run and self._start <= run <= self._end else None
 
     def in_zone(self, zone: str | ZoneInfo) -> Self:
         """UNTIL and EXDATE move along with the runs, unless the rule had no zone of its own."""
-        zone, rule = get_zone(zone), self._rule
+        zone = get_zone(zone)
+        rule = self._rule
         if not self.local and zone != self.zone:
             excluded = frozenset(map(self._on_clock, rule.excluded))
             rule = replace(rule, until=rule.until and self._on_clock(rule.until), excluded=excluded)
@@ -114,7 +134,7 @@ def read_recurrence(text: str, zone: ZoneInfo | None, *, prefixed: bool) -> Recu
     rule, own = read(text, zone)
     if prefixed and own and own != zone:
         raise SpecError(f"the prefix names {zone}, but DTSTART is in {own}; leave out the prefix")
-    return _built(rule, own or zone or process_zone(), not (own or zone))
+    return _built(rule, own or zone or process_zone(), local=not (own or zone))
 
 
 @lru_cache(maxsize=256)

@@ -18,9 +18,11 @@ class Times:
 
     def __init__(self, rule: Rule, earliest: datetime) -> None:
         start, by = rule.start, rule.by
-        self._start, self._earliest, self._interval = start, earliest, rule.interval
+        self._start = start
+        self._earliest = earliest
+        self._interval = rule.interval
         self._selection = Selection.of(rule)
-        self._short = rule.freq in _PERIODS_A_DAY
+        self._short = rule.freq in _PERIODS_A_DAY  # Its period is a day or less.
         self.second = by.get("BYSECOND", [start.second])[0]
         self.hours = by.get("BYHOUR") or (range(24) if rule.freq in ("MINUTELY", "HOURLY") else [start.hour])
         self.minutes = by.get("BYMINUTE") or (range(60) if rule.freq == "MINUTELY" else [start.minute])
@@ -35,7 +37,10 @@ class Times:
                 self._selection = self._selection._replace(positions=positions, runs_a_day=len(self._times))
 
     def _spread(self, periods_a_day: int, positions: tuple[int, ...]) -> tuple[int, dict[int, list[int]]]:
-        """After how many days a daily or shorter rule repeats its times, and the times of each day in that cycle."""
+        """After how many days a daily or shorter rule repeats its times, and the times of each day in that cycle.
+
+        A day's phase is its ordinal modulo the cycle. Phases that have no times are left out.
+        """
         length = 1440 // periods_a_day
         origin = (self._start.toordinal() * 1440 + self._start.hour * 60 + self._start.minute) // length
         by_period: dict[int, list[int]] = {}
@@ -48,9 +53,10 @@ class Times:
         for period, times in by_period.items():
             if positions:
                 times = [times[index] for index in pick(positions, len(times))]
-            # Solves day * periods_a_day + period = origin, modulo the interval, for the day.
+            # This solves `day * periods_a_day + period = origin`, modulo the interval, for the day.
             if times and (origin - period) % common == 0:
-                by_phase.setdefault((origin - period) // common * inverse % cycle, []).extend(times)
+                phase = (origin - period) // common * inverse % cycle
+                by_phase.setdefault(phase, []).extend(times)
         return cycle, by_phase
 
     def find(self, wall: datetime, direction: Direction, last: int = _LAST_DAY) -> datetime | None:
@@ -70,7 +76,8 @@ class Times:
             else:
                 index = bisect_right(times, wall, key=at)
             if 0 <= index < len(times):
-                return run if (run := at(times[index])) >= self._earliest else None
+                run = at(times[index])
+                return run if run >= self._earliest else None
             day += direction
         return None
 
@@ -78,8 +85,12 @@ class Times:
         """Leap to the nearest day that INTERVAL allows, then to the nearest that the BY parts do, until both agree."""
         if self._short and not self._phases:
             return None
-        first, new_year, length = self._earliest.toordinal(), 0, 0
-        while first <= day <= last and first <= (day := self._align(day, direction)) <= last:
+        first = self._earliest.toordinal()
+        new_year = length = 0  # of the year whose selected days are at hand
+        while first <= day <= last:
+            day = self._align(day, direction)
+            if not first <= day <= last:
+                break
             if not 0 <= day - new_year < length:
                 year = date.fromordinal(day).year
                 new_year = date(year, 1, 1).toordinal()
@@ -92,14 +103,19 @@ class Times:
                 day = new_year + days[index]
             elif self._short:
                 return day, self._by_phase[day % self._cycle]
+            elif picked:
+                return day, [self._times[run] for run in picked[days[index]]]
             else:
-                return day, [self._times[run] for run in picked[days[index]]] if picked else self._times
+                return day, self._times
         return None
 
     def _align(self, day: int, direction: Direction) -> int:
+        """The nearest day that INTERVAL allows, from this one on."""
         if self._short:
-            phase = self._phases[_nearest(self._phases, day % self._cycle, direction) % len(self._phases)]
-            return day + (phase - day) * direction % self._cycle * direction
+            index = _nearest(self._phases, day % self._cycle, direction)
+            phase = self._phases[index % len(self._phases)]
+            distance = (phase - day) * direction % self._cycle
+            return day + distance * direction
         period = self._selection.period(day)
         ahead = (self._origin - period) * direction % self._interval
         if not ahead:
@@ -109,5 +125,5 @@ class Times:
 
 
 def _nearest(values: Sequence[int], value: int, direction: Direction) -> int:
-    """The index of the nearest of some sorted values from one on, which may be just outside them."""
+    """The index of `value` among sorted values, or of its neighbour in that direction. It may be one out of range."""
     return bisect_left(values, value) if direction > 0 else bisect_right(values, value) - 1

@@ -31,7 +31,10 @@ _NOT_WITH = {
     "BYYEARDAY": {"DAILY", "WEEKLY", "MONTHLY"},
     "BYMONTHDAY": {"WEEKLY"},
 }
-_LONGEST, _LARGEST_INTERVAL, _LARGEST_COUNT, _MOST_EXDATES = 100_000, 100_000, 10_000, 1000
+_LONGEST = 100_000
+_LARGEST_INTERVAL = 100_000
+_LARGEST_COUNT = 10_000
+_MOST_EXDATES = 1000
 _NAME = "(?:DTSTART|RRULE|EXDATE) ?[:;]"
 _START = "`DTSTART;TZID=Europe/Berlin:20260105T090000`"
 
@@ -61,7 +64,9 @@ def read(text: str, default: ZoneInfo | None) -> tuple[Rule, ZoneInfo | None]:
         raise SpecError(f"it has {len(text):,} characters; the limit for a rule is {_LONGEST:,}")
     found: dict[str, list[tuple[str, str]]] = {"DTSTART": [], "RRULE": [], "EXDATE": []}
     for line in _lines(text):
-        head, _, value = (f"RRULE:{line}" if re.match(r"\w+=", line) else line).partition(":")
+        if re.match(r"\w+=", line):  # The name RRULE may be left out, as in `FREQ=DAILY`.
+            line = f"RRULE:{line}"
+        head, _, value = line.partition(":")
         name, _, parameters = head.partition(";")
         if name not in found:
             raise SpecError(f"{quoted(name)} is not supported; a rule has only DTSTART, RRULE and EXDATE lines")
@@ -72,23 +77,27 @@ def read(text: str, default: ZoneInfo | None) -> tuple[Rule, ZoneInfo | None]:
         if len(found[name]) != 1:
             raise SpecError(f"expected one {name} line, found {len(found[name])}")
     parameters, value = found["DTSTART"][0]
-    start, zone = _moment("DTSTART", value), _zone("DTSTART", parameters)
+    start = _moment("DTSTART", value)
+    zone = _zone("DTSTART", parameters)
     if not isinstance(start, datetime):
         start = datetime.combine(start, time())
     elif start.tzinfo:
         if zone and zone.key != "UTC":
             raise SpecError(f"DTSTART: {value} ends in Z, which means UTC, but TZID is {zone.key}; leave one out")
-        start, zone = start.replace(tzinfo=None), get_zone("UTC")
-    return _rule(found["RRULE"][0][1], start, _excluded(found["EXDATE"], zone or default)), zone
+        start = start.replace(tzinfo=None)
+        zone = get_zone("UTC")
+    excluded = _excluded(found["EXDATE"], zone or default)
+    _, parts = found["RRULE"][0]
+    return _rule(parts, start, excluded), zone
 
 
 def write(rule: Rule, zone: ZoneInfo) -> str:
     parts = {
         "FREQ": rule.freq,
-        "INTERVAL": rule.interval > 1 and rule.interval,
+        "INTERVAL": rule.interval if rule.interval > 1 else None,
         "COUNT": rule.count,
-        "UNTIL": rule.until and _stamp(rule.until),
-        "WKST": rule.week_start and _DAYS[rule.week_start],
+        "UNTIL": _stamp(rule.until) if rule.until else None,
+        "WKST": _DAYS[rule.week_start] if rule.week_start else None,
         "BYDAY": ",".join(f"{place or ''}{_DAYS[day]}" for day, place in sorted(rule.days)),
         **{name: ",".join(map(str, values)) for name, values in rule.by.items()},
     }
@@ -96,11 +105,21 @@ def write(rule: Rule, zone: ZoneInfo) -> str:
         f"DTSTART;TZID={zone.key}:{_stamp(rule.start)}",
         "RRULE:" + ";".join(f"{name}={value}" for name, value in parts.items() if value),
     ]
-    excluded: dict[str, list[str]] = {}
-    for stamp in sorted(map(_stamp, rule.excluded)):
-        kind = "" if "Z" in stamp else f";TZID={zone.key}" if "T" in stamp else ";VALUE=DATE"
-        excluded.setdefault(kind, []).append(stamp)
-    return "\n".join(lines + [f"EXDATE{kind}:{','.join(stamps)}" for kind, stamps in excluded.items()])
+    return "\n".join(lines + _lines_of("EXDATE", rule.excluded, zone))
+
+
+def _lines_of(name: str, moments: frozenset[Moment], zone: ZoneInfo) -> list[str]:
+    """One line for each kind of moment among these."""
+    by_parameter: dict[str, list[str]] = {}
+    for stamp in sorted(map(_stamp, moments)):
+        if "Z" in stamp:
+            parameter = ""
+        elif "T" in stamp:
+            parameter = f";TZID={zone.key}"
+        else:
+            parameter = ";VALUE=DATE"
+        by_parameter.setdefault(parameter, []).append(stamp)
+    return [f"{name}{parameter}:{','.join(stamps)}" for parameter, stamps in by_parameter.items()]
 
 
 def _lines(text: str) -> list[str]:
@@ -161,8 +180,10 @@ def _parts(text: str) -> dict[str, str]:
 
 
 def _number(name: str, text: str, low: int, high: int) -> int:
-    if re.fullmatch("[+-]?[0-9]{1,9}", text) and low <= int(text) <= high and (int(text) or not low):
-        return int(text)
+    if re.fullmatch("[+-]?[0-9]{1,9}", text):
+        number = int(text)
+        if low <= number <= high and (number != 0 or low == 0):
+            return number
     allowed = f"1-{high} or, from the end, -1 to {low}" if low < 0 else f"{low}-{high}"
     raise SpecError(f"{name}: {quoted(text)} is not a whole number in {allowed}")
 
@@ -171,7 +192,8 @@ def _day(text: str) -> tuple[int, int]:
     match = re.fullmatch(f"([+-]?[0-9]+)?({'|'.join(_DAYS)})", text)
     if not match:
         raise SpecError(f"BYDAY: {quoted(text)} is not one of {', '.join(_DAYS)}, or numbered as in 2MO and -1FR")
-    return _DAYS.index(match[2]), _number("BYDAY", match[1], -53, 53) if match[1] else 0
+    place = _number("BYDAY", match[1], -53, 53) if match[1] else 0
+    return _DAYS.index(match[2]), place
 
 
 def _excluded(lines: list[tuple[str, str]], own: ZoneInfo | None) -> frozenset[Moment]:
