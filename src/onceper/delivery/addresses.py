@@ -22,7 +22,8 @@ _NOT_PUBLIC = tuple(
         "198.51.100.0/24",  # documentation
         "203.0.113.0/24",  # documentation
         "224.0.0.0/3",  # multicast, reserved, broadcast
-        "::/3",  # this and the next two are all that lies outside 2000::/3: IPv4-mapped, NAT64, local, multicast
+        # The next three are all that lies outside 2000::/3, such as IPv4-mapped, NAT64, local and multicast addresses.
+        "::/3",
         "4000::/2",
         "8000::/1",
         "2001::/23",  # protocol assignments, Teredo among them
@@ -60,7 +61,8 @@ class Allowed:
             return False
         if self.everything:
             return True
-        # An IPv6-only network must list NAT64 to reach IPv4 hosts. That must not open the private ones behind it.
+        # A NAT64 address stands for the IPv4 address in its last four bytes. Someone on an IPv6-only network must
+        # allow NAT64 to reach any IPv4 host, and that must not also allow the private ones.
         if address in _NAT64 and not self.permits(str(IPv4Address(address.packed[-4:]))):
             return False
         reached = getattr(address, "ipv4_mapped", None) or address

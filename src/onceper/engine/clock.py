@@ -1,5 +1,6 @@
 """The one source of time."""
 
+import math
 import time
 from collections.abc import Callable
 from datetime import datetime
@@ -27,9 +28,11 @@ class Clock:
     def __init__(self) -> None:
         self.sleepers: list[Sleeper] = []
         self._offset: float | None = None  # from the monotonic clock to the server's
-        self._synced_at = self._leapt_at = -float("inf")
+        self._lead = time.time() - time.monotonic()  # how far ahead of the monotonic clock it was when last read
+        # These three are on the monotonic clock.
+        self._synced_at = -math.inf
+        self._leapt_at = -math.inf
         self._watched_since = time.monotonic()
-        self._lead = time.time() - time.monotonic()  # over the monotonic clock, when last read
 
     def now(self) -> datetime:
         return to_datetime(self.time())
@@ -44,12 +47,12 @@ class Clock:
         return now * 1e6 // 1 / 1e6
 
     def leapt_within(self, seconds: float) -> bool:
-        """Whether it has stepped forward so lately, and so may have cut a wait short."""
+        """Whether it stepped forward in the last so many seconds, which may have cut a wait short."""
         return time.monotonic() < self._leapt_at + seconds
 
     def steady_for(self) -> float:
         """For how long it is known not to have stepped forward. What it did before this process began is unknown."""
-        self.time()
+        self.time()  # A step is noticed only when the time is read.
         return time.monotonic() - max(self._leapt_at, self._watched_since)
 
     def monotonic(self) -> float:
@@ -57,10 +60,11 @@ class Clock:
         return time.monotonic()
 
     def elapsed(self) -> float:
-        """The same for handlers' timeouts, where a test's clock adds the time that it has skipped."""
+        """The scale for handlers' timeouts: monotonic seconds, to which a test's clock adds those that it skips."""
         return self.monotonic()
 
     def follow(self, server_time: Callable[[], float | None], max_age: float = RESYNC_SECONDS) -> None:
+        """Set this clock by the database server's, unless that was done within `max_age` seconds."""
         asked = time.monotonic()
         if asked - self._synced_at < max_age:
             return
@@ -68,8 +72,8 @@ class Clock:
         self._synced_at = answered = time.monotonic()
         if server is None:
             return
-        # The server read its clock between the two instants. The offset moves no further than that proves it wrong,
-        # so a slow answer cannot disturb it.
+        # The server read its clock between our question and its answer, which bounds the true offset. Ours moves only
+        # as far as it must to lie within those bounds, so a slow answer cannot disturb it.
         earliest, latest = server - answered, server - asked
         if self._offset is None:
             self._offset = self._lead = earliest

@@ -14,8 +14,9 @@ from onceper.engine.middleware import Observed
 from onceper.engine.plan import Plan
 from onceper.engine.routine import Routine
 from onceper.engine.scheduling.rules import make_due
-from onceper.model.job import Row, State
+from onceper.model.job import State
 from onceper.model.outcome import SUCCESSES, Cause
+from onceper.model.ticks import CatchUp, Timer
 from onceper.store.search import Filter
 
 LOOK_BACK = 3600  # how old the last tick of a new schedule may be, and still be what this drain was started for
@@ -26,20 +27,16 @@ COUNTED = 1000  # failures of one name that the summary counts
 class Drain:
     def __init__(self) -> None:
         self.routine = Routine("drain", self._pass)
-        self._troubles: Counter[str] | None = None  # once it has finished
-        self._gave_up: str | None = None
-        self._erred: set[str] = set()
-        self._stays_until = 0.0
-        self._beats: dict[str, int] | None = None  # of the other workers that had runs going, when we first looked
+        self._troubles: Counter[str] | None = None  # None until it has finished
+        self._gave_up: str | None = None  # why it cannot finish
+        self._erred: set[str] = set()  # the keys of our runs that ended in an error
+        self._stays_until = 0.0  # on the monotonic clock
+        # The renewals of each other worker that had runs going, when we began to watch them.
+        self._first_beats: dict[str, int] | None = None
 
     def plan(self, plan: Plan) -> Plan:
         """A drain is always late, so no tick is too old for it and none is put off by jitter."""
-        late = {
-            t.name: dataclasses.replace(
-                t, catch_up="all" if t.catch_up == "all" else "latest", offset=0, look_back=LOOK_BACK
-            )
-            for t in plan.code.timers
-        }
+        late = {timer.name: _always_late(timer) for timer in plan.code.timers}
         timers = [late[timer.name] for timer in plan.timers]
         code = dataclasses.replace(plan.code, timers=list(late.values()))
         handlers = {name: dataclasses.replace(handler, is_stale=None) for name, handler in plan.handlers.items()}
@@ -49,7 +46,8 @@ class Drain:
         )
 
     def start(self, engine: Engine) -> None:
-        self._engine, self._began = engine, engine.lease.started_at
+        self._engine = engine
+        self._began = engine.lease.started_at
         self.routine.start()
 
     def over(self) -> bool:
@@ -63,37 +61,41 @@ class Drain:
             log.drain_unfinished(self._gave_up or "it was told to stop")
             return 2 if self._gave_up else 1
         log.drained(self._troubles)
-        return int(bool(self._troubles))
+        return 1 if self._troubles else 0
 
     def _pass(self) -> float:
         engine = self._engine
-        if engine.scheduler.horizon == -math.inf:
-            # First, or a killed drain's cron would pass for running, and its next tick be skipped as an overlap.
-            if not self._taken_back():
+        has_fired = engine.scheduler.horizon > -math.inf
+        if not has_fired:
+            # A killed drain's cron would still pass for running, and its next tick would be skipped as an overlap.
+            if not self._dead_workers_are_cleared():
                 return LOOK_SECONDS
             if engine.plan.schedules:
                 engine.scheduler.tidy()
-            engine.scheduler.fire_until(
-                engine.runtime.now()
-            )  # later ticks are the next drain's, or this might never end
+            # Later ticks are left to the next drain, since otherwise this one might never end.
+            engine.scheduler.fire_until(engine.runtime.now())
         if not self._idle():
-            self._beats = None
-        elif self._taken_back() and self._idle() and not self.routine.stopping.is_set():
+            self._first_beats = None
+        elif self._dead_workers_are_cleared() and self._idle() and not self.routine.stopping.is_set():
             self._troubles = self._count_troubles()
             self.routine.stop()
         return LOOK_SECONDS
 
-    def _taken_back(self) -> bool:
-        """Whether each other worker with runs going has either renewed its lease, or lost it and them."""
+    def _dead_workers_are_cleared(self) -> bool:
+        """Whether each other worker with runs going has either renewed its lease, or lost both it and its runs."""
         engine = self._engine
-        beats = {w.id: w.beats for w in engine.runtime.store.workers.busy() if w.id != engine.lease.id}
-        self._beats = beats if self._beats is None else self._beats
-        if beats.items() & self._beats.items() or rescue(engine.runtime):
+        busy = engine.runtime.store.workers.busy()
+        beats = {worker.id: worker.beats for worker in busy if worker.id != engine.lease.id}
+        if self._first_beats is None:
+            self._first_beats = beats
+        still_silent = beats.items() & self._first_beats.items()
+        if still_silent or rescue(engine.runtime):
             return False
-        self._beats = None
+        self._first_beats = None
         return True
 
     def _idle(self) -> bool:
+        """Make the jobs of the rules that are due, and tell whether nothing is left to do."""
         engine = self._engine
         runtime, plan, horizon = engine.runtime, engine.plan, engine.scheduler.horizon
         while plan.schedules and runtime.store.rules.due(horizon, 1):
@@ -109,7 +111,8 @@ class Drain:
     def _observe(self, run: Observed) -> Iterator[None]:
         yield
         result = run.result
-        if result.cause is Cause.TOO_EARLY:  # a later drain would be just as young, so this one must wait
+        if result.cause is Cause.TOO_EARLY:
+            # A worker believes a lookup's "no" only once it has run for a while. No later drain would be any older.
             self._stays_until = max(self._stays_until, time.monotonic() + (result.after or 0) + 0.5)
         elif result.cause not in (*SUCCESSES, Cause.UNSTARTED, Cause.ASKED_TO_RETRY):
             self._erred.add(run.row.key)
@@ -124,13 +127,24 @@ class Drain:
     def _count_troubles(self) -> Counter[str]:
         """What has gone wrong with our names since we began, on any worker, and which of our runs await a retry."""
         store, names = self._engine.runtime.store, self._engine.plan.works
-        kinds = {(total.name, total.state, total.error_class) for total in store.search.totals() if total.name in names}
-        filters = {Filter(name, (state,)) for name, state, _ in kinds if state in (State.FAILED, State.UNKNOWN)}
-        filters |= {Filter(name, (state,), error_class=why) for name, state, why in kinds if why == "lock_error"}
-        rows: list[Row] = [row for where in filters for row in store.search.rows(where, COUNTED)]
-        troubles = Counter(str(row.state) for row in rows if (row.finished_at or 0) >= self._began)
+        filters = set()
+        for total in store.search.totals():
+            if total.name not in names:
+                continue
+            if total.state in (State.FAILED, State.UNKNOWN):
+                filters.add(Filter(total.name, (total.state,)))
+            if total.error_class == "lock_error":
+                filters.add(Filter(total.name, (total.state,), error_class=total.error_class))
+        ended = [row for where in filters for row in store.search.rows(where, COUNTED)]
+        troubles = Counter(str(row.state) for row in ended if (row.finished_at or 0) >= self._began)
+
         erred = list(self._erred)
         for start in range(0, len(erred), COUNTED):
-            rows = list(store.jobs.get(erred[start : start + COUNTED]).values())
-            troubles["to be retried"] += sum(row.state == State.QUEUED for row in rows)
-        return +troubles
+            rows = store.jobs.get(erred[start : start + COUNTED]).values()
+            troubles.update("to be retried" for row in rows if row.state == State.QUEUED)
+        return troubles
+
+
+def _always_late(timer: Timer) -> Timer:
+    catch_up: CatchUp = "all" if timer.catch_up == "all" else "latest"
+    return dataclasses.replace(timer, catch_up=catch_up, offset=0, look_back=LOOK_BACK)

@@ -45,10 +45,11 @@ def _emit(
 def _handle(record: Callable[[], logging.LogRecord]) -> None:
     try:
         logger.handle(record())
-        if dropped := thread.dropped:
+        dropped = thread.dropped
+        if dropped:
             thread.dropped -= dropped
             logger.error("%d log records were dropped, since the log's handlers are too slow", dropped)
-    except BaseException:  # a user's filter or record factory must not stop the worker
+    except BaseException:  # A user's filter or record factory must not stop the worker.
         traceback.print_exc()
 
 
@@ -56,8 +57,9 @@ def _record(
     level: int, message: str, args: tuple[str, ...], error: BaseException | None, fields: dict[str, Any], at: float
 ) -> logging.LogRecord:
     record = logger.makeRecord(logger.name, level, __file__, 0, message, args, None)
-    record.created, record.msecs = at, at % 1 * 1000 // 1
-    vars(record).update(fields)  # as `extra` does, but a record factory may have set the same names
+    record.created = at
+    record.msecs = at % 1 * 1000 // 1
+    vars(record).update(fields)  # Passed as `extra`, they would raise where a record factory has set the same names.
     if error:
         parts = [part.removesuffix("\n") for part in traceback.format_exception(error)]
         # Redacting holds the GIL, so a message of many megabytes would cost the worker its lease.
@@ -69,18 +71,20 @@ def _record(
 
 def _redacted(error: BaseException) -> BaseException:
     """An error of the same type, whose text is safe and which has no chain."""
-    kind, text = type(error), describe(error).partition(": ")[2]
+    kind = type(error)
+    text = describe(error).partition(": ")[2]
     with suppress(Exception):
         copy = kind.__new__(kind)
         copy.args = (text,)
         if str(copy) in (text, repr(text)):
             return copy.with_traceback(error.__traceback__)
     # Its class makes its text from other fields, so one that goes by the same name stands in.
-    twin: type[Exception] = type(kind.__name__, (Exception,), {"__module__": kind.__module__})
-    return twin(text).with_traceback(error.__traceback__)
+    stand_in: type[Exception] = type(kind.__name__, (Exception,), {"__module__": kind.__module__})
+    return stand_in(text).with_traceback(error.__traceback__)
 
 
 def _literal(text: str) -> str:
+    """Text as part of a template."""
     return text.replace("%", "%%")
 
 
@@ -90,6 +94,7 @@ def _is_first_of_its_kind(ran: Row, error: BaseException) -> bool:
 
 
 def successes() -> bool:
+    """Whether a plain success is logged, and so worth a call of `attempt`."""
     return logger.isEnabledFor(INFO)
 
 
@@ -97,41 +102,52 @@ def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> Non
     """One record for each attempt or lookup. `stored` is the row as this result left it, None if it came too late."""
     if result.cause is Cause.UNSTARTED:
         return
-    noun = "cron" if ran.kind == Kind.CRON else "job"
-    level, ending = _ENDINGS[stored.state] if stored else (WARNING, "ended after it was taken from this worker")
-    if stored and stored.state == State.QUEUED:
-        ending = "in doubt" if stored.doubt_since is not None else ending
-    if noun == "cron" and level == INFO:
+    is_cron = ran.kind == Kind.CRON
+    level, ending = _ending(stored)
+    if is_cron and level == INFO:
         level = DEBUG
-    outcome = result.word
-    facts = [f"attempt {ran.attempt}", outcome, f"{elapsed:.3f}s", result.host]
-    if stored and stored.state == State.QUEUED:
-        facts.append(f"next at {instant(int(stored.run_at))}")
     unexpected = None if isinstance(result.error, Retry | Permanent | Unknown) else result.error
     if unexpected and _is_first_of_its_kind(ran, unexpected):
         level = ERROR
-    # The job's name and the error's type are part of the template, and all that varies is not.
+
+    facts = [f"attempt {ran.attempt}", result.word, f"{elapsed:.3f}s", result.host]
+    if stored and stored.state == State.QUEUED:
+        facts.append(f"next at {instant(int(stored.run_at))}")
+
+    # Records group by their template, so it holds the job's name and the error's type. All that varies is in `args`.
     name = ran.key.partition(":")[0]
-    kind = type(result.error).__name__ if result.error else ""
-    kind = kind if (result.detail or "").startswith(kind) else ""
-    template = f"{noun} {ending}: {_literal(name)}%s (%s){': ' * bool(result.detail)}{_literal(kind)}%s"
+    detail = result.detail or ""
+    error_type = type(result.error).__name__ if result.error else ""
+    if not detail.startswith(error_type):
+        error_type = ""
+    noun = "cron" if is_cron else "job"
+    colon = ": " if detail else ""
     _emit(
         level,
-        template,
+        f"{noun} {ending}: {_literal(name)}%s (%s){colon}{_literal(error_type)}%s",
         unexpected,
-        args=(ran.key.removeprefix(name), ", ".join(filter(None, facts)), (result.detail or "").removeprefix(kind)),
+        args=(ran.key.removeprefix(name), ", ".join(filter(None, facts)), detail.removeprefix(error_type)),
         key=ran.key,
         job=ran.name,
         subject=ran.subject,
         period=ran.period,
         attempt=ran.attempt,
         state=str(stored.state) if stored else None,
-        outcome=outcome,
+        outcome=result.word,
         error_class=result.error_class,
         elapsed=round(elapsed, 6),
         host=result.host,
-        **({"cron": ran.name} if noun == "cron" else {}),
+        **({"cron": ran.name} if is_cron else {}),
     )
+
+
+def _ending(stored: Row | None) -> tuple[int, str]:
+    """The level and the words for how an attempt left its job."""
+    if not stored:
+        return WARNING, "ended after it was taken from this worker"
+    if stored.state == State.QUEUED and stored.doubt_since is not None:
+        return WARNING, "in doubt"
+    return _ENDINGS[stored.state]
 
 
 def unrecorded(row: Row, result: Result) -> None:
@@ -152,7 +168,7 @@ def cut_before_lapse(row: Row) -> None:
 
 
 def renamed(old: str, new: str, *, paused: bool) -> None:
-    sequel = ", and takes over its pause" * paused
+    sequel = ", and takes over its pause" if paused else ""
     _emit(WARNING if paused else INFO, f"{new} is taken for a rename of {old}{sequel}", job=new)
 
 

@@ -1,8 +1,8 @@
 """A function, and where each of its arguments comes from."""
 
-import inspect
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from inspect import Parameter
 from types import NoneType, UnionType
 from typing import Any, Protocol
 
@@ -35,25 +35,27 @@ class Injected:
     ) -> None:
         self.function = function
         self.leading = leading
-        self.needs: dict[str, Any] = {}
-        self.given: dict[str, Any] = {}
+        self.needs: dict[str, Any] = {}  # the type of service for each parameter that takes one
+        self.given: dict[str, Any] = {}  # the same for the parameters that take one of the `given` types
         self._positional = [p.name for p in function.parameters if p.kind is p.POSITIONAL_ONLY]
         for index, parameter in enumerate(function.parameters):
             if parameter.name != leading:
                 with mistakes.caught():
-                    self._plan(parameter, index == 0, list(provided), given)
-        first = next(iter(function.signature.parameters.values()), None)
-        in_front = first and first.name == leading and first.kind is not first.KEYWORD_ONLY
-        self._is_hidden = bool(in_front and first and first.kind is first.VAR_POSITIONAL)
-        self._payload_alone = in_front and not (self.needs or self.given or self._is_hidden)
+                    self._plan(parameter, list(provided), given, is_first=index == 0)
 
-    def _plan(self, parameter: inspect.Parameter, first: bool, provided: list[Any], given: Sequence[Any]) -> None:
+        first = next(iter(function.signature.parameters.values()), None)
+        leading_kind = first.kind if first and first.name == leading else None
+        self._leading_is_star_args = leading_kind is Parameter.VAR_POSITIONAL
+        leading_is_positional = leading_kind not in (None, Parameter.KEYWORD_ONLY, Parameter.VAR_POSITIONAL)
+        self._takes_only_leading = leading_is_positional and not self.needs and not self.given
+
+    def _plan(self, parameter: Parameter, provided: list[Any], given: Sequence[Any], *, is_first: bool) -> None:
+        """Decide where one parameter's argument comes from, or raise ValueError."""
         name = parameter.name
         # A decorator may supply an argument itself, and nothing in its signature says so.
         optional = parameter.default is not parameter.empty or self.function.is_decorated
         if parameter.annotation is parameter.empty:
-            call = self.function.call
-            owners = [kind for kind in provided if first and getattr(kind, getattr(call, "__name__", ""), None) is call]
+            owners = self._classes_with_this_method(provided) if is_first else []
             if len(owners) == 1:
                 self.needs[name] = owners[0]
             elif name == "self":
@@ -64,12 +66,11 @@ class Injected:
         try:
             kind = self.function.evaluate(parameter.annotation)
         except ValueError:
-            if optional:  # its type may be imported only for the type checker
+            if optional:  # Its type may be imported only for the type checker.
                 return
             raise
-        members = set(typing.get_args(kind)) - {NoneType}
-        if kind not in provided and typing.get_origin(kind) in (typing.Union, UnionType) and len(members) == 1:
-            kind = members.pop()
+        if kind not in provided:
+            kind = _without_none(kind)
         if kind in given:
             self.given[name] = kind
         elif kind in provided:
@@ -78,16 +79,30 @@ class Injected:
             hint = nearest(type_name(kind), map(type_name, provided)) or ": register a provider with app.service"
             raise ValueError(f"nothing provides {type_name(kind)} for parameter {name!r}{hint}")
 
+    def _classes_with_this_method(self, kinds: list[Any]) -> list[Any]:
+        call = self.function.call
+        return [kind for kind in kinds if getattr(kind, getattr(call, "__name__", ""), None) is call]
+
     def __call__(self, services: Instances, given: Mapping[Any, Any], leading: object = None) -> Any:
-        if self._payload_alone:
+        if self._takes_only_leading:
             return self.function.call(leading)
         arguments = {name: services.get(kind) for name, kind in self.needs.items()}
         for name, kind in self.given.items():
             arguments[name] = given[kind]
-        if self._is_hidden:  # behind `*args` may stand a handler that takes no payload
-            return self.function.call(*([] if leading is None else [leading]), **arguments)
+        if self._leading_is_star_args:
+            # The handler behind a decorator's `*args` may take no payload, so None is not passed on.
+            payload = [] if leading is None else [leading]
+            return self.function.call(*payload, **arguments)
         if self.leading:
             arguments[self.leading] = leading
         if self._positional:
-            return self.function.call(*[arguments.pop(n) for n in self._positional if n in arguments], **arguments)
+            positional = [arguments.pop(name) for name in self._positional if name in arguments]
+            return self.function.call(*positional, **arguments)
         return self.function.call(**arguments)
+
+
+def _without_none(kind: Any) -> Any:
+    """`Mailer` for `Mailer | None`. Any other type is returned as it is."""
+    members = set(typing.get_args(kind)) - {NoneType}
+    is_union = typing.get_origin(kind) in (typing.Union, UnionType)
+    return members.pop() if is_union and len(members) == 1 else kind

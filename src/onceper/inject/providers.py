@@ -24,13 +24,27 @@ class Factory(NamedTuple):
 class Provider(NamedTuple):
     make: Injected
     per_run: bool
-    closes: bool  # a run's instance has a `close` of its own that is to be called
+    closes: bool  # After a run, the instance's own `close` is called.
 
 
 def plan(
     factories: Sequence[Factory], ready: Iterable[Any], run_types: Sequence[Any], mistakes: Mistakes
 ) -> dict[Any, Provider]:
     """The provider of each type. `ready` are the types that need none, and `run_types` those that a run brings."""
+    found = _by_product(factories, mistakes)
+    provided = [*found, *ready]
+    makers = {
+        kind: Injected(factory.function, provided, _about(factory, mistakes), run_types)
+        for kind, factory in found.items()
+    }
+    providers: dict[Any, Provider] = {}
+    for kind in _in_order(makers, found, mistakes):
+        if kind in found:
+            providers[kind] = _provider(kind, found[kind], makers[kind], providers, mistakes)
+    return providers
+
+
+def _by_product(factories: Sequence[Factory], mistakes: Mistakes) -> dict[Any, Factory]:
     found: dict[Any, Factory] = {}
     for factory in factories:
         about = _about(factory, mistakes)
@@ -40,26 +54,25 @@ def plan(
             kind = _product(factory.function)
             if found.setdefault(kind, factory) is not factory:
                 about.add(f"{type_name(kind)} is already provided by {found[kind].function.where}")
-    provided = [*found, *ready]
-    makers = {kind: Injected(f.function, provided, _about(f, mistakes), run_types) for kind, f in found.items()}
+    return found
 
-    providers: dict[Any, Provider] = {}
-    for kind in _in_order(makers, found, mistakes):
-        if kind not in found:
-            continue
-        make, scope = makers[kind], found[kind].scope
-        of_the_run = [
-            *make.given.values(),
-            *(n for n in make.needs.values() if n in providers and providers[n].per_run),
-        ]
-        if scope == "app" and of_the_run:
-            _about(found[kind], mistakes).add(
-                f"it serves the whole app, so it cannot have a run's {type_name(of_the_run[0])}"
-            )
-        by_itself = scope == "run" or (scope is None and _holds_a_transaction(kind))
-        closes = _holds_a_transaction(kind) or (by_itself and not is_generator(make.function))
-        providers[kind] = Provider(make, by_itself or (scope is None and bool(of_the_run)), closes)
-    return providers
+
+def _provider(
+    kind: Any, factory: Factory, make: Injected, earlier: Mapping[Any, Provider], mistakes: Mistakes
+) -> Provider:
+    """With no scope given, a service is made for each run if it holds a transaction or needs something of a run's."""
+    per_run_needs = [need for need in make.needs.values() if need in earlier and earlier[need].per_run]
+    needs_of_a_run = [*make.given.values(), *per_run_needs]
+    if factory.scope == "app" and needs_of_a_run:
+        needed = type_name(needs_of_a_run[0])
+        _about(factory, mistakes).add(f"it serves the whole app, so it cannot have a run's {needed}")
+
+    holds_a_transaction = _holds_a_transaction(kind)
+    per_run_by_default = holds_a_transaction or bool(needs_of_a_run)
+    per_run = factory.scope == "run" if factory.scope else per_run_by_default
+    # A generator cleans up after its own `yield`.
+    closes = holds_a_transaction or (factory.scope == "run" and not is_generator(make.function))
+    return Provider(make, per_run, closes)
 
 
 def _about(factory: Factory, mistakes: Mistakes) -> Mistakes:
@@ -76,7 +89,7 @@ def _in_order(makers: Mapping[Any, Injected], found: Mapping[Any, Factory], mist
             cycle = error.args[1][::-1]
             about = _about(found[cycle[0]], mistakes)
             about.add(f"services need each other in a cycle: {' -> '.join(map(type_name, cycle))}")
-            graph[cycle[0]].remove(cycle[1])
+            graph[cycle[0]].remove(cycle[1])  # Breaking the cycle lets the other mistakes be found too.
 
 
 def is_generator(function: Function) -> bool:

@@ -10,7 +10,7 @@ from onceper.errors import NotFound, Refused
 from onceper.inject.injected import Injected, type_name
 from onceper.inject.providers import Provider
 from onceper.support.threads import EventLoop
-from onceper.support.threads.hosts import Exit, Host, OnThread, drive
+from onceper.support.threads.hosts import Exit, Host, OnThread, drive, exit_arguments
 
 CloseFailed = Callable[[str, BaseException], None]  # is given the service's name
 
@@ -20,14 +20,16 @@ async def opened(provider: Provider, made: Any, host: Host) -> tuple[Any, Exit |
     body = inspect.unwrap(provider.make.function.call)
     if inspect.iscoroutine(made):
         return await host.wait(made), None
+    # A generator that its author decorated with `contextmanager` has already become a context manager.
     if inspect.isasyncgenfunction(body):
-        return await host.enter(asynccontextmanager(lambda: made)() if isinstance(made, AsyncGenerator) else made)
+        async_manager = asynccontextmanager(lambda: made)() if isinstance(made, AsyncGenerator) else made
+        return await host.enter(async_manager)
     if not inspect.isgeneratorfunction(body):
         return made, None
     manager = contextmanager(lambda: made)() if inspect.isgenerator(made) else made
 
     async def leave(error: BaseException | None) -> None:
-        manager.__exit__(type(error) if error else None, error, error.__traceback__ if error else None)
+        manager.__exit__(*exit_arguments(error))
 
     return manager.__enter__(), leave
 
@@ -46,11 +48,11 @@ class Services:
         self._exits: list[tuple[str, Exit]] = []
 
     def ready_for(self, function: Injected) -> bool:
-        """Whether all that a function needs is there, so that it needs nothing of a run's own either."""
+        """Whether every service that a function needs has been made. That is never so for one that each run makes."""
         return all(kind in self._instances for kind in function.needs.values())
 
     def lacking(self, function: Injected) -> tuple[list[Any], list[Any]]:
-        """The types that a call needs and that are not there: the app's, and the run's, each after what it needs."""
+        """The types still to be made for a call: the app's, and then the run's in the order to make them."""
         of_the_app: dict[Any, None] = {}
         of_the_run: dict[Any, None] = {}
 
@@ -68,7 +70,8 @@ class Services:
         return list(of_the_app), list(of_the_run)
 
     def prepare(self, function: Injected) -> None:
-        for kind in self.lacking(function)[0]:
+        of_the_app, _ = self.lacking(function)
+        for kind in of_the_app:
             self.get(kind)
 
     def get(self, kind: Any) -> Any:
@@ -98,18 +101,16 @@ class Services:
 
         Unless it `commits`, they are closed with an error whatever happens, and so roll back.
         """
-        services, failures = RunServices(self, OnThread(self._event_loop)), list[BaseException]()
+        services = RunServices(self, OnThread(self._event_loop))
         try:
             drive(services.open(function, given))
             yield services
         except BaseException as error:
             drive(services.close(error, lambda name, failure: None))
             raise
-        drive(
-            services.close(
-                None if commits else Refused("this was a dry run"), lambda name, failure: failures.append(failure)
-            )
-        )
+        failures: list[BaseException] = []
+        ending = None if commits else Refused("this was a dry run")
+        drive(services.close(ending, lambda name, failure: failures.append(failure)))
         if failures:
             raise failures[0]
 

@@ -8,7 +8,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from onceper.errors import BuildError
@@ -24,35 +24,24 @@ class Function:
         while isinstance(target, functools.partial):
             self.bound |= target.keywords.keys()
             target = target.func
-        named = getattr(target, "__qualname__", "<lambda>").rpartition("<locals>.")[2]
-        self.name = named if target is call and named != "<lambda>" else None
-        self.path = f"{getattr(target, '__module__', '')}.{named}"
+        own_name = getattr(target, "__qualname__", "<lambda>").rpartition("<locals>.")[2]
+        self.name = own_name if target is call and own_name != "<lambda>" else None  # None for a partial or a lambda
+        self.path = f"{getattr(target, '__module__', '')}.{own_name}"
         self.is_async = inspect.iscoroutinefunction(call)
+
         body = inspect.unwrap(target)
         self.is_decorated = body is not target
         if not inspect.isroutine(body):
             body = body.__init__ if inspect.isclass(body) else body.__call__
-        code = getattr(body, "__code__", None)
-
-        frame = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "onceper":
-            if frame.f_code.co_name == "<module>":
-                break
-            frame = frame.f_back
-        in_a_file = code and not code.co_filename.startswith("<")
-        file, line = (
-            (code.co_filename, code.co_firstlineno)
-            if code and in_a_file
-            else (frame.f_code.co_filename, frame.f_lineno)
-        )
-        self.where = f"{self.path} at {file.removeprefix(os.getcwd() + os.sep)}:{line}"
+        frame = _registering_frame()
+        self.where = f"{self.path} at {_place(body, frame)}"
 
         try:
             self.signature = _signature(call)
-        except ValueError:  # a built-in that does not tell
+        except ValueError:  # Some built-ins have no signature.
             self.signature = inspect.Signature()
-        # An annotation kept as text may name something local to the function that registers it.
         self._globals = getattr(body, "__globals__", frame.f_globals)
+        # An annotation kept as text may name something local to the function that registers it.
         local = {} if frame.f_locals is frame.f_globals else frame.f_locals
         self._locals = {word: local[word] for word in re.findall(r"\w+", str(self.signature)) if word in local}
 
@@ -66,6 +55,7 @@ class Function:
         ]
 
     def evaluate(self, annotation: Any) -> Any:
+        """The type that an annotation stands for, also if it is kept as text."""
         holder = SimpleNamespace(__annotations__={"it": annotation})
         try:
             return typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
@@ -73,8 +63,28 @@ class Function:
             raise ValueError(f"cannot read the annotation {annotation!r}: {error}") from None
 
 
+def _registering_frame() -> FrameType:
+    """The nearest frame that is the user's, or that is a module being imported."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        if frame.f_globals.get("__name__", "").partition(".")[0] != "onceper":
+            break
+        frame = frame.f_back
+    return frame
+
+
+def _place(body: Any, registering: FrameType) -> str:
+    """The file and line of a function's definition or, if it is in no file, of its registration."""
+    code = getattr(body, "__code__", None)
+    if code and not code.co_filename.startswith("<"):
+        file, line = code.co_filename, code.co_firstlineno
+    else:
+        file, line = registering.f_code.co_filename, registering.f_lineno
+    return f"{file.removeprefix(os.getcwd() + os.sep)}:{line}"
+
+
 def _signature(call: Callable[..., Any]) -> inspect.Signature:
-    """A wrapper that spells out its parameters is called by those. They keep the wrapped function's annotations."""
+    """The wrapped function's signature, unless its wrapper spells out some of the same parameters and no others."""
     inner = inspect.signature(call)
     if not inspect.isfunction(call) or not hasattr(call, "__wrapped__") or hasattr(call, "__signature__"):
         return inner

@@ -4,9 +4,16 @@ import re
 
 MAX_ERROR_CHARS = 2000
 
-# A host ends at the first character that no host has. Whatever else clings to the URL goes.
 _URL = re.compile(
-    r"""\b([a-z][a-z0-9+.-]{0,30}://)(?:[^\s/?#]*@|[^\s@:/]*:(?!\d+(?:[/?#\s]|$))[^\s@]*@)?([\w.:\[\]-]*)(\S*)""", re.I
+    r"""
+    \b(?P<scheme>[a-z][a-z0-9+.-]{0,30}://)
+    (?: [^\s/?#]*@                                  # a user and a password
+      | [^\s@:/]*:(?!\d+(?:[/?#\s]|$))[^\s@]*@      # or a password with a / in it, which is not just a port
+    )?
+    (?P<host>[\w.:\[\]-]*)                          # up to the first character that no host has
+    (?P<rest>\S*)
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 # HTTP clients also quote a path apart from its host, and a URL with a space leaves its query behind.
 _BARE_PATH = re.compile(r"""(with url: |URL can't contain control characters\. )(?:/\S*|'[^']*'|"[^"]*")""")
@@ -19,12 +26,15 @@ _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 
 def redact(text: str) -> str:
     """Cut each URL to its host, and replace the characters that a database would refuse."""
-    text = _QUERY.sub("...", _BARE_PATH.sub(r"\1/...", _URL.sub(_host_only, text)))
-    return storable(_PASSWORD.sub(r"\1***", text))
+    text = _URL.sub(_host_only, text)
+    text = _BARE_PATH.sub(r"\1/...", text)
+    text = _QUERY.sub("...", text)
+    text = _PASSWORD.sub(r"\1***", text)
+    return storable(text)
 
 
 def shortened(text: str, limit: int) -> str:
-    """The start of a text, to be redacted. A URL that the cut splits goes, as half a password looks like a port."""
+    """The start of a text, for `redact`. A URL that the cut splits is dropped, as half a password looks like a port."""
     return text if len(text) <= limit else _SPLIT_URL.sub(r"\1", text[:limit]) + "..."
 
 
@@ -33,8 +43,9 @@ def storable(text: str) -> str:
 
 
 def _host_only(url: re.Match[str]) -> str:
-    rest = url[3]
-    return url[1] + url[2] + rest[len(rest.rstrip("'\">),.")) :]
+    rest = url["rest"]
+    closing_punctuation = rest[len(rest.rstrip("'\">),.")) :]
+    return url["scheme"] + url["host"] + closing_punctuation
 
 
 def describe(error: BaseException) -> str:

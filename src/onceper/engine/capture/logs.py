@@ -14,7 +14,7 @@ _FORMATTER = logging.Formatter()
 
 def _copy(line: logging.LogRecord) -> None:
     if record := current():
-        with suppress(Exception):  # logging itself reports a line that cannot be formatted
+        with suppress(Exception):  # Logging itself reports a line that cannot be formatted.
             text = line.getMessage()
             if line.exc_info and line.exc_info[0]:
                 text += "\n" + _FORMATTER.formatException(line.exc_info)
@@ -29,7 +29,7 @@ def install() -> None:
         call_handlers(self, record)
 
     def copying_info(self: logging.Logger, msg: object, *args: object, stacklevel: int = 1, **kwargs: Any) -> None:
-        """Logging that nobody has set up drops these lines, and they are the ones that a record is opened for."""
+        """By default logging drops INFO lines before any handler, yet they are what a developer looks for."""
         if current() and not self.isEnabledFor(logging.INFO):
             with suppress(Exception):
                 _copy(logging.LogRecord(self.name, logging.INFO, "", 0, msg, args, None))

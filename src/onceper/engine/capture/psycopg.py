@@ -20,12 +20,19 @@ def _text(query: Any) -> str:
         return query.as_string()
     if isinstance(query, bytes):
         return query.decode(errors="replace")
-    return query if isinstance(query, str) else "%s".join(getattr(query, "strings", ["", ""]))  # as in a t-string
+    if isinstance(query, str):
+        return query
+    if hasattr(query, "strings"):  # It is a template string, with a value between each two of its strings.
+        return "%s".join(query.strings)
+    return "%s"
 
 
 def _note(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Statement | None:
-    text = current() and _text(args[0] if args else kwargs.get("query", kwargs.get("statement", "")))
-    return note(text) if text else None  # a pool checks a connection with an empty statement
+    if not current():
+        return None
+    query = args[0] if args else kwargs.get("query", kwargs.get("statement", ""))
+    text = _text(query)
+    return note(text) if text else None  # A pool checks a connection with an empty statement.
 
 
 def _call(original: Any) -> Any:
@@ -80,12 +87,13 @@ def _acopy(original: Any) -> Any:
 
 
 def install() -> None:
-    for cursor, wrappers in {
+    by_cursor: dict[type, dict[str, Any]] = {
         psycopg.Cursor: {"execute": _call, "executemany": _call, "stream": _stream, "copy": _copy},
         psycopg.AsyncCursor: {"execute": _acall, "executemany": _acall, "stream": _astream, "copy": _acopy},
         psycopg.ServerCursor: {"execute": _call},
         psycopg.AsyncServerCursor: {"execute": _acall},
-    }.items():
+    }
+    for cursor, wrappers in by_cursor.items():
         for name, wrap in wrappers.items():
             original = getattr(cursor, name)
             setattr(cursor, name, functools.wraps(original)(wrap(original)))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from onceper.engine.middleware import Observed
@@ -53,7 +54,9 @@ class LogLine:
 class RunRecord:
     def __init__(self, row: Row) -> None:
         self.id = uuid4().hex
-        self.key, self.name, self.attempt = row.key, row.name, row.attempt
+        self.key = row.key
+        self.name = row.name
+        self.attempt = row.attempt
         self.by_hand = row.key.rpartition(":")[2].startswith("now-")
         self.started_at = to_datetime(row.started_at or row.run_at)
         self.statements: list[Statement] = []
@@ -79,33 +82,30 @@ class RunRecord:
 
     def add(self, entry: Statement | LogLine) -> None:
         kind = type(entry)
+        entries: list[Any] = self.statements if kind is Statement else self.logs
         with self._lock:
-            if len(self.statements if kind is Statement else self.logs) >= MAX_ENTRIES or self._room[kind] <= 0:
+            if len(entries) >= MAX_ENTRIES or self._room[kind] <= 0:
                 self.left_out += 1
                 return
-            text = redact(shortened(entry.text, 2 * MAX_ENTRY_CHARS))
-            entry.text = text[:MAX_ENTRY_CHARS] + " …" * (len(entry.text) > MAX_ENTRY_CHARS)
+            ellipsis = " …" if len(entry.text) > MAX_ENTRY_CHARS else ""
+            entry.text = redact(shortened(entry.text, 2 * MAX_ENTRY_CHARS))[:MAX_ENTRY_CHARS] + ellipsis
             self._room[kind] -= len(entry.text)
-            if isinstance(entry, Statement):
-                self.statements.append(entry)
-            else:
-                self.logs.append(entry)
+            entries.append(entry)
 
     def end(self, result: Result) -> None:
         self._ended = time.perf_counter()
         self.stack = _stack(result.error) if result.error else None
-        self.error, self.outcome = result.detail, result.word
+        self.error = result.detail
+        self.outcome = result.word
         self.state = "ok" if result.cause in (*SUCCESSES, Cause.HAPPENED, Cause.NOT_HAPPENED) else "error"
 
 
 def _stack(error: BaseException) -> str:
-    """Without our own frames, which stand around the user's."""
+    """The error's traceback without our own frames, unless it has no others."""
     trace = traceback.TracebackException.from_exception(error)
     trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(_PACKAGE)] or trace.stack
-    text, half = (
-        redact("".join(shortened(part, MAX_STACK_CHARS) for part in trace.format()).rstrip()),
-        MAX_STACK_CHARS // 2,
-    )
+    text = redact("".join(shortened(part, MAX_STACK_CHARS) for part in trace.format()).rstrip())
+    half = MAX_STACK_CHARS // 2
     return text if len(text) <= MAX_STACK_CHARS else f"{text[:half]}\n…\n{text[-half:]}"
 
 

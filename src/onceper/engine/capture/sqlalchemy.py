@@ -9,7 +9,7 @@ from onceper.engine.capture.statements import note, noted_above
 
 
 def _before(connection: Any, cursor: Any, statement: str, *_: Any) -> None:
-    noted_above.set(None)
+    noted_above.set(None)  # An earlier statement may have left it set, and `note` would then skip this one.
     noted_above.set(note(statement))
 
 

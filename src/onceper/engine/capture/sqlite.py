@@ -1,4 +1,7 @@
-"""sqlite3's classes cannot be patched, and its trace hook fills in parameters, so `connect` makes subclasses."""
+"""Replaces `sqlite3.connect` with one whose connections and cursors note their statements.
+
+sqlite3's own classes cannot be patched, and its trace hook would show the values of parameters.
+"""
 
 import functools
 import sqlite3
@@ -10,7 +13,7 @@ from typing import Any
 from onceper.engine.capture.runs import Statement
 from onceper.engine.capture.statements import note, timed
 
-_FACTORY = 4  # its place among the arguments that follow `database`
+_FACTORY = 4  # the place of `factory` among the arguments of `connect` that follow `database`
 
 
 def _executing(name: str) -> Callable[..., Any]:
@@ -36,17 +39,30 @@ def _fetching(name: str) -> Callable[..., Any]:
 
 
 def _on_new_cursor(name: str) -> Callable[..., Any]:
-    return lambda self, /, *args: getattr(sqlite3.Connection.cursor(self, Cursor), name)(*args)
+    """A connection's own shortcut would use a plain cursor."""
+
+    def method(self: "Connection", /, *args: Any) -> Any:
+        cursor = sqlite3.Connection.cursor(self, Cursor)
+        return getattr(cursor, name)(*args)
+
+    return method
 
 
 class Cursor(sqlite3.Cursor):
     _onceper_statement: Statement | None = None
-    execute, executemany, executescript = map(_executing, ["execute", "executemany", "executescript"])
-    fetchone, fetchmany, fetchall, __next__ = map(_fetching, ["fetchone", "fetchmany", "fetchall", "__next__"])
+    execute = _executing("execute")
+    executemany = _executing("executemany")
+    executescript = _executing("executescript")
+    fetchone = _fetching("fetchone")
+    fetchmany = _fetching("fetchmany")
+    fetchall = _fetching("fetchall")
+    __next__ = _fetching("__next__")
 
 
 class Connection(sqlite3.Connection):
-    execute, executemany, executescript = map(_on_new_cursor, ["execute", "executemany", "executescript"])
+    execute = _on_new_cursor("execute")
+    executemany = _on_new_cursor("executemany")
+    executescript = _on_new_cursor("executescript")
 
     def cursor(self, factory: Any = sqlite3.Cursor) -> Any:
         return super().cursor(_recording(factory, Cursor))
@@ -73,7 +89,7 @@ def install() -> None:
             kwargs["factory"] = _recording(kwargs.get("factory", sqlite3.Connection), Connection)
         return original(database, *args, **kwargs)
 
-    # In sqlite3 itself, and wherever `from sqlite3 import connect` has already run.
+    # It is replaced in sqlite3 itself, and wherever `from sqlite3 import connect` has already run.
     for module in sys.modules.copy().values():
         if type(module) is ModuleType:
             names = vars(module)

@@ -9,7 +9,7 @@ from onceper.engine.runtime import Runtime
 from onceper.store.workers import Rank
 
 LOOK_SECONDS = 0.5
-OVERDUE_SECONDS = 10  # then any replica does the leader's work
+OVERDUE_SECONDS = 10  # Any replica does work that the leader has left undone for this long.
 
 
 class Leader:
@@ -37,7 +37,12 @@ class Leader:
         if not self.is_candidate:
             return 3600
         lease = self._lease
-        rank = Rank.HOLDER if self._lock.hold() else Rank.STAND_IN if self._should_stand_in() else Rank.FOLLOWER
+        if self._lock.hold():
+            rank = Rank.HOLDER
+        elif self._should_stand_in():
+            rank = Rank.STAND_IN
+        else:
+            rank = Rank.FOLLOWER
         if rank != lease.rank:
             log.leadership(lease.id, leads=rank != Rank.FOLLOWER)
             lease.rank = rank
@@ -51,9 +56,12 @@ class Leader:
 
     def _should_stand_in(self) -> bool:
         lease = self._lease
-        if lease.heard is None:
+        if lease.heard is None:  # We have not yet seen who else is there.
             return False
         rivals = [worker for worker in lease.heard if worker.leader]
         if not self.leads:
             return not rivals
-        return all(w.leader != Rank.HOLDER and (w.started_at, w.id) > (lease.started_at, lease.id) for w in rivals)
+        # A stand-in gives way to the lock's holder, and to an older stand-in.
+        if any(rival.leader == Rank.HOLDER for rival in rivals):
+            return False
+        return all((rival.started_at, rival.id) > (lease.started_at, lease.id) for rival in rivals)

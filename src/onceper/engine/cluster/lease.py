@@ -13,9 +13,9 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseLocked
 from onceper.store.workers import Rank, WorkerRow
 
-MAX_INTERVAL = 1.0
-PATIENCE = 3 * MAX_INTERVAL
-SAFE_SHARE = 0.8  # of a lease; the rest is for the runs that are then cut off to end in
+MAX_INTERVAL = 1.0  # seconds between renewals
+PATIENCE = 3 * MAX_INTERVAL  # A worker that is silent for this long is no longer among those `heard`.
+SAFE_SHARE = 0.8  # After this share of a lease without a renewal, runs are cut off. They have the rest to end in.
 
 
 class _Sighting(NamedTuple):
@@ -23,7 +23,7 @@ class _Sighting(NamedTuple):
 
     beats: int
     since: float
-    after_outage: bool  # we could not renew just before, so perhaps it could not either
+    after_outage: bool  # We could not renew just before, so perhaps it could not either.
 
 
 class Lease:
@@ -36,36 +36,42 @@ class Lease:
         trouble: Callable[[], str | None],
     ) -> None:
         self.routine = Routine("lease", self.renew)
-        self.id = ""  # new for each lease, so that nothing can renew a dead one
+        self.id = ""  # Each lease gets a new one, so that nothing can renew a lease that has ended.
         self.rank = Rank.FOLLOWER
         self.started_at = 0.0
         self.heard: list[WorkerRow] | None = None  # the other workers that were renewing when we last looked
         self._runtime = runtime
         self._plan = plan
-        self._on_lost = on_lost
-        self._on_lapse = on_lapse  # of another worker's lease
+        self._on_lost = on_lost  # Called when another worker has ended our lease.
+        self._on_lapse = on_lapse  # Called when we have ended another worker's.
         self._trouble = trouble
         self._interval = min(plan.lease / 4, MAX_INTERVAL)
-        self._good_until = self._safe_until = self._renewed_at = 0.0
+        # These three are on the monotonic clock.
+        self._good_until = 0.0
+        self._safe_until = 0.0
+        self._renewed_at = 0.0
         self._sightings: dict[str, _Sighting] = {}
 
     @property
     def good(self) -> bool:
-        """Judged here, on the monotonic clock, since the thread that renews may be stuck in a call."""
+        """Whether the lease still holds. The clock decides, since the thread that renews may be stuck in a call."""
         return self._runtime.clock.monotonic() < self._good_until
 
     @property
     def safe_for(self) -> float:
-        """For how much longer a run may go on that must have ended before another worker can take it over."""
+        """The seconds until the runs that must not overlap with another worker's repeat have to be cut off."""
         return self._safe_until - self._runtime.clock.monotonic()
 
     def take(self) -> None:
         plan, clock = self._plan, self._runtime.clock
-        began, now = clock.monotonic(), self._runtime.now()
+        began = clock.monotonic()
+        now = self._runtime.now()
         host, pid = socket.gethostname(), os.getpid()
-        row = WorkerRow(f"{host}-{pid}-{os.urandom(4).hex()}", host, pid, plan.concurrency, plan.lease, now, now)
+        new_id = f"{host}-{pid}-{os.urandom(4).hex()}"
+        row = WorkerRow(new_id, host, pid, plan.concurrency, plan.lease, started_at=now, seen_at=now)
         self._runtime.store.workers.add(row, plan.names_to_publish())
-        self.id, self.started_at = row.id, now
+        self.id = new_id
+        self.started_at = now
         self._renewed(began)
         self._renewed_at = clock.monotonic()
 
@@ -74,9 +80,11 @@ class Lease:
         self._runtime.store.workers.remove(self.id)
 
     def renew(self) -> float:
+        """Renew ours, and end those that have lapsed. Returns the seconds until the next pass."""
         clock = self._runtime.clock
         clock.follow(self._runtime.store.database.server_time, max_age=self._interval / 2)
-        began, now = clock.monotonic(), clock.time()
+        began = clock.monotonic()
+        now = clock.time()
         workers = self._write(now)
         if all(worker.id != self.id for worker in workers):
             self._start_again()
@@ -86,7 +94,8 @@ class Lease:
         self._end_lapsed(others, now)
         alive = [worker for worker in others if not worker.expired(now)]
         self.heard = [worker for worker in alive if self._renewed_at - self._sightings[worker.id].since < PATIENCE]
-        return min([self._interval, *(worker.seen_at + worker.lease - now for worker in alive)])
+        until_expiry = [worker.seen_at + worker.lease - now for worker in alive]
+        return min([self._interval, *until_expiry])
 
     def _write(self, now: float) -> list[WorkerRow]:
         """While we wait for a database's only write lock, nobody can take anything over, so every run is safe."""
@@ -108,32 +117,37 @@ class Lease:
         self._safe_until = safe_from + SAFE_SHARE * self._plan.lease
 
     def _start_again(self) -> None:
-        self._good_until, self._safe_until, lost = 0, 0, self.id
+        lost = self.id
+        self._good_until = self._safe_until = 0
         self.take()
         log.lease_lost(lost)
         self._sightings.clear()
         self._on_lost()
 
     def _end_lapsed(self, workers: Sequence[WorkerRow], now: float) -> None:
-        """A stored time is not enough, since a clock may jump and an outage stops every renewal.
-
-        We must also have seen the worker stay silent while we ourselves could renew: for a few intervals, or for a
-        whole lease after an outage or a leap of the clock.
-        """
-        clock = self._runtime.clock
-        moment = clock.monotonic()
-        outage = moment - self._renewed_at > 3 * self._interval
+        """End the leases of the workers that we have watched stay silent while we ourselves could renew."""
+        moment = self._runtime.clock.monotonic()
+        after_outage = moment - self._renewed_at > 3 * self._interval
         self._renewed_at = moment
-        earlier, self._sightings = {} if outage else self._sightings, {}
+        earlier = {} if after_outage else self._sightings
+        self._sightings = {}
         for worker in workers:
             sighting = earlier.get(worker.id)
             if not sighting or sighting.beats != worker.beats:
-                sighting = _Sighting(worker.beats, moment, outage)
+                sighting = _Sighting(worker.beats, moment, after_outage)
             self._sightings[worker.id] = sighting
-            expiry_counts = worker.expired(now) and not (sighting.after_outage or clock.leapt_within(worker.lease))
-            patience = min(0.7 * worker.lease, PATIENCE) if expiry_counts else worker.lease
-            if moment - sighting.since >= patience and self._runtime.store.workers.remove(
-                worker.id, beats=worker.beats
-            ):
+            if moment - sighting.since < self._silence_allowed(worker, sighting, now):
+                continue
+            if self._runtime.store.workers.remove(worker.id, beats=worker.beats):
                 log.lease_lapsed(worker)
                 self._on_lapse()
+
+    def _silence_allowed(self, worker: WorkerRow, sighting: _Sighting, now: float) -> float:
+        """A few intervals if its stored time has run out, and otherwise a whole lease.
+
+        The stored time proves nothing after a leap of the clock, or after an outage, which stops every renewal.
+        """
+        is_provably_expired = (
+            worker.expired(now) and not sighting.after_outage and not self._runtime.clock.leapt_within(worker.lease)
+        )
+        return min(0.7 * worker.lease, PATIENCE) if is_provably_expired else worker.lease

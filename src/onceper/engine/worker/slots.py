@@ -1,4 +1,7 @@
-"""How a worker shares its slots among the names that have due work."""
+"""How a worker shares its slots among the names that have due work.
+
+A suspect is a job whose workers have died under it, so that it may be what kills them. Suspects have their own lanes.
+"""
 
 import heapq
 import time
@@ -8,7 +11,7 @@ from collections.abc import Sequence
 from onceper.model.job import Lane
 
 SPARE = 4  # slots beyond the worker's concurrency, for names with nothing running
-SUSPECT_SECONDS = 2  # for this long after a suspect has started, one of another name waits too
+SUSPECT_SECONDS = 2  # For this long after a suspect has started, those of other names wait too.
 
 
 class Slots:
@@ -16,11 +19,12 @@ class Slots:
         self.size = size
         self.running: Counter[str] = Counter()
         self.busy = 0
-        self._suspects: dict[str, float] = {}  # when each name's running one started
-        self._turn = 0
-        self._served: dict[Lane, int] = {}
+        self._suspects: dict[str, float] = {}  # when each name's running suspect started
+        self._turn = 0  # counts the slots that were shared out
+        self._last_turn: dict[Lane, int] = {}
 
     def take(self, lane: Lane, count: int) -> None:
+        """Note that runs have started or, with a negative count, ended."""
         self.running[lane.name] += count
         self.busy += count
         if lane.suspect and count > 0:
@@ -35,32 +39,35 @@ class Slots:
         if len(lanes) == 1 and free > 0 and not lanes[0].suspect:
             return {lanes[0]: free}
 
-        queue = [(self.running[lane.name], self._served.get(lane, 0), lane) for lane in lanes]
+        # Among equals, the lane that has waited longest for a slot goes first.
+        queue = [(self.running[lane.name], self._last_turn.get(lane, 0), lane) for lane in lanes]
         heapq.heapify(queue)
         shares: Counter[Lane] = Counter()
-        names: Counter[str] = Counter()
+        given: Counter[str] = Counter()
         while queue and free > -SPARE:
-            seen, _, lane = heapq.heappop(queue)
-            running = self.running[lane.name] + names[lane.name]
-            if free <= 0 and running:
+            running_when_queued, _, lane = heapq.heappop(queue)
+            running = self.running[lane.name] + given[lane.name]
+            if free <= 0 and running:  # Only spare slots are left.
                 continue
-            if seen == running:
+            # The counts differ if another lane of this name got a slot meanwhile. This one then queues again.
+            if running_when_queued == running:
                 shares[lane] += 1
-                names[lane.name] += 1
+                given[lane.name] += 1
+                running += 1
                 free -= 1
                 self._turn += 1
-                self._served[lane] = self._turn
+                self._last_turn[lane] = self._turn
                 if lane.suspect:
                     continue
-            heapq.heappush(queue, (self.running[lane.name] + names[lane.name], self._served.get(lane, 0), lane))
+            heapq.heappush(queue, (running, self._last_turn.get(lane, 0), lane))
         return shares
 
     def _next_suspect(self, lanes: Sequence[Lane]) -> list[Lane]:
-        """A suspect may be what kills its workers, so it must not take another suspect with it.
+        """The one lane of suspects that may start a job now, if any: a suspect must not take another down with it.
 
-        Those of one name run one at a time. Most kill at once, so a long one need not hold up the other names.
+        Those of one name run one at a time. Most that kill do so at once, so a long run need not hold up other names.
         """
         if any(time.monotonic() < started + SUSPECT_SECONDS for started in self._suspects.values()):
             return []
         waiting = [lane for lane in lanes if lane.suspect and lane.name not in self._suspects]
-        return sorted(waiting, key=lambda lane: self._served.get(lane, 0))[:1]
+        return sorted(waiting, key=lambda lane: self._last_turn.get(lane, 0))[:1]

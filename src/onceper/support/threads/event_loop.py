@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from onceper.support.threads.pool import in_thread
 
-if TYPE_CHECKING:  # functions import it themselves, since it would add a fifth to the time that onceper's import takes
+if TYPE_CHECKING:  # Each function imports asyncio itself, since it would add a fifth to the time of onceper's import.
     import asyncio
 
 R = TypeVar("R")
@@ -55,8 +55,8 @@ class EventLoop:
         self._own: asyncio.AbstractEventLoop | None = None
         self._lock = threading.Lock()
         self._starts: deque[Start] = deque()
-        self._is_called = False  # the loop has been asked to make the tasks in `_starts`
-        self._tasks: set[object] = set()  # a loop holds its tasks only weakly
+        self._starts_are_scheduled = False  # The loop has been asked to make the tasks in `_starts`.
+        self._tasks: set[object] = set()  # A loop holds its tasks only weakly, so they are kept here.
         self._asked_at: float | None = None  # since when a question to the loop has gone unanswered
 
     def get(self) -> asyncio.AbstractEventLoop:
@@ -64,7 +64,9 @@ class EventLoop:
 
         with self._lock:
             if self._lent and self._lent.is_closed():
-                self._lent, self._is_called, self._asked_at = None, False, None
+                self._lent = None
+                self._starts_are_scheduled = False
+                self._asked_at = None
             if not self._lent and not self._own:
                 self._own = asyncio.new_event_loop()
                 self._own.set_default_executor(_Unbounded())
@@ -78,7 +80,8 @@ class EventLoop:
         self._lent = loop
 
     def is_current(self) -> bool:
-        return running_loop() in {self._lent, self._own} - {None}
+        loop = running_loop()
+        return loop is not None and loop in (self._lent, self._own)
 
     def start(self, coroutine: Coroutine[Any, Any, Any]) -> None:
         """Make a task, from any thread, with the caller's context variables."""
@@ -88,12 +91,12 @@ class EventLoop:
     def start_many(self, starts: Iterable[Start]) -> None:
         """Make a task of each, with no context variables and as few calls across threads as can be.
 
-        Each must itself keep a reference to its task.
+        Each coroutine must itself keep a reference to its task.
         """
         loop = self.get()
         self._starts.extend(starts)
-        if not self._is_called:
-            self._is_called = True
+        if not self._starts_are_scheduled:
+            self._starts_are_scheduled = True
             loop.call_soon_threadsafe(self._make_tasks, loop, context=contextvars.Context())
 
     def run(
@@ -113,7 +116,7 @@ class EventLoop:
             future.cancel()
 
     def silent_for(self) -> float:
-        """For how long the loop has left a call unanswered. It must be asked again and again to notice that."""
+        """For how long the loop has left a call unanswered. Each call that returns 0 asks the loop anew."""
         if (asked_at := self._asked_at) is not None:
             return time.monotonic() - asked_at
         if (loop := self._lent or self._own) and not loop.is_closed():
@@ -123,7 +126,8 @@ class EventLoop:
 
     def close(self) -> None:
         with self._lock:
-            own, self._own, self._lent = self._own, None, None
+            own = self._own
+            self._own = self._lent = None
         if own:
             own.call_soon_threadsafe(own.stop)
 
@@ -134,7 +138,7 @@ class EventLoop:
     def _make_tasks(self, loop: asyncio.AbstractEventLoop) -> None:
         import asyncio
 
-        self._is_called = False
+        self._starts_are_scheduled = False
         create: Any = loop.create_task
         if sys.version_info >= (3, 12) and not loop.get_task_factory():
             create = functools.partial(asyncio.Task, loop=loop, eager_start=True)
@@ -148,6 +152,6 @@ class EventLoop:
                 loop.run_forever()
             except (SystemExit, KeyboardInterrupt):
                 continue
-        with suppress(RuntimeError):  # if it had never run, the call to stop it was still waiting
+        with suppress(RuntimeError):  # If the loop never ran, the stop that `close` queued cuts this short.
             loop.run_until_complete(loop.shutdown_asyncgens())
         loop.close()

@@ -22,16 +22,26 @@ CLOSE_SECONDS = 30
 
 
 class Host(Protocol):
-    async def blocking(self, call: Callable[[], R]) -> R: ...
+    async def blocking(self, call: Callable[[], R]) -> R:
+        """Make a call that may block, where it holds up no event loop."""
 
-    async def wait(self, awaitable: Awaitable[R]) -> R: ...
+    async def wait(self, awaitable: Awaitable[R]) -> R:
+        """Await something on the event loop."""
 
-    async def result(self, future: Future[R]) -> R: ...
+    async def result(self, future: Future[R]) -> R:
+        """Wait for a thread's future."""
 
-    async def enter(self, manager: AbstractAsyncContextManager[R]) -> tuple[R, Exit]: ...
+    async def enter(self, manager: AbstractAsyncContextManager[R]) -> tuple[R, Exit]:
+        """Enter an async context. Returns its value, and the way to leave it."""
+
+
+def exit_arguments(error: BaseException | None) -> tuple[Any, Any, Any]:
+    """What `__exit__` and `__aexit__` take."""
+    return (type(error), error, error.__traceback__) if error else (None, None, None)
 
 
 def drive(coroutine: Coroutine[Any, Any, R]) -> R:
+    """Run a coroutine that never suspends, without a loop."""
     try:
         coroutine.send(None)
     except StopIteration as end:
@@ -51,7 +61,7 @@ class OnLoop:
 
     async def enter(self, manager: AbstractAsyncContextManager[R]) -> tuple[R, Exit]:
         async def leave(error: BaseException | None) -> None:
-            await manager.__aexit__(type(error) if error else None, error, error.__traceback__ if error else None)
+            await manager.__aexit__(*exit_arguments(error))
 
         return await manager.__aenter__(), leave
 

@@ -25,15 +25,25 @@ class _Caller:
         import asyncio
 
         self.loop = asyncio.get_running_loop()
+        # Each step comes with the future for its answer. None says that the call has ended.
         self.steps: asyncio.Queue[tuple[Callable[[], Any], Future[Any]] | None] = asyncio.Queue()
-        self.gone = False
+        self.gone = False  # The task no longer waits, as after a cancellation.
 
     def ask(self, step: Callable[[], Any]) -> Any:
+        """From the call's thread: have the task run a step, and wait for its answer."""
         answer: Future[Any] = Future()
-        self.loop.call_soon_threadsafe(lambda: answer.cancel() if self.gone else self.steps.put_nowait((step, answer)))
+
+        def hand_over() -> None:
+            if self.gone:
+                answer.cancel()
+            else:
+                self.steps.put_nowait((step, answer))
+
+        self.loop.call_soon_threadsafe(hand_over)
         return answer.result()
 
     async def serve(self, call: Callable[[], R]) -> R:
+        """Start the call on a thread, and run the steps that it asks for until it ends."""
         result = wrapped(in_thread(functools.partial(self._enter, call)))
         result.add_done_callback(lambda _: self.steps.put_nowait(None))
         try:
@@ -45,14 +55,15 @@ class _Caller:
                 except Exception as error:
                     answer.set_exception(error)
                 finally:
-                    answer.cancel()
+                    answer.cancel()  # This frees the thread if the task was cancelled before it could answer.
             return result.result()
         finally:
             self.gone = True
             result.cancel()
             while not self.steps.empty():
                 if item := self.steps.get_nowait():
-                    item[1].cancel()
+                    _, unanswered = item
+                    unanswered.cancel()
 
     def _enter(self, call: Callable[[], R]) -> R:
         _here.caller = self
@@ -62,7 +73,7 @@ class _Caller:
             _here.caller = None
 
 
-class _Here(threading.local):  # not a context variable, which a task made meanwhile would inherit
+class _Here(threading.local):  # A context variable would be inherited by any task that the call starts.
     caller: _Caller | None = None
 
 
