@@ -4,8 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from onceper import App
-from onceper.crontab.commands import register
+from onceper.crontab.commands import CrontabApp
 from onceper.crontab.table import account, read
 from onceper.errors import InvalidInput
 from onceper.schedule import parse
@@ -166,8 +165,8 @@ def test_any_bytes_give_a_table_that_builds_or_our_own_error():
         with suppress(InvalidInput):
             found = read(bytes(data), system=chance.random() < 0.1, zone="UTC")
         if found and not found.refusals:
-            app = App(zone="UTC")
-            register(app, found, "fuzz")
+            app = CrontabApp("fuzz", None, zone="UTC")
+            app.add_lines(found)
             app.build()
             built += all(line.schedule.describe() for line in found.lines if line.schedule)
     assert built > 100

@@ -5,11 +5,10 @@ from datetime import UTC, datetime
 import click
 
 from onceper.cli import options
-from onceper.cli.context import Failure, blamed, open_app
+from onceper.cli.context import Failure, open_app, with_place
 from onceper.cli.output import report, say, say_queued, table
-from onceper.engine.repairs import operator
-from onceper.errors import BuildError, OnceperError
-from onceper.ops import crons as ops
+from onceper.errors import OnceperError
+from onceper.ops.door import operator
 from onceper.ops.status import plural
 from onceper.ops.upcoming import upcoming
 
@@ -22,13 +21,14 @@ def check() -> None:
     \b
     Example: onceper --app jobs:app check
     """
-    app, mistakes = open_app(needs_code=True), []
-    try:
-        app.build()
-    except BuildError as error:
-        mistakes = error.mistakes
-    lines = mistakes or [f"No mistakes in {plural(len(app.registry.definitions), 'function')}."]
-    report({"ok": not mistakes, "mistakes": mistakes}, lambda: list(map(say, lines)), ok=not mistakes)
+    ops = open_app(needs_code=True).ops
+    mistakes = ops.mistakes()
+
+    def show() -> None:
+        for line in mistakes or [f"No mistakes in {plural(ops.count_definitions(), 'function')}."]:
+            say(line)
+
+    report({"ok": not mistakes, "mistakes": mistakes}, show, ok=not mistakes)
 
 
 @click.command()
@@ -39,8 +39,7 @@ def crons() -> None:
     \b
     Example: onceper --database jobs.db crons
     """
-    registry = open_app().registry
-    found = ops.crons(registry, list(ops.schedules(registry).values()))
+    found = open_app().ops.all_crons()
     rows = [
         [
             cron.name,
@@ -69,15 +68,15 @@ def run_now(name: str, key: str | None) -> None:
     Example: onceper --app jobs:app run-now purge
     """
     app = open_app()
-    if not app.registry.definitions:
-        run = ops.queue_run(app.registry, name, key=key)
+    if not app.ops.has_code():
+        run = app.ops.queue_run(name, key=key)
         return report({"name": name, "key": run.key, "state": "queued"}, lambda: say_queued(run))
     try:
-        app.life.run_cron(name, operator(), key)
+        app.run_cron(name, key=key, by=operator())
     except OnceperError:
         raise
     except (Exception, SystemExit) as error:
-        raise Failure(f"{name} failed: {blamed(error)}", 1) from None
+        raise Failure(f"{name} failed: {with_place(error)}", 1) from None
     return report({"name": name, "state": "done"}, lambda: say(f"{name} is done."))
 
 
@@ -92,7 +91,7 @@ def retire(name: str) -> None:
     \b
     Example: onceper --database jobs.db retire purge
     """
-    ops.retire(open_app().registry, name)
+    open_app().ops.retire(name)
     report({"name": name, "retired": True}, lambda: say(f"Retired {name}."))
 
 
@@ -113,7 +112,8 @@ def next_runs(spec: str, zone: str | None, count: int, after: datetime | None) -
     def show() -> None:
         say(f"{found.description} ({found.zone})", "bold")
         for run in found.runs:
-            say(f"{datetime.fromisoformat(run.local):%a} {run.local}{f'  {run.note}' if run.note else ''}")
+            when = f"{datetime.fromisoformat(run.local):%a} {run.local}"
+            say(f"{when}  {run.note}" if run.note else when)
         if len(found.runs) < count:
             say("The schedule is over then." if found.runs else "The schedule is over.")
 
