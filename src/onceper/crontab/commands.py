@@ -23,7 +23,8 @@ from onceper.support.functions import Mistakes
 from onceper.support.redact import printable, redact
 
 TERM_SECONDS = 5.0
-HURRIED_SECONDS = 0.5  # a stop waits one second for the outcome, and after a lost lease another host may start
+# A stop waits only one second for the outcome, and after a lost lease another host may start the same command.
+HURRIED_SECONDS = 0.5
 
 _SECRET = re.compile(r"PASS|SECRET|TOKEN|KEY|_PWD|CREDENTIAL", re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -33,19 +34,23 @@ class Command(Cron):
     def __init__(self, line: Line, file: str, timeout: float | None, passed: Mapping[str, str]) -> None:
         name = f"{line.name}@{socket.gethostname()[:64]}" if line.at_start else line.name
         options: CronOptions = {"name": name, "timeout": line.timeout or timeout}
-        super().__init__(line.schedule or "@every 1h", self.run, options)  # `build` drops the timer of @reboot
+        # An @reboot line has no schedule. It gets a stand-in here, and `build` drops that one's timer.
+        super().__init__(line.schedule or "@every 1h", self.run, options)
         self.line = line
         self.noun = "line"
         self.function.path = self.function.where = printable(f"{file}:{line.number}")
         self._passed = passed
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built | None:
-        if not (built := super().build(setting, mistakes)):
+        built = super().build(setting, mistakes)
+        if not built:
             return None
         work = dataclasses.replace(built.handler.work, conclude=self._result)
         # A database outage must not kill a long backup.
         handler = dataclasses.replace(built.handler, work=work, outlasts_outages=True)
-        return Built(dataclasses.replace(handler, is_stale=None)) if self.line.at_start else Built(handler, built.timer)
+        if self.line.at_start:
+            return Built(dataclasses.replace(handler, is_stale=None))
+        return Built(handler, built.timer)
 
     def run(self, run: Run) -> Ended:
         user, home = account()
@@ -53,7 +58,7 @@ class Command(Cron):
         env |= {"LOGNAME": user, "ONCEPER_KEY": run.key}
 
         def grace() -> float | None:
-            # Reading `reason` does not count as noticing it, so `_result` is asked, and keeps the output.
+            # A run that tests `run.cancelled` itself ends as cut off, without its output. Reading `reason` avoids that.
             if reason := run.cancelled.reason:
                 return TERM_SECONDS if reason in (Cause.TIMEOUT, Cause.CANCELLED) else HURRIED_SECONDS
             return None
@@ -67,18 +72,20 @@ class Command(Cron):
             result = cut_off(attempt.cancelled.reason or Cause.STOPPED)
         elif ended.code:
             kind, how = ("exit", "exit status") if ended.code > 0 else ("signal", "killed by signal")
-            detail = ": ".join([f"{how} {abs(ended.code)}", *(last[:200] for last in text.splitlines()[-1:])])
+            detail = f"{how} {abs(ended.code)}"
+            if text:
+                detail += f": {text.splitlines()[-1][:200]}"
             result = Result(Cause.PERMANENT, f"{kind}_{abs(ended.code)}", detail)
         else:
             result = Result(Cause.OK)
         if ended.left_behind:
             text += "\n[a process that it started is still running; its further output is dropped]"
-        status = ended.code if ended.code >= 0 else 128 - ended.code  # as a shell reports a signal
+        status = ended.code if ended.code >= 0 else 128 - ended.code  # This is how a shell reports a signal.
         return result._replace(exit_status=status, output=text.lstrip("\n") or None)
 
     def _tail(self, ended: Ended) -> str:
         tail = ended.tail
-        if ended.size > len(tail):  # the cut may have taken the start of a URL, by which its secret is known
+        if ended.size > len(tail):  # The first word may be the rest of a URL, which `redact` would not recognise.
             tail = re.sub(rb"^\S*\s(?=\s*\S)", b"", tail)
         text = _COLOUR.sub("", tail.decode(errors="replace"))
         for name, value in {**self._passed, **self.line.variables}.items():
