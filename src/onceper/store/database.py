@@ -17,6 +17,8 @@ Statement = tuple[str, Params]  # parameters are written `:name`
 NOTIFY_GAP = 0.002
 pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
 
+AFTER_ALL = "\U0010ffff"  # Added to a text, it gives the end of the range of those that begin with that text.
+
 PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
 
 
@@ -115,8 +117,11 @@ class Database(ABC):
         """Run a migration file inside the session's transaction."""
 
     @abstractmethod
-    def adopt(self, session: Session, driver: object) -> None:
-        """Make sure that a user's connection reaches our tables. `driver` is its driver's own object."""
+    def adopt(self, session: Session, driver: object) -> Session:
+        """Make sure that a user's connection reaches our tables, and return the session to use on it.
+
+        `driver` is its driver's own object.
+        """
 
     @abstractmethod
     def notify(self, lanes: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from onceper.model.job import Follower, NewJob, Row
 from onceper.model.rules import RuleRow
 from onceper.store import schema
 from onceper.store.columns import typed
-from onceper.store.database import Database, Session, pack
+from onceper.store.database import AFTER_ALL, Database, Session, pack
 from onceper.store.jobs import COLUMNS, Jobs, NewJobs
 
 
@@ -47,7 +47,7 @@ class Rules:
         terms = [f"{name} = :{name}" for name in params if name != "key_prefix"]
         if "key_prefix" in params:
             terms.append("key >= :key_prefix AND key < :key_end")
-            params["key_end"] = params["key_prefix"] + "\U0010ffff"
+            params["key_end"] = params["key_prefix"] + AFTER_ALL
         sql = f"""SELECT {_COLUMNS} FROM onceper_rules WHERE {" AND ".join(terms) or "TRUE"}
             ORDER BY id LIMIT :limit OFFSET :offset"""
         return list(map(RuleRow._make, session(sql, params | {"limit": limit, "offset": offset})))

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from onceper.model.job import GOING, Lane, Row, State, Total, Version
-from onceper.store.database import Database, Statement, pack
+from onceper.store.database import AFTER_ALL, Database, Statement, pack
 from onceper.store.jobs import Jobs
 
 
@@ -172,7 +172,7 @@ class Search:
             shorter, start = sorted([f"{name}:{where.key_part or ''}", prefix], key=len)
             if not start.startswith(shorter):
                 continue
-            span, own = {"start": start, "end": start + "\U0010ffff"}, [t for t in totals if t.name == name]
+            span, own = {"start": start, "end": start + AFTER_ALL}, [t for t in totals if t.name == name]
             # A range of keys is read whole and sorted. Where it is wide, it is less work to pass over the other jobs.
             if self._holds(span, sum(total.jobs for total in own) // 2):
                 in_span = "key || '' >= :start AND key || '' < :end AND "  # keeps the planner off the index of keys

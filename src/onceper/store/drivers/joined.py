@@ -11,7 +11,7 @@ def join(database: Database, connection: object, *, atomic: bool = False) -> Ses
     dialect, driver = link.open()
     if dialect != database.dialect:
         raise InvalidInput(f"connection: it is a {dialect} connection, but the jobs live in {database.label}")
-    database.adopt(link, driver)
+    session = database.adopt(link, driver)
     if (atomic or link.hides_autocommit) and link.autocommits():
         raise NoTransaction(f"connection: it is in autocommit, so a rollback would undo nothing: {link.remedy}")
-    return link
+    return session

@@ -17,6 +17,7 @@ from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict
 
 from onceper.errors import DatabaseError
+from onceper.store.drivers.encoding import Escapes, escapes_for
 
 T = TypeVar("T")
 
@@ -36,7 +37,6 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "tcp_user_timeout": 10_000,
     "fallback_application_name": "onceper",
-    "client_encoding": "utf8",
 }
 
 
@@ -49,6 +49,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
     flushes_commits = True  # The server's setting makes a commit wait for the disk.
     is_withdrawn = False  # Its borrower keeps it, so it does not go back to the pool.
     prepared: set[str]  # the statements that were prepared in its session
+    escapes: Escapes | None = None  # for text that the database's encoding lacks
     patience = PATIENCE["urgent"]
 
     def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
@@ -93,13 +94,14 @@ class Pool:
         # A password's own @ or / shifts part of it into the fields that messages show.
         if any("@" in str(given.get(field, "")) for field in ("host", "port", "dbname")):
             raise DatabaseError("the PostgreSQL URL is malformed: check its options, and percent-encode its password")
-        self._options: dict[str, Any] = _DEFAULTS | given
+        self._options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "utf8"}
         port = f":{given['port']}" if "port" in given else ""
         self.label = f"PostgreSQL database {given.get('host', '')}{port}/{given.get('dbname', '')}"
 
     def connect(self) -> Connection:
         connection = Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
         try:
+            connection.escapes = escapes_for(connection.info.parameter_status("server_encoding") or "UTF8")
             [(pid, synchronous_commit)] = connection.execute(
                 "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
             )

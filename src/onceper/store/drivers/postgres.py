@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import Any
 
 import psycopg
 
@@ -26,6 +27,7 @@ from onceper.store.database import (
     placeholders,
 )
 from onceper.store.drivers import locks
+from onceper.store.drivers.encoding import escapes_for
 from onceper.store.drivers.pool import Connection, Pool, Use
 from onceper.support.redact import redact
 
@@ -39,9 +41,9 @@ _SETTINGS = [
     "SET LOCAL lock_timeout = '3s'",
     "SET LOCAL extra_float_digits = 1",  # With less, the server rounds the instants that it sends.
 ]
-# Tells one server, database and schema from another.
+# Tells one server, database and schema from another. The database's name comes first, and its encoding last.
 _IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('onceper_jobs') AS oid) AS text),
-    CAST(extract(epoch FROM pg_postmaster_start_time()) AS text)"""
+    CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), current_setting('server_encoding')"""
 
 
 _RELISTEN_TURNS = 30
@@ -65,8 +67,20 @@ def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]
 
 
 def _run(connection: Connection, sql: str, params: Params = {}, /, prepare: bool = False) -> Rows:
-    cursor = connection.execute(placeholders(sql), params, prepare=prepare) if params else connection.execute(sql)
-    return cursor.fetchall() if cursor.rownumber is not None else []
+    if params:
+        cursor = connection.execute(placeholders(sql), _storable(connection, params), prepare=prepare)
+    else:
+        cursor = connection.execute(sql)
+    return _fetch(connection, cursor)
+
+
+def _storable(connection: Connection, params: Params) -> Params:
+    return connection.escapes.params(params) if connection.escapes else params
+
+
+def _fetch(connection: Connection, cursor: psycopg.Cursor[Any]) -> Rows:
+    rows = cursor.fetchall() if cursor.rownumber is not None else []
+    return connection.escapes.rows(rows) if connection.escapes else rows
 
 
 def _run_together(connection: Connection, settings: list[str], statements: Sequence[Statement]) -> list[Rows]:
@@ -80,13 +94,13 @@ def _run_together(connection: Connection, settings: list[str], statements: Seque
             if sql not in connection.prepared:
                 connection.prepared.add(sql)
                 preamble.append(prepare)
-        texts.append(cursor.mogrify(placeholders(sql), params) if params else sql)
+        texts.append(cursor.mogrify(placeholders(sql), _storable(connection, params)) if params else sql)
     cursor.execute(";\n".join([*preamble, *texts]))
     for _ in preamble:
         cursor.nextset()
     found = []
     for _ in texts:
-        found.append(cursor.fetchall() if cursor.rownumber is not None else [])
+        found.append(_fetch(connection, cursor))
         cursor.nextset()
     return found
 
@@ -180,10 +194,15 @@ class Postgres(Database):
         session("SET LOCAL enable_seqscan = on; SET LOCAL statement_timeout = 0")  # A migration reads whole tables.
         session(text)
 
-    def adopt(self, session: Session, driver: object) -> None:
+    def adopt(self, session: Session, driver: object) -> Session:
         self._check()
-        if driver in self._adopted:
-            return
+        if driver not in self._adopted:
+            self._require_our_tables(session)
+            self._adopted.add(driver)
+        escapes = escapes_for(self._identity[0][-1])
+        return escapes.around(session) if escapes else session
+
+    def _require_our_tables(self, session: Session) -> None:
         theirs = session(_IDENTITY)
         if theirs != self._identity:
             self._identity = self.read(_IDENTITY)  # Ours may be out of date: it changes when the server restarts.
@@ -191,7 +210,6 @@ class Postgres(Database):
             name = theirs[0][0]
             place = "another server or schema" if name == self._identity[0][0] else f"the database {name}"
             raise InvalidInput(f"connection: it is open on {place}, but the jobs live in {self.label}")
-        self._adopted.add(driver)
 
     def notify(self, lanes: Iterable[str]) -> None:
         """It has a transaction of its own, since one that notifies holds a server-wide lock until it is on disk."""
@@ -213,7 +231,7 @@ class Postgres(Database):
                     connection.execute("LISTEN onceper")
                     heard("")
                 for notice in connection.notifies(timeout=0.5):
-                    heard(notice.payload)
+                    heard(connection.escapes.restored(notice.payload) if connection.escapes else notice.payload)
 
     def leader_lock(self) -> "_AdvisoryLock":
         return _AdvisoryLock(self)

@@ -13,10 +13,11 @@ class SharedMemory(Sqlite):
         super().__init__(MEMORY, migrate=True)
         self._uri = uri
 
-    def adopt(self, session: Session, driver: object) -> None:
+    def adopt(self, session: Session, driver: object) -> Session:
         if file := session("PRAGMA database_list")[0][2]:
             raise InvalidInput(f"connection: it is open on {file}, but the jobs live in {self.label}")
         self._migrate_in(session)
+        return session
 
     def leader_lock(self) -> FileLock:
         """Connections to it never wait for each other, so a worker's writes would make the user's fail at random."""

@@ -150,7 +150,7 @@ class Sqlite(Database):
                 session(statement)
                 statement = ""
 
-    def adopt(self, session: Session, driver: object) -> None:
+    def adopt(self, session: Session, driver: object) -> Session:
         file = session("PRAGMA database_list")[0][2]
         if not self.path or (file != str(self.path) and Path(file).resolve() != self.path):
             raise InvalidInput(f"connection: it is open on {file or MEMORY}, but the jobs live in {self.label}")
@@ -159,6 +159,7 @@ class Sqlite(Database):
         if not self.checked and session("PRAGMA journal_mode") == [("wal",)]:
             self.checked = not self.pending()
         self._migrate_in(session)
+        return session
 
     def _migrate_in(self, session: Session) -> None:
         # The user's transaction may hold the only write lock, so a first use migrates inside it.
