@@ -1,11 +1,13 @@
 import asyncio
+import subprocess
 import threading
 from contextlib import closing
 
 import pytest
 
-from onceper import Event, InvalidInput
+from onceper import App, Event, InvalidInput
 from onceper.store.events import KEPT
+from tests.servers import Postgres
 from tests.support import connect, sql, until
 
 
@@ -86,3 +88,32 @@ def test_async_subscribers_and_closing(app):
 def test_a_bad_event_is_refused(app, name, data, cause):
     with pytest.raises(InvalidInput, match=cause):
         app.events.publish(name, data)
+
+
+def test_events_in_a_dump_are_old_on_the_server_that_it_is_restored_to(postgres):
+    def next_transaction(url):
+        return int(sql(url, "SELECT pg_current_xact_id()")[0][0])
+
+    old = App(source := postgres.new_database())
+    with Postgres(fsync="off") as server:
+        target = server.new_database()
+        start = next_transaction(target)
+        until(lambda: next_transaction(source) > start + 30)
+        old.events.publish("old")
+        old.stop()
+        dump = subprocess.check_output([server.binary.with_name("pg_dump"), source])
+        subprocess.run([server.binary.with_name("psql"), "-q1", target], input=dump, check=True, capture_output=True)
+        [(restored,)] = sql(target, "SELECT CAST(xid AS text) FROM onceper_events")
+        assert int(restored) > next_transaction(target)
+
+        app = App(target)
+        with app.events.subscribe() as events:
+            app.events.publish("first")
+            assert events.get(30) == Event("first")
+            # The new server's transactions now pass the one that the old event is stamped with.
+            with closing(connect(target, autocommit=True)) as connection:
+                while int(connection.execute("SELECT pg_current_xact_id()").fetchone()[0]) <= int(restored):
+                    pass
+            app.events.publish("second")
+            assert events.get(30) == Event("second")
+        app.stop()

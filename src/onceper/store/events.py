@@ -1,22 +1,37 @@
 """The newest events, as a ring that subscribers poll. LISTEN would hear nothing behind a pooler."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from onceper.store import schema
 from onceper.store.database import Database, Session
 
 KEPT = 10_000
 
-# Ids are not committed in order on PostgreSQL, so there a position is a snapshot: what it could not see is new.
-_SNAPSHOT = "CAST(:position AS pg_snapshot)"
+
+class Position(NamedTuple):
+    """How far a subscriber has read."""
+
+    # On SQLite it is an id. On PostgreSQL ids do not commit in order, so it is a snapshot: what that cannot see is new.
+    mark: Any
+    # Events restored from another server's dump keep its transaction ids, which no snapshot here can see. They are
+    # older than all of this server's events, so the newest one's id sets them apart.
+    last_restored: int
+
+
+def _unseen_by(snapshot: str, columns: str) -> str:
+    return f"""SELECT {columns} FROM onceper_events WHERE xid >= pg_snapshot_xmax({snapshot}) UNION ALL
+        SELECT {columns} FROM onceper_events WHERE xid = ANY(ARRAY(SELECT pg_snapshot_xip({snapshot})))"""
+
+
 _NEW = {
-    "sqlite": "SELECT id, name, data FROM onceper_events WHERE id > :position",
-    "postgres": f"""SELECT id, name, data FROM onceper_events WHERE xid >= pg_snapshot_xmax({_SNAPSHOT}) UNION ALL
-        SELECT id, name, data FROM onceper_events WHERE xid = ANY(ARRAY(SELECT pg_snapshot_xip({_SNAPSHOT})))""",
+    "sqlite": "SELECT id, name, data FROM onceper_events WHERE id > :mark",
+    "postgres": f"""SELECT * FROM ({_unseen_by("CAST(:mark AS pg_snapshot)", "id, name, data")}) AS unseen
+        WHERE id + 0 > :last_restored""",  # The sum keeps the planner on the index of transaction ids.
 }
 _POSITION = {
-    "sqlite": "SELECT coalesce(max(id), 0) AS position FROM onceper_events",
-    "postgres": "SELECT CAST(pg_current_snapshot() AS text) AS position",
+    "sqlite": "SELECT coalesce(max(id), 0) AS mark, 0 AS last_restored FROM onceper_events",
+    "postgres": f"""SELECT CAST(pg_current_snapshot() AS text) AS mark, coalesce(max(id + 0), 0) AS last_restored
+        FROM ({_unseen_by("pg_current_snapshot()", "id")}) AS restored""",
 }
 
 
@@ -28,17 +43,17 @@ class Events:
         sql = f"INSERT INTO onceper_events (name, data) SELECT :name, :data WHERE {schema.serves()} RETURNING 1"
         schema.guarded(self._db, session, sql, {"name": name, "data": data})
 
-    def position(self) -> Any:
-        """A mark for `since`, after all events that are committed now."""
-        return self._db.read(_POSITION[self._db.dialect])[0][0]
+    def position(self) -> Position:
+        """The position after all events that are committed now."""
+        return Position(*self._db.read(_POSITION[self._db.dialect])[0])
 
-    def since(self, position: Any) -> tuple[list[tuple[str, str]], Any]:
+    def since(self, position: Position) -> tuple[list[tuple[str, str]], Position]:
         """The events committed since then, `KEPT` at most, and the position after them."""
         dialect = self._db.dialect
-        sql = f"""SELECT position, name, data FROM ({_POSITION[dialect]}) AS p
+        sql = f"""SELECT mark, last_restored, name, data FROM ({_POSITION[dialect]}) AS p
             LEFT JOIN ({_NEW[dialect]} ORDER BY id DESC LIMIT {KEPT}) AS e ON TRUE ORDER BY id"""
-        rows = self._db.read(sql, {"position": position})
-        return [(name, data) for _, name, data in rows if name is not None], rows[0][0]
+        rows = self._db.read(sql, position._asdict())
+        return [(name, data) for _, _, name, data in rows if name is not None], Position(*rows[0][:2])
 
     def trim(self) -> None:
         """Delete all but the newest `KEPT`, a few thousand at a time."""
