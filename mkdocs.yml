@@ -70,6 +70,7 @@ nav:
       - Run it in production:
           - how-to/production/runbook.md
           - how-to/production/deployment.md
+          - how-to/production/database.md
           - how-to/production/drain.md
           - how-to/production/dashboard.md
           - how-to/production/monitoring.md

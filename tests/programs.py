@@ -18,7 +18,8 @@ PACKAGES = {
 
 def find(program):
     debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
-    return shutil.which(program, path=os.pathsep.join([*debian, os.environ["PATH"], "/usr/sbin"]))
+    chosen = [os.environ["POSTGRES_BIN"]] if "POSTGRES_BIN" in os.environ else []
+    return shutil.which(program, path=os.pathsep.join([*chosen, *debian, os.environ["PATH"], "/usr/sbin"]))
 
 
 def require(program):

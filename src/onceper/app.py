@@ -32,6 +32,7 @@ from onceper.model.identity import Origin
 from onceper.model.job import Kind
 from onceper.registry import Registry
 from onceper.schedule import Duration, Period, Schedule, Unit, seconds
+from onceper.store.address import Address, Given, as_text
 from onceper.support.functions import Function
 from onceper.support.redact import storable
 from onceper.support.suggest import nearest
@@ -70,6 +71,7 @@ class DeliveryDecorator(Protocol):
 
 class App:
     """`database` is a PostgreSQL or SQLite URL, a path or ":memory:"; without it, $ONCEPER_DATABASE_URL is read.
+    It may also be a function that returns one, which is called for each connection to PostgreSQL.
 
     `name` tells the app from others on its database. `defaults` are job options, which each job may override.
 
@@ -79,7 +81,7 @@ class App:
 
     def __init__(
         self,
-        database: str | os.PathLike[str] | None = None,
+        database: Given | Callable[[], Given] | None = None,
         *,
         name: str | None = None,
         defaults: DeliveryOptions | None = None,
@@ -94,7 +96,9 @@ class App:
         if seconds(lease, "lease") < 0.1:
             raise InvalidInput("lease must be 0.1s or longer")
         self.registry = Registry(
-            self._new_runtime(None if database is None else os.fspath(database), clock, migrate),
+            self._new_runtime(
+                database if database is None or callable(database) else as_text(database), clock, migrate
+            ),
             origin=self._origin(None if name is None else keys.checked_name(name), sys._getframe(1)),
             zone=zone,
             defaults=dict(defaults or {}),
@@ -111,7 +115,7 @@ class App:
         if dev:
             self.registry.record_runs()
 
-    def _new_runtime(self, database: str | None, clock: Clock | None, migrate: bool) -> Runtime:
+    def _new_runtime(self, database: Address | None, clock: Clock | None, migrate: bool) -> Runtime:
         """A framework that has its own databases overrides this."""
         return Runtime(database, clock, migrate=migrate)
 

@@ -13,11 +13,12 @@ from onceper.django.runtime import DjangoRuntime, alias
 from onceper.engine.clock import Clock
 from onceper.engine.runtime import Runtime
 from onceper.model.identity import Origin
+from onceper.store.address import Address
 from onceper.support.suggest import nearest
 
 
 class _ProjectApp(App):
-    def _new_runtime(self, database: str | None, clock: Clock | None, migrate: bool) -> Runtime:
+    def _new_runtime(self, database: Address | None, clock: Clock | None, migrate: bool) -> Runtime:
         """`database` is one of Django's aliases, which the runtime reads from the settings itself."""
         return DjangoRuntime(None, clock, migrate=migrate)
 

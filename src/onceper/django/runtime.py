@@ -11,6 +11,7 @@ from django.utils.connection import ConnectionProxy
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
+from onceper.store.address import Address
 from onceper.store.database import Session
 from onceper.store.drivers.links import Django
 from onceper.store.drivers.shared_memory import SharedMemory
@@ -26,7 +27,7 @@ class DjangoRuntime(Runtime):
     _name: object = None  # the database's NAME when the store was made. The test runner changes it in place.
 
     @property
-    def named(self) -> str:
+    def named(self) -> Address:
         return self.address or _address(connections[alias()])
 
     @property
@@ -36,8 +37,10 @@ class DjangoRuntime(Runtime):
             if not self._store or name != self._name:
                 self.close()
                 address = self.named
-                is_in_memory = address.startswith("file:") and "mode=memory" in address
-                self._store = Store(SharedMemory(address) if is_in_memory else address, migrate=self.migrate)
+                if isinstance(address, str) and address.startswith("file:") and "mode=memory" in address:
+                    self._store = Store(SharedMemory(address), migrate=self.migrate)
+                else:
+                    self._store = Store(address, migrate=self.migrate)
                 self._name = name
             return self._store
 
@@ -52,7 +55,7 @@ class DjangoRuntime(Runtime):
         return super().joined(connection)
 
 
-def _address(connection: Any) -> str:
+def _address(connection: Any) -> Address:
     if connection.vendor == "sqlite":
         return str(connection.settings_dict["NAME"])
     if connection.vendor != "postgresql":
@@ -60,7 +63,18 @@ def _address(connection: Any) -> str:
             f"onceper needs PostgreSQL or SQLite, and DATABASES[{connection.alias!r}] is {connection.display_name}: "
             "name another in ONCEPER['DATABASE']"
         )
+    name = connection.settings_dict["NAME"]
+    return lambda: _postgres_url(connections[connection.alias], name)
+
+
+def _postgres_url(connection: Any, name: str | None) -> str:
+    """From the settings as they are now, so that a password may change.
+
+    The database keeps its name: the test runner changes NAME back, and must not lead an old store to the real one.
+    """
     given = connection.get_connection_params()
+    if name:
+        given["dbname"] = name
     libpq = {name: str(value) for name, value in given.items() if isinstance(value, str | int | os.PathLike)}
     libpq.pop("prepare_threshold", None)
     if role := connection.settings_dict["OPTIONS"].get("assume_role"):

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 from onceper.engine.clock import Clock
 from onceper.errors import DatabaseError
 from onceper.store import Store
+from onceper.store.address import Address
 from onceper.store.database import Session
 
 
 class Runtime:
-    def __init__(self, address: str | None, clock: Clock | None = None, *, migrate: bool = True) -> None:
+    def __init__(self, address: Address | None, clock: Clock | None = None, *, migrate: bool = True) -> None:
         self.address = address
         self.clock = clock or Clock()
         self.migrate = migrate
@@ -20,9 +21,10 @@ class Runtime:
         self._lock = threading.Lock()
 
     @property
-    def named(self) -> str:
+    def named(self) -> Address:
         """The database's address, or "" if none is named anywhere."""
-        return (self.address or os.environ.get("ONCEPER_DATABASE_URL", "")).strip()
+        address = self.address or os.environ.get("ONCEPER_DATABASE_URL", "")
+        return address.strip() if isinstance(address, str) else address
 
     @property
     def store(self) -> Store:

@@ -9,7 +9,8 @@ from onceper.engine.cluster import prune as pruning
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.registry import Registry
-from onceper.store.drivers.sqlite import MEMORY, Sqlite
+from onceper.store.address import MEMORY, Address
+from onceper.store.drivers.sqlite import Sqlite
 
 
 def now(registry: Registry) -> float:
@@ -17,12 +18,12 @@ def now(registry: Registry) -> float:
     return registry.runtime.now()
 
 
-def address(registry: Registry) -> str:
+def address(registry: Registry) -> Address:
     """It is "" if no database is named anywhere."""
     return registry.runtime.named
 
 
-def use(registry: Registry, address: str, *, migrate: bool) -> None:
+def use(registry: Registry, address: Address, *, migrate: bool) -> None:
     """Switch to this database. It is created or migrated only if both the caller and the app allow that."""
     old = registry.runtime
     registry.use(type(old)(address, old.clock, migrate=migrate and old.migrate))

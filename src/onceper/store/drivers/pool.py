@@ -14,15 +14,17 @@ from typing import Any, Literal, TypeVar, cast
 
 import psycopg
 from psycopg.abc import PQGen
-from psycopg.conninfo import conninfo_to_dict
 
 from onceper.errors import DatabaseError
+from onceper.store.address import Address, Options, label, read
 from onceper.store.drivers.encoding import Escapes, escapes_for
+from onceper.support.suggest import nearest
 
 T = TypeVar("T")
 
 Use = Literal["urgent", "batches", "writes"]
 
+OLDEST_SERVER = 13  # the first with the types xid8 and pg_snapshot
 SIZE = 6  # idle connections that are kept, and turns for each use that is not urgent
 TURN_SECONDS = 0.5  # how long a call waits for its turn before it goes ahead without one
 # For how many seconds the server may be silent. A write gets the most, since it may wait for a user's transaction.
@@ -81,26 +83,36 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return not poller.poll(0)
 
 
+def _options(address: Address) -> Options:
+    options = read(address)
+    if isinstance(options, str):
+        raise DatabaseError("the function that names the database gave PostgreSQL at first, and now gives SQLite")
+    known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
+    for name in options:
+        if name not in known:
+            raise DatabaseError(f"the PostgreSQL URL has the option {name!r}, which libpq lacks{nearest(name, known)}")
+    return options
+
+
 class Pool:
-    def __init__(self, url: str) -> None:
+    def __init__(self, address: Address) -> None:
+        self._address = address
         self._pid = 0
         self._idle: list[Connection] = []
         self._turns: dict[Use, threading.Semaphore] = {}
         self.suspects_pooler = False  # One session turned out to be shared, so no connection counts as direct again.
-        try:
-            given = conninfo_to_dict(url)
-        except psycopg.Error:
-            given = {"host": "@"}
-        # A password's own @ or / shifts part of it into the fields that messages show.
-        if any("@" in str(given.get(field, "")) for field in ("host", "port", "dbname")):
-            raise DatabaseError("the PostgreSQL URL is malformed: check its options, and percent-encode its password")
-        self._options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "utf8"}
-        port = f":{given['port']}" if "port" in given else ""
-        self.label = f"PostgreSQL database {given.get('host', '')}{port}/{given.get('dbname', '')}"
+        self.label = label(_options(address))
 
     def connect(self) -> Connection:
-        connection = Connection.connect(autocommit=True, prepare_threshold=None, **self._options)
+        # The address is read anew, since a function may give another password each time.
+        options: dict[str, Any] = _DEFAULTS | _options(self._address) | {"client_encoding": "utf8"}
+        connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
         try:
+            if connection.info.server_version < OLDEST_SERVER * 10_000:
+                version = connection.info.parameter_status("server_version")
+                raise DatabaseError(
+                    f"onceper needs PostgreSQL {OLDEST_SERVER} or newer, and {self.label} is on {version}",
+                )
             connection.escapes = escapes_for(connection.info.parameter_status("server_encoding") or "UTF8")
             [(pid, synchronous_commit)] = connection.execute(
                 "SELECT pg_backend_pid(), current_setting('synchronous_commit')"

@@ -15,6 +15,7 @@ import psycopg
 
 from onceper.errors import DatabaseError, InvalidInput
 from onceper.store import schema
+from onceper.store.address import Address
 from onceper.store.database import (
     NOTIFY_GAP,
     PARAMETER,
@@ -28,7 +29,7 @@ from onceper.store.database import (
 )
 from onceper.store.drivers import locks
 from onceper.store.drivers.encoding import escapes_for
-from onceper.store.drivers.pool import Connection, Pool, Use
+from onceper.store.drivers.pool import PATIENCE, Connection, Pool, Use
 from onceper.support.redact import redact
 
 # A queue's statistics are always stale, and every query here has an index made for it. The timeouts keep a user's
@@ -124,9 +125,9 @@ class Postgres(Database):
     migration_lock = "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(hashtext('onceper_schema'))"
     apps_lock = "SELECT pg_advisory_xact_lock(hashtext('onceper_apps'))"
 
-    def __init__(self, url: str, *, migrate: bool) -> None:
+    def __init__(self, address: Address, *, migrate: bool) -> None:
         super().__init__(migrate=migrate)
-        self._pool = Pool(url)
+        self._pool = Pool(address)
         self.label = self._pool.label
         self._quiet_until: dict[str, float] = {}  # when each lane may be announced again
         self._snapshot = threading.local()  # Its `connection` is set while this thread is in a snapshot.
@@ -160,8 +161,15 @@ class Postgres(Database):
     def write(self, sql: str, params: Params = {}, /) -> Rows:
         """Values are bound on the server here, which keeps payloads out of its log."""
         self._check()
+        give_up = time.monotonic() + PATIENCE["writes"]
         with self.connection("writes") as connection:
-            return _run(connection, sql, params, prepare=connection.is_direct)
+            while True:
+                try:
+                    return _run(connection, sql, params, prepare=connection.is_direct)
+                except (psycopg.errors.SerializationFailure, psycopg.errors.DeadlockDetected):
+                    # The statement was its own transaction, at the server's default isolation, and was undone whole.
+                    if time.monotonic() > give_up:
+                        raise
 
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         """One message holds all the statements, so a process that freezes cannot leave the transaction open."""

@@ -3,9 +3,10 @@
 import sqlite3
 
 from onceper.errors import DatabaseError, InvalidInput
+from onceper.store.address import MEMORY
 from onceper.store.database import Session
 from onceper.store.drivers.locks import FileLock
-from onceper.store.drivers.sqlite import MEMORY, Handle, Sqlite
+from onceper.store.drivers.sqlite import Handle, Sqlite
 
 
 class SharedMemory(Sqlite):

@@ -13,12 +13,13 @@ from typing import TypeVar
 
 from onceper.errors import DatabaseError, DatabaseLocked, InvalidInput
 from onceper.store import schema
+from onceper.store.address import MEMORY
 from onceper.store.database import Database, Params, Rows, Session, Statement
+from onceper.store.drivers import checkpoints
 from onceper.store.drivers.locks import FileLock
 
 T = TypeVar("T")
 
-MEMORY = ":memory:"
 BUSY_SECONDS = 60  # how long a call waits for another connection's transaction
 WATCH_SECONDS = 0.025
 
@@ -70,9 +71,13 @@ class Sqlite(Database):
         super().__init__(migrate=migrate or path == MEMORY)
         if sqlite3.sqlite_version_info < (3, 35):
             raise DatabaseError(f"onceper needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}")
-        self.path = None if path == MEMORY else Path(path).expanduser().resolve()
+        try:
+            self.path = None if path == MEMORY else Path(path).expanduser().resolve()
+        except (OSError, RuntimeError) as error:  # Its ~user is unknown, or its links go in a circle.
+            raise DatabaseError(f"cannot find the SQLite database {path[:200]!r}: {str(error)[:200]}") from None
         self.is_relative = path != MEMORY and not Path(path).expanduser().is_absolute()
         self.label = f"SQLite database {self.path or MEMORY}"
+        self._makes_checkpoints = checkpoints.has_reset_bug(sqlite3.sqlite_version_info)
         self._writer = Handle()
         self._reader = Handle() if self.path else self._writer
         self._urgent_reader = Handle() if self.path else self._writer
@@ -127,6 +132,8 @@ class Sqlite(Database):
                 schema.require_served(self, handle)
             yield handle
             handle("COMMIT")
+            if self.path and self._makes_checkpoints:
+                checkpoints.checkpoint_if_due(self.path, handle)
         except sqlite3.Error as error:
             raise self._failure(error) from None
         finally:
@@ -269,6 +276,8 @@ class Sqlite(Database):
                 handle("PRAGMA journal_mode = WAL")
                 handle("PRAGMA temp_store = MEMORY")  # That is where a statement keeps what it needs to undo itself.
                 handle("PRAGMA synchronous = FULL")  # With less, a power cut can undo a mark and so double a send.
+                if self._makes_checkpoints:
+                    checkpoints.take_over(handle)
             handle("PRAGMA schema_version")  # Any read opens the log.
             handle.log_inodes = self._log_inodes()
         except BaseException:
