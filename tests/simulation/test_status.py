@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from onceper.engine import subjects
 from onceper.engine.worker import executor
-from onceper.ops import status
+from onceper.ops.door import Ops
 from onceper.store import Store
 from tests.simulation.duty import MOODS, SUBJECTS, Duty, Options
 from tests.simulation.on_call import follow_all
@@ -139,13 +139,13 @@ def test_status_tells_the_truth_through_any_history(search, database):
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("kind", ["stuck", "unscheduled", "missed_rule"])
 def test_it_catches_the_removal_of_a_kind_of_problem(search, monkeypatch, kind):
-    whole = status.status
+    whole = Ops.status
 
     def blind(*given):
         found = whole(*given)
         return dataclasses.replace(found, problems=[problem for problem in found.problems if problem.kind != kind])
 
-    monkeypatch.setattr(status, "status", blind)
+    monkeypatch.setattr(Ops, "status", blind)
     with pytest.raises(AssertionError, match="status names what has not happened"):
         search(1000)
 
