@@ -15,6 +15,11 @@ import psycopg
 at = datetime.fromisoformat
 
 
+def python_path(folder):
+    """PYTHONPATH with this folder first. The rest stays, since it may say which copy of onceper is under test."""
+    return os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
+
+
 def until(condition, timeout=30):
     """Wait for a condition and return its value."""
     give_up = time.monotonic() + timeout

@@ -2,7 +2,6 @@
 
 import json
 import mmap
-import os
 import resource
 import signal
 import sqlite3
@@ -16,7 +15,7 @@ import psycopg
 
 from tests.chaos.network import Proxy
 from tests.servers import PgBouncer, Postgres
-from tests.support import Project, connect, sql, until
+from tests.support import Project, connect, python_path, sql, until
 
 SEATS = 3
 
@@ -69,7 +68,7 @@ class Cluster(ExitStack):
         with skews.open("r+b") as file:
             self._skews = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
         self._project = Project(self.folder)
-        path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
+        path = python_path(Path(__file__).parents[2])
         self._project.env |= {"PYTHONPATH": path, "ONCEPER_DATABASE_URL": address, "CHAOS_SKEWS": str(skews)}
         self.callback(self._kill_all)
 

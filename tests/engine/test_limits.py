@@ -12,6 +12,7 @@ from onceper.model.payloads import Json
 from onceper.schedule import daily, parse, seconds
 from onceper.support.redact import describe
 from onceper.testing import Clock, wait
+from tests.support import python_path
 from tests.web.conftest import client_of, refusal
 
 MIB = 1 << 20
@@ -83,7 +84,7 @@ def test_a_hundred_times_each_limit_is_refused_by_name_in_a_process_with_little_
             except InvalidInput as error:
                 print(what if re.search(message, str(error)) and len(str(error)) < 300 else str(error)[:300])
     """)
-    process = project.python("-Wignore", "jobs.py", PYTHONPATH=str(request.config.rootpath))
+    process = project.python("-Wignore", "jobs.py", PYTHONPATH=python_path(request.config.rootpath))
     process.wait()
     assert process.output().splitlines() == list(LIMITS)
 

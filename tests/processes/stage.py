@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onceper import App
 from onceper.testing import Receiver, Reply
-from tests.support import at, connect, sql, until
+from tests.support import at, connect, python_path, sql, until
 
 ROOT = Path(__file__).parents[2]
 LEASE = 1.5
@@ -27,7 +27,7 @@ class Stage:
         self.jobs = self.app.jobs
         self._handles = {}
         project.env |= {
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": python_path(ROOT),
             "ONCEPER_DATABASE_URL": database,
             "RECEIVER": self.receiver.url,
             "LEASE": str(LEASE),
