@@ -7,11 +7,11 @@ from onceper.crons import CronOptions
 from onceper.definition import CRON, DELIVERY, FAN_OUT, JOB, OPTIONS, TROUBLE_HOOK, option_names
 from onceper.delivery.job import DeliveryOptions
 from onceper.fanouts import FanOutOptions
-from onceper.jobs import JobOptions
+from onceper.jobs import HookOptions, JobOptions
 
 DOCUMENTED = {
     JOB: JobOptions,
-    TROUBLE_HOOK: JobOptions,
+    TROUBLE_HOOK: HookOptions,
     DELIVERY: DeliveryOptions,
     CRON: CronOptions,
     FAN_OUT: FanOutOptions,

@@ -26,7 +26,7 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.fanouts import FanOut, FanOutOptions
 from onceper.inject.providers import Factory, Scope
-from onceper.jobs import Job, JobOptions
+from onceper.jobs import HookOptions, Job, JobOptions
 from onceper.model import keys
 from onceper.model.identity import Origin
 from onceper.model.job import Kind
@@ -224,9 +224,9 @@ class App:
         return register if fn is None else register(fn)
 
     @overload
-    def on_trouble(self, fn: Hook, /, **options: Unpack[JobOptions]) -> Job[str]: ...
+    def on_trouble(self, fn: Hook, /, **options: Unpack[HookOptions]) -> Job[str]: ...
     @overload
-    def on_trouble(self, /, **options: Unpack[JobOptions]) -> Callable[[Hook], Job[str]]: ...
+    def on_trouble(self, /, **options: Unpack[HookOptions]) -> Callable[[Hook], Job[str]]: ...
     def on_trouble(self, fn: Any = None, /, **options: Any) -> Any:
         """Register a function that gets the `JobRecord` of each job that ends failed or unknown. It runs as a job."""
         from onceper.hooks import TroubleHook

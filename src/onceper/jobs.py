@@ -33,7 +33,9 @@ NEWER_CODE_SECONDS = 15 * 60  # for how long a payload with unknown fields is le
 DEFAULT_SETTLE = 5.0  # for a job with a lookup and no timeout
 
 
-class JobOptions(TypedDict, total=False):
+class HookOptions(TypedDict, total=False):
+    """The options that a trouble hook shares with every other job."""
+
     name: str
     attempts: int
     backoff: Duration | Callable[[int], Duration]
@@ -44,13 +46,16 @@ class JobOptions(TypedDict, total=False):
     concurrency: int | None
     rate: str | None
     priority: int
+    version: int
+    upgrade: Mapping[int, Callable[[Any], Any]]
+    keep: Duration
+
+
+class JobOptions(HookOptions, total=False):
     subject: Callable[[Any], str | int | UUID | None] | None
     subject_concurrency: int | None
     subject_rate: str | None
     ordered: bool
-    version: int
-    upgrade: Mapping[int, Callable[[Any], Any]]
-    keep: Duration
 
 
 class Owner(FanOuts, Protocol):
