@@ -11,6 +11,7 @@ PACKAGES = {
     "initdb": "postgresql",
     "pgbouncer": "pgbouncer",
     "redis-server": "redis-server",
+    "nginx": "nginx",
     "ps": "procps",
     "chromium": "chromium",
 }

@@ -131,3 +131,58 @@ class Redis(Server):
                 return client.ping()
         except redis.ConnectionError:
             return False
+
+
+class Nginx(Server):
+    """A reverse proxy for a port on loopback, with the usual forwarding headers and otherwise nginx's defaults.
+
+    With `tls`, its certificate is signed by `.authority`. `directives` are added to its one location.
+    """
+
+    def __init__(self, upstream_port, *, tls=False, directives=""):
+        self.binary = require("nginx")
+        super().__init__()
+        self.tls = tls
+        listen = f"listen 127.0.0.1:{self.port};"
+        if tls:
+            import trustme  # the benchmarks use this module, and do not install it
+
+            self.authority = trustme.CA()
+            certificate = self.authority.issue_cert("127.0.0.1", "localhost")
+            certificate.private_key_and_cert_chain_pem.write_to_path(self.folder / "site.pem")
+            listen = f"listen 127.0.0.1:{self.port} ssl; ssl_certificate site.pem; ssl_certificate_key site.pem;"
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        temporary_folders = " ".join(f"{kind}_temp_path {kind};" for kind in kinds)
+        (self.folder / "nginx.conf").write_text(f"""
+            daemon off;
+            master_process off;
+            pid nginx.pid;
+            events {{}}
+            http {{
+                access_log access.log;
+                {temporary_folders}
+                server {{
+                    {listen}
+                    location / {{
+                        proxy_pass http://127.0.0.1:{upstream_port};
+                        proxy_set_header Host $http_host;
+                        proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;
+                        proxy_set_header X-Forwarded-Proto $scheme;
+                        {directives}
+                    }}
+                }}
+            }}
+        """)
+
+    def command(self):
+        return [self.binary, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"]
+
+    def stop(self, how=signal.SIGKILL):
+        super().stop(how)
+
+    def url(self):
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
+
+    def answers(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0

@@ -11,7 +11,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    # Debian, as root: `make test` installs PostgreSQL, PgBouncer, Redis and Chromium. Ubuntu has Chromium only as a snap.
+    # Debian, as root: `make test` installs PostgreSQL, PgBouncer, Redis, nginx and Chromium. Ubuntu has Chromium only as a snap.
     container:
       image: python:${{ matrix.python }}-bookworm
       # --init reaps the orphans of the workers that the tests kill.
