@@ -37,6 +37,7 @@ def test_each_subject_gets_one_job_for_each_period(app):
     assert digest.got == {(customer, f"2026-W{week}"): 1 for customer in ("ada", "bob") for week in (43, 44)}
     record = app.jobs.get("digest:ada:2026-W44")
     assert (record.subject, record.period, record.tick) == ("ada", "2026-W44", at("2026-10-26T08:00+01:00"))
+    assert (record.zone, record.local_tick.isoformat()) == ("Europe/Paris", "2026-10-26T08:00:00+01:00")
     assert [r.key for r in app.jobs.list(subject="bob")] == ["digest:bob:2026-W44", "digest:bob:2026-W43"]
     assert len(app.jobs.list(name="digest", period="2026-w43")) == 2
 

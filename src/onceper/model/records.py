@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from onceper.model import history
 from onceper.model.job import HELD, Lane, Part, Row, State
@@ -61,6 +62,7 @@ class JobRecord:
     deadline: datetime | None
     tick: datetime | None
     period: str | None
+    zone: str | None  # of its period; under a fan-out with local=True, the subject's own
     subject: str | None
     priority: int
     origin: str | None  # the scheme, host and port that a delivery last went to, or waits for
@@ -78,6 +80,11 @@ class JobRecord:
     @property
     def attempts(self) -> list[Entry]:
         return [entry for entry in self.history if entry.what == "attempt"]
+
+    @property
+    def local_tick(self) -> datetime | None:
+        """The tick, on the clock of the job's zone."""
+        return self.tick.astimezone(ZoneInfo(self.zone)) if self.tick and self.zone else self.tick
 
     @property
     def seen(self) -> str:
@@ -132,6 +139,7 @@ def record(row: Row) -> JobRecord:
         deadline=moment(row.deadline),
         tick=moment(row.tick),
         period=row.period,
+        zone=row.zone,
         subject=row.subject,
         priority=row.priority,
         origin=row.origin,
