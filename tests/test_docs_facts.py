@@ -74,7 +74,7 @@ def characters_logged_of_an_error():
 def test_the_table_of_limits_has_the_numbers_of_the_code():
     [page_number] = get_type_hints(view._View, include_extras=True)["page"].__metadata__
     in_code = {
-        "payload": [codec.MAX_PAYLOAD_BYTES, refusals.MAX_DEPTH, codec.MAX_TEXT],
+        "payload, result": [codec.MAX_PAYLOAD_BYTES, refusals.MAX_DEPTH, codec.MAX_TEXT],
         "key, subject": [keys.MAX_KEY_BYTES],
         "name": [keys.MAX_NAME_BYTES],
         "`again` label": [replay.MAX_LABEL_BYTES],

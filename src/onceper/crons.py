@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime
 from typing import Any, Protocol, TypedDict, runtime_checkable
 
-from onceper.definition import CRON, Built, Definition, Setting, result_of_return
+from onceper.definition import CRON, Built, Definition, Setting
 from onceper.engine.handler import Handler, Step
 from onceper.engine.run import Run
 from onceper.engine.scheduling.cron_lock import AskLock
@@ -33,6 +33,7 @@ class CronOptions(TypedDict, total=False):
     grace: Duration
     jitter: Duration | None
     timeout: Duration | None
+    result: bool
     keep: Duration
 
 
@@ -58,7 +59,7 @@ class Cron(Definition):
         handler = Handler(
             self.name,
             Policy(attempts=1, timeout=options.get("timeout"), trouble_hooks=setting.trouble_hooks),
-            Step(function, conclude=result_of_return),
+            Step(function, conclude=self.conclusion_of_return()),
             limits=Limits(Limit(concurrency=1)),
             keep=options.get("keep"),
             is_cron=True,

@@ -1,5 +1,6 @@
 """What everything that an app registers has in common: a function, a name, options, and a build that checks them."""
 
+import functools
 import inspect
 import re
 from abc import ABC, abstractmethod
@@ -9,12 +10,13 @@ from enum import Flag, auto
 from typing import Any, NamedTuple, get_args
 from zoneinfo import ZoneInfo
 
-from onceper.engine.effects import Sendable, Underway
+from onceper.engine.effects import Conclude, Sendable, Underway
 from onceper.engine.handler import Handler
 from onceper.errors import InvalidInput
 from onceper.model import keys
 from onceper.model.job import checked_priority
 from onceper.model.outcome import OK, Cause, Result
+from onceper.model.results import ResultCodec
 from onceper.model.ticks import CatchUp, Timer
 from onceper.schedule import seconds
 from onceper.support.functions import Function, Mistakes
@@ -127,6 +129,7 @@ OPTIONS = {
     "allow_private": Option(_checked_where_used, DELIVERY),
     "retry_on": Option(_http_statuses, DELIVERY),
     "keep": Option(_optional(_positive_seconds), ANY_JOB | CRON),
+    "result": Option(_flag, ANY_JOB | CRON),
     "grace": Option(_optional(_positive_seconds), CRON),
     "jitter": Option(_optional(seconds), CRON),
 }
@@ -187,6 +190,25 @@ class Definition(ABC):
     @property
     def own_parameters(self) -> list[inspect.Parameter]:
         return [parameter for parameter in self.function.parameters if parameter.name != "self"]
+
+    @functools.cached_property
+    def result_codec(self) -> ResultCodec:
+        return ResultCodec(self.result_type())
+
+    def result_type(self) -> Any:
+        return self.function.returns
+
+    def conclusion_of_return(self) -> Conclude:
+        """For a function that does its work itself. With `result=True`, its value is kept."""
+        if self.options.get("result") is not True:
+            return result_of_return
+        codec = self.result_codec
+
+        def conclude(attempt: Underway, value: object) -> Result:
+            result = result_of_return(attempt, value)
+            return codec.success(value) if result is OK else result
+
+        return conclude
 
     def check_name(self) -> None:
         if not self.name:

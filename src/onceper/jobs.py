@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
 from uuid import UUID
 
-from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names, result_of_return
+from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
 from onceper.engine import log
 from onceper.engine.effects import Conclude, Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
@@ -49,6 +49,7 @@ class HookOptions(TypedDict, total=False):
     version: int
     upgrade: Mapping[int, Callable[[Any], Any]]
     keep: Duration
+    result: bool
 
 
 class JobOptions(HookOptions, total=False):
@@ -258,7 +259,7 @@ class Job(Definition, Generic[T]):
 
     def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
         """What turns the handler's return value into the run's result."""
-        return result_of_return
+        return self.conclusion_of_return()
 
     def _checked_payload_parameter(self, mistakes: Mistakes) -> str | None:
         with mistakes.caught():

@@ -22,6 +22,8 @@ from onceper.inject.providers import Factory, Provider
 from onceper.inject.services import Services
 from onceper.jobs import Job
 from onceper.model.identity import Code, Origin
+from onceper.model.job import Row
+from onceper.model.records import JobRecord, record
 from onceper.model.ticks import Timer
 from onceper.schedule import get_zone, parse
 from onceper.support.functions import Mistakes
@@ -110,6 +112,14 @@ class Registry:
         if name not in jobs:
             raise NotFound(f"the app has no job named {name!r}{nearest(name, jobs)}")
         return jobs[name]
+
+    def record(self, row: Row) -> JobRecord:
+        """A job as users see it, with its result in the type that the code here declares."""
+        if row.result is not None:
+            for definition in self.definitions:
+                if definition.name == row.name:
+                    return record(row, definition.result_codec.read)
+        return record(row)
 
     @property
     def fan_outs(self) -> list[FanOut]:

@@ -105,6 +105,8 @@ def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> Non
         return
     is_cron = ran.kind == Kind.CRON
     level, ending = _ending(stored)
+    if level == INFO and result.detail:  # it is done, but not all went well
+        level = WARNING
     if is_cron and level == INFO:
         level = DEBUG
     unexpected = None if isinstance(result.error, Retry | Permanent | Unknown) else result.error

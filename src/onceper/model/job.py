@@ -84,6 +84,7 @@ class Row(NamedTuple):
     finished_at: Later[float | None]
     error_class: Later[str | None]
     error: Later[str | None]
+    result: Later[str | None]  # what it returned, stored as a payload is; only with `result=True`
 
     # Why it is set aside.
     origin: Later[str | None]  # the scheme, host and port that its handler last asked for

@@ -75,6 +75,7 @@ class Result(NamedTuple):
     parking: Parking | None = None  # with UNSTARTED
     exit_status: int | None = None  # of a command; these two go into the history, on success too
     output: str | None = None  # safe to store and print
+    value: str | None = None  # with OK: what a job with `result=True` returned, as it is stored
 
     @property
     def word(self) -> str:
@@ -83,8 +84,8 @@ class Result(NamedTuple):
 
     @property
     def is_plain_success(self) -> bool:
-        """Whether `done` is all that there is to record."""
-        return self.cause is Cause.OK and self.exit_status is None
+        """Whether `done` and the value are all that there is to record."""
+        return self.cause is Cause.OK and self.exit_status is None and self.detail is None
 
 
 OK = Result(Cause.OK)

@@ -1,6 +1,7 @@
 """A job as users see it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,6 +10,7 @@ from onceper.model import history
 from onceper.model.job import HELD, Lane, Part, Row, State
 from onceper.model.keys import wire_key
 from onceper.model.payloads import plain_text
+from onceper.model.results import as_plain_json
 from onceper.model.seen import token
 from onceper.support.instants import to_datetime
 
@@ -74,6 +76,8 @@ class JobRecord:
     doubted: bool  # a try may have had its effect, and no lookup or person has said otherwise
     history: tuple[Entry, ...] = field(repr=False)
     payload_json: str = field(repr=False)
+    result_json: str | None = field(repr=False)  # None if no value was kept, and "null" if that value was None
+    result: Any = field(repr=False, compare=False)  # in its declared type, if the app has the job's code
 
     @property
     def attempts(self) -> list[Entry]:
@@ -102,7 +106,7 @@ def _set_aside(row: Row) -> str | None:
     return str(part) if part in (*HELD, Part.BUSY) else None
 
 
-def record(row: Row) -> JobRecord:
+def record(row: Row, read_result: Callable[[str], Any] = as_plain_json) -> JobRecord:
     stored = history.entries(row)
     if row.state == State.DONE and (not stored or stored[-1]["state"] != State.DONE):
         success = {"what": "attempt", "at": row.finished_at, "state": row.state, "outcome": row.error_class or "ok"}
@@ -145,6 +149,8 @@ def record(row: Row) -> JobRecord:
         doubted=bool(row.doubted),
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
         payload_json=plain_text(row.payload),
+        result_json=row.result and plain_text(row.result),
+        result=row.result and read_result(row.result),
     )
 
 

@@ -99,6 +99,11 @@ def done(row: Row, now: float, error_class: str | None = None) -> Row:
     )
 
 
+def succeeded(row: Row, result: Result, now: float) -> Row:
+    """A run's own success, with its value. It may come with a remark, such as that the value could not be kept."""
+    return done(row, now, result.error_class)._replace(error=result.detail, result=result.value)
+
+
 def ended(row: Row, now: float) -> Row:
     """The job gets no further try. Doubt outranks everything else that is known about it."""
     if row.doubt_since is not None:
@@ -136,8 +141,8 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
             why = "an earlier request may have arrived, and the handler now has nothing to send"
             what, new = "attempt", ended(row._replace(error=why), now)
         case Cause.OK | Cause.NOTHING_TO_SEND:
-            what, new = "attempt", done(row, now, result.error_class)
-            if result.exit_status is None:  # only a command's success is worth an entry in the history
+            what, new = "attempt", succeeded(row, result, now)
+            if result.exit_status is None and result.detail is None:  # so there is nothing to tell in the history
                 return new
         case _:
             what, new = "attempt", _after_failure(_counted(row, result, policy, now), result, policy, now)
@@ -164,7 +169,10 @@ def late(row: Row, result: Result, now: float) -> Row | None:
     is_being_settled = row.state == State.RUNNING and row.doubt_since is not None
     was_given_up = row.state in (State.FAILED, State.CANCELLED) and row.doubted
     if is_waiting or is_being_settled or was_given_up:
-        return noted(done(row, now), now, what="late", outcome="ok", host=result.host)
+        return noted(succeeded(row, result, now), now, what="late", outcome="ok", host=result.host)
+    if row.state == State.DONE and row.result is None and row.error_class is None and (result.value or result.detail):
+        # The handler's own transaction, a lookup or a person has finished the job, and none of them knew the value.
+        return succeeded(row, result, now)._replace(finished_at=row.finished_at)
     return None
 
 

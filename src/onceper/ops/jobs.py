@@ -11,7 +11,7 @@ from onceper.errors import InvalidInput, NotFound
 from onceper.jobs import Job
 from onceper.model import keys
 from onceper.model.job import MADE_GOOD, State, Version
-from onceper.model.records import JobRecord, record
+from onceper.model.records import JobRecord
 from onceper.ops.selection import Selection
 from onceper.registry import Registry
 from onceper.schedule import Period
@@ -79,12 +79,13 @@ class Jobs:
 
     def get(self, key: str) -> JobRecord | None:
         row = self._registry.runtime.store.jobs.get([storable(key)]).get(key)
-        return record(row) if row else None
+        return self._registry.record(row) if row else None
 
     def list(self, *, limit: int | None = None, offset: int = 0, **where: Unpack[Where]) -> builtins.list[JobRecord]:
         """The matching jobs, newest first."""
         check_page(limit, offset)
-        return [record(row) for row in self._registry.runtime.store.search.rows(to_filter(where), limit, offset)]
+        rows = self._registry.runtime.store.search.rows(to_filter(where), limit, offset)
+        return [self._registry.record(row) for row in rows]
 
     def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:
         """How many jobs are in each state. A period's totals stay when its jobs are pruned."""

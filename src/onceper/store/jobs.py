@@ -87,9 +87,12 @@ class Jobs:
     def __init__(self, database: Database) -> None:
         self._db = db = database
         by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
-        self._finish = Prepared(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6
-            FROM {db.rows(key=str, id=int, microsecond=int)} WHERE {by_key} AND j.id = r.id AND {_HELD}
-            RETURNING {db.returned("j", "key")}""")
+
+        def finishing(**columns: type) -> Prepared:
+            changes = "".join(f", {name} = r.{name}" for name in columns)
+            return Prepared(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6{changes}
+                FROM {db.rows(key=str, id=int, microsecond=int, **columns)} WHERE {by_key} AND j.id = r.id AND {_HELD}
+                RETURNING {db.returned("j", "key")}""")
 
         def changing(columns: tuple[str, ...]) -> Prepared:
             changes = ", ".join(f"{name} = r.{name}" for name in columns if name not in _FENCE)
@@ -99,6 +102,7 @@ class Jobs:
                 RETURNING {db.returned("j", "key")}"""
             return Prepared(sql)
 
+        self._finish, self._finish_with_result = finishing(), finishing(result=str)
         self._mark, self._change = changing(_MARKED), changing(_CHANGED)
         self.claims = Claims(database, self.get)
 
@@ -145,10 +149,7 @@ class Jobs:
 
         A write whose fence fails, or whose row another transaction holds, is left out of `written`.
         """
-        writes: list[Statement] = []
-        if finished:
-            whole = [(row.key, row.id, int(at * 1e6 + 0.5)) for row, at in finished]  # quicker to write and to read
-            writes.append((self._finish, {"rows": pack(whole), "worker": worker}))
+        writes = self._finishing(finished, worker) if finished else []
         if marks:
             writes.append((self._mark, {"rows": pack(list(map(attrgetter(*_MARKED), marks)))}))
         if changes:
@@ -171,6 +172,15 @@ class Jobs:
         return Exchanged(
             written, [self.claims.whole(own, list(itertools.islice(results, len(own)))) for own in claiming]
         )
+
+    def _finishing(self, finished: Sequence[tuple[Row, float]], worker: str) -> list[Statement]:
+        """Whole microseconds are quicker to write and to read than a float."""
+        bare = [(row.key, row.id, int(at * 1e6 + 0.5)) for row, at in finished if row.result is None]
+        writes: list[Statement] = [(self._finish, {"rows": pack(bare), "worker": worker})] if bare else []
+        if len(bare) < len(finished):
+            kept = [(row.key, row.id, int(at * 1e6 + 0.5), row.result) for row, at in finished if row.result]
+            writes += [(self._finish_with_result, {"rows": rows, "worker": worker}) for rows in self._db.pieces(kept)]
+        return writes
 
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""

@@ -54,6 +54,15 @@ class Function:
             and parameter.name not in self.bound
         ]
 
+    @property
+    def returns(self) -> Any:
+        """The type that it is declared to return. `Any` if there is none, or it is known only to a type checker."""
+        annotation = self.signature.return_annotation
+        try:
+            return Any if annotation is self.signature.empty else self.evaluate(annotation)
+        except ValueError:
+            return Any
+
     def evaluate(self, annotation: Any) -> Any:
         """The type that an annotation stands for, also if it is kept as text."""
         holder = SimpleNamespace(__annotations__={"it": annotation})

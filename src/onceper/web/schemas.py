@@ -23,6 +23,7 @@ from onceper.errors import InvalidInput
 from onceper.model.payloads import MAX_DEPTH, Json
 from onceper.model.records import JobRecord
 from onceper.model.ticks import CatchUp
+from onceper.ops.plain import PERSONAL
 from onceper.ops.rule_records import Rule
 
 MAX_PAGE = 200
@@ -30,7 +31,7 @@ MAX_PAGE = 200
 Text = Annotated[str, Field(min_length=1)]  # a script's unset variable must not become a filter that matches all
 Length = Annotated[StrictFloat | str, Field(description='Seconds, or text such as "1h30m".')]
 Preview = Annotated[StrictBool, Field(description="Count, and change nothing.")]
-Payloads = Annotated[bool, Field(description="Include payloads.")]
+Payloads = Annotated[bool, Field(description="Include payloads and results.")]
 
 
 def shape(kind: Any) -> Any:
@@ -49,9 +50,10 @@ def shape(kind: Any) -> Any:
 def _model(record: Any) -> type[BaseModel]:
     getters = {name: member.fget for name, member in vars(record).items() if isinstance(member, property)}
     hints = get_type_hints(record) | {name: get_type_hints(getter)["return"] for name, getter in getters.items()}
-    fields: dict[str, Any] = {name: (shape(hint), ...) for name, hint in hints.items() if name != "payload_json"}
-    if "payload" in fields:
-        fields["payload"] = Any, Field(None, description="Only with payloads=true.")
+    fields: dict[str, Any] = {name: (shape(hint), ...) for name, hint in hints.items()}
+    for name in PERSONAL:
+        if fields.pop(f"{name}_json", None):
+            fields[name] = Any, Field(None, description="Only with payloads=true.")
     return create_model("Finding" if record.__name__ == "Problem" else record.__name__, **fields)
 
 

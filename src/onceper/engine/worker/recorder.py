@@ -143,6 +143,8 @@ class Recorder:
             if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
                 result = UNCOMMITTED  # if the commit did happen, the fence stops this write
             if (result is OK or result.is_plain_success) and row.worker == worker:
+                if result.value:
+                    attempt.row = row._replace(result=result.value)
                 successes.append(attempt)
             else:
                 new = transitions.decide(row, result, attempt.handler.policy, attempt.ended_at)

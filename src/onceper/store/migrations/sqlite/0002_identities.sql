@@ -45,6 +45,7 @@ CREATE TABLE onceper_jobs (
     schedule_id TEXT,
     occasion TEXT,
     kept_from REAL,
+    result TEXT,
     repeats INTEGER NOT NULL DEFAULT 0,
     doubted INTEGER NOT NULL DEFAULT 0,
     only_asking INTEGER NOT NULL DEFAULT 0,
