@@ -21,6 +21,7 @@ from onceper.errors import (
     Retry,
     Unknown,
 )
+from onceper.fanouts import Subject
 from onceper.jobs import Job
 from onceper.model.job import State
 from onceper.schedule import Period, SpecError
@@ -63,5 +64,6 @@ __all__ = [
     "Run",
     "SpecError",
     "State",
+    "Subject",
     "Unknown",
 ]

@@ -31,7 +31,7 @@ from onceper.model import keys
 from onceper.model.identity import Origin
 from onceper.model.job import Kind
 from onceper.registry import Registry
-from onceper.schedule import Duration, Period, Schedule, Unit, seconds
+from onceper.schedule import Duration, Schedule, Unit, seconds
 from onceper.store.address import Address, Given, as_text
 from onceper.support.functions import Function
 from onceper.support.redact import storable
@@ -46,6 +46,7 @@ if TYPE_CHECKING:  # these are imported at their first use, which a process that
     from onceper.ops.door import Ops
     from onceper.ops.dry_run import DryRun
     from onceper.ops.jobs import Jobs
+    from onceper.ops.period_names import PeriodName
     from onceper.ops.rules import Rules
     from onceper.ops.status import Status
 
@@ -236,7 +237,10 @@ class App:
     def fan_out(
         self, job: Job[Any], spec: str | Schedule, *, period: Unit, **options: Unpack[FanOutOptions]
     ) -> Callable[[F], F]:
-        """Register a function that lists subjects. At each tick, `job` runs once for each subject and period."""
+        """Register a function that lists subjects. At each tick, `job` runs once for each subject and period.
+
+        With `local=True` it may list `Subject`s, and each job runs at its subject's own time.
+        """
         if not isinstance(job, Job) or job not in self.registry.definitions:
             raise TypeError("fan_out takes a job or delivery of this app first")
 
@@ -274,7 +278,7 @@ class App:
             run_and_wait(engine, name, occasion, by)
 
     def replay(
-        self, job: str | Job[Any], period: str | Period, subject: object = None, *, again: str | None = None
+        self, job: str | Job[Any], period: PeriodName, subject: object = None, *, again: str | None = None
     ) -> int:
         """Queue a period's jobs that are missing or failed, and return how many.
 
@@ -288,7 +292,7 @@ class App:
     def dry_run(
         self,
         job: str | Job[Any],
-        period: str | Period,
+        period: PeriodName,
         *,
         expect: Iterable[object] | None = None,
         show: int = 0,

@@ -93,12 +93,13 @@ class DefinitionKind(Flag):
     JOB = auto()
     DELIVERY = auto()
     TROUBLE_HOOK = auto()
+    AFTER_PERIOD = auto()
     CRON = auto()
     FAN_OUT = auto()
 
 
-JOB, DELIVERY, TROUBLE_HOOK, CRON, FAN_OUT = DefinitionKind
-ANY_JOB = JOB | DELIVERY | TROUBLE_HOOK
+JOB, DELIVERY, TROUBLE_HOOK, AFTER_PERIOD, CRON, FAN_OUT = DefinitionKind
+ANY_JOB = JOB | DELIVERY | TROUBLE_HOOK | AFTER_PERIOD
 
 
 class Option(NamedTuple):
@@ -122,6 +123,8 @@ OPTIONS = {
     "subject_rate": Option(_optional(_seconds_between_starts), JOB | DELIVERY),
     "ordered": Option(_flag, JOB | DELIVERY),
     "catch_up": Option(one_of(get_args(CatchUp)), CRON | FAN_OUT),
+    "local": Option(_flag, FAN_OUT),
+    "relist": Option(_positive_seconds, FAN_OUT),
     "timeout": Option(_optional(_positive_seconds), ANY_JOB | CRON | FAN_OUT),
     "settle": Option(_optional(seconds), ANY_JOB),
     "dedupes_for": Option(_optional(_positive_seconds), ANY_JOB),
@@ -166,6 +169,7 @@ class Setting:
     zone: ZoneInfo | None
     trouble_hooks: tuple[str, ...]  # their names
     sandboxed: bool
+    fanned_out: Collection[str] = ()  # the jobs that have a fan-out
 
 
 class Built(NamedTuple):

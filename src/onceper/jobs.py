@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
@@ -67,7 +67,12 @@ class Owner(FanOuts, Protocol):
     @property
     def runtime(self) -> Runtime: ...
 
+    @property
+    def trouble_hooks(self) -> tuple[str, ...]: ...
+
     def begin_change(self) -> None: ...
+
+    def add_after_period(self, job: "Job[Any]", function: Callable[..., Any], options: Mapping[str, Any]) -> None: ...
 
 
 class Job(Definition, Generic[T]):
@@ -95,6 +100,19 @@ class Job(Definition, Generic[T]):
         self.owner.begin_change()
         self._lookups.append(Function(function))
         return function
+
+    @overload
+    def after_period(self, function: F, /, **options: Unpack[HookOptions]) -> F: ...
+    @overload
+    def after_period(self, /, **options: Unpack[HookOptions]) -> Callable[[F], F]: ...
+    def after_period(self, function: Any = None, /, **options: Any) -> Any:
+        """Register a function to run once, as a job, when a period is over. It takes the `Period` and `counts`."""
+
+        def register(function: F) -> F:
+            self.owner.add_after_period(self, function, options)
+            return function
+
+        return register if function is None else register(function)
 
     def enqueue(
         self,
@@ -227,7 +245,7 @@ class Job(Definition, Generic[T]):
         options = self.checked_options(mistakes)
         self.check_not_generator(mistakes)
         parameter = self._checked_payload_parameter(mistakes)
-        function = Injected(self.function, setting.provided, mistakes, [Run], parameter)
+        function = self.injected(setting, mistakes, parameter)
         lookup = self._lookup_step(setting, mistakes)
         versions: tuple[int, ...] = (1,)
         with mistakes.caught():
@@ -237,6 +255,9 @@ class Job(Definition, Generic[T]):
         limits = _limits(options, mistakes)
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
         return Built(Handler(self.name, policy, work, lookup, versions, limits, options.get("keep"), own_backoff))
+
+    def injected(self, setting: Setting, mistakes: Mistakes, payload_parameter: str | None) -> Injected:
+        return Injected(self.function, setting.provided, mistakes, [Run], payload_parameter)
 
     def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         timeout, window = options.get("timeout"), options.get("dedupes_for")

@@ -87,6 +87,11 @@ class Registry:
         self.begin_change()
         self.definitions.append(definition)
 
+    def add_after_period(self, job: Job[Any], function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+        from onceper.hooks import AfterPeriod
+
+        self.add(AfterPeriod(job, function, options))
+
     def add_factory(self, factory: Factory) -> None:
         self.begin_change()
         self._factories.append(factory)
@@ -178,7 +183,9 @@ class Registry:
         provided = list(dict.fromkeys([*providers, *self._ready]))
         with about_app.caught():
             lock = lock_type(provided)
-        setting = Setting(provided, zone, self.trouble_hooks, self.sandboxed)
+        setting = Setting(
+            provided, zone, self.trouble_hooks, self.sandboxed, fanned_out={one.job.name for one in self.fan_outs}
+        )
         by_name: dict[str, Definition] = {}
         handlers, timers = {}, {}
         for definition in self.definitions:

@@ -65,7 +65,7 @@ def filters(command: F) -> F:
         click.option("--error-class", metavar="CLASS", help="Such as http_500 or timeout."),
         click.option("--origin", help="Where a delivery went, such as https://api.example.com."),
         click.option("--subject", help="Such as a customer's id."),
-        click.option("--period", help="Such as 2026-W43."),
+        click.option("--period", help="Such as 2026-W43, current, previous, or a date inside the period."),
         click.option(
             "--state",
             type=click.Choice([state.value for state in State], case_sensitive=False),

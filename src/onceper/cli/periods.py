@@ -1,5 +1,6 @@
 """The commands that act on one period of a fan-out."""
 
+import itertools
 from typing import TextIO
 
 import click
@@ -26,6 +27,7 @@ LISTED = 50  # of the missing and of the extra; --json gives them all
 def replay(job: str, period: str, subject: str | None, again: str | None, yes: bool) -> None:
     """Queue a period's jobs that are missing or failed. It is safe to repeat.
 
+    PERIOD is a label, `current`, `previous` or a date inside the period.
     Listing the subjects runs your code, so it needs --app.
 
     \b
@@ -38,9 +40,10 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
             return ops.replay(job, period, subject, again=again, preview=preview, progress=advance)
 
     must_ask = not yes and (subject is None or again is not None)
-    if must_ask and (planned := run("counting", preview=True).queued):
+    if must_ask and (planned := run("counting", preview=True)).queued:
         second = "" if again is None else ", as a second send to those who already got it"
-        confirm(f"Queue {plural(planned)} of {job} for {period}{second}?", yes)
+        period = planned.period  # so that `current` cannot move on while the question waits
+        confirm(f"Queue {plural(planned.queued)} of {job} for {period}{second}?", yes)
     try:
         done = run("queueing", preview=False)
     except BaseException as error:
@@ -68,7 +71,8 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
 def dry_run(job: str, period: str, expect: TextIO | None, show: int, reveal: bool) -> None:
     """List a period's subjects without queuing or sending anything.
 
-    It exits 1 if anyone is missing or extra, or a request cannot be built.
+    PERIOD is a label, `current`, `previous` or a date inside the period.
+    It exits 1 if anyone is missing or extra, a zone or schedule is bad, or a request cannot be built.
 
     \b
     Example: onceper --app jobs:app dry-run digest 2026-W44 --expect customers.txt --show 2
@@ -92,6 +96,14 @@ def _show(found: DryRun, *, compared: bool) -> None:
             say(f"{what}: {subject}", "red")
         if len(subjects) > LISTED:
             say(f"and {len(subjects) - LISTED:,} more {what}: --json lists them all")
+    for subject, at in itertools.islice(found.times.items(), LISTED):
+        say(f"{subject}: {at:%a %Y-%m-%d %H:%M} {found.zones[subject]}")
+    if len(found.times) > LISTED:
+        say(f"and {len(found.times) - LISTED:,} more: --json lists them all")
+    for subject, why in itertools.islice(found.bad.items(), LISTED):
+        say(f"{subject} would fail: {why}", "red")
+    if len(found.bad) > LISTED:
+        say(f"and {len(found.bad) - LISTED:,} more would fail: --json lists them all")
     if found.rejected:
         say(found.rejected, "red")
     for request in found.requests:

@@ -98,9 +98,13 @@ def _row(job: Signals, states: list[State]) -> list[object]:
 
 
 def _progress(period: Progress) -> str:
-    text = f"{period.period} has {period.counts[State.DONE]:,} of {period.total:,} done"
+    text = f"{period.period} has {period.counts[State.DONE]:,} of {period.expected:,} done"
     if period.nothing_to_send:
         text += f", {period.nothing_to_send:,} with nothing to send"
+    if period.withdrawn:
+        text += f", {period.withdrawn:,} withdrawn"
+    if period.is_open:
+        text += ", and is still open"
     if period.listing not in (None, State.DONE):
         text += f" (its fan-out is {period.listing})"
     return text

@@ -3,10 +3,12 @@
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from onceper.engine import enrolment, log
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.lease import Lease
+from onceper.engine.cluster.period_ends import end_periods
 from onceper.engine.cluster.prune import record_keeps
 from onceper.engine.cluster.upkeep import Upkeep
 from onceper.engine.phase import Phase, Stage
@@ -53,7 +55,9 @@ class Engine:
         self.watchdog = Watchdog(runtime, self.worker, self.lease)
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
         self.rules = RuleRunner(runtime, self.leader, plan.trouble_hooks)
-        self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
+        self.upkeep = Upkeep(
+            runtime, self.leader, plan.handlers, asking, self.scheduler.tidy, partial(end_periods, runtime, plan)
+        )
         self._listener = Routine("listener", self._listen)
 
         self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine, self.releaser.routine]

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from onceper.engine import log, subjects
+from onceper.engine import log, relisting, subjects
 from onceper.engine.runtime import Runtime
 from onceper.model import edits, identity, keys
 from onceper.model.identity import Code, Identity
@@ -20,6 +20,7 @@ _UNFINISHED = (State.QUEUED, State.FAILED, State.UNKNOWN, State.CANCELLED, State
 _HANDED_OVER: dict[str, tuple[str, ...]] = {
     Kind.SUBJECT: _UNFINISHED,
     Kind.FAN_OUT: _UNFINISHED,
+    Kind.RELIST: _UNFINISHED,
     Kind.REPLAY: _UNFINISHED,
     Kind.CRON: (State.QUEUED,),
 }
@@ -82,6 +83,8 @@ def register(runtime: Runtime, app: str, code: Code, names: Collection[str]) -> 
         if name in stored and stored[name].cursor > now:
             store.schedules.forget_missed_after(name, now)
         subjects.recognise_keyed_jobs(runtime, timer, stored.get(name))
+        if earlier := before.get(renamed_from or name):
+            relisting.after_deploy(runtime, timer, earlier)
     if changed := [row for row in rows.values() if row != stored.get(row.name)]:
         store.schedules.put(changed)
     return rows

@@ -34,6 +34,7 @@ class Handler:
     keep: float | None = None
     backoff: Callable[[int], Duration] | None = None  # the user's, in place of the policy's
     is_cron: bool = False
+    after_periods_of: str | None = None  # the job whose `after_period` hook it is
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run
 

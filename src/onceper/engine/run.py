@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Generator
 from concurrent.futures import Future
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from onceper.engine.runtime import Runtime
 from onceper.errors import JobLost
@@ -113,8 +114,11 @@ class Run:
 
     @property
     def tick(self) -> "datetime | Any":
-        """The scheduled instant, in UTC. None for a job that was enqueued."""
-        return None if self._row.tick is None else to_datetime(self._row.tick)
+        """The scheduled instant, in UTC or, under `local=True`, in the subject's zone. None for an enqueued job."""
+        row = self._row
+        if row.tick is None:
+            return None
+        return to_datetime(row.tick).astimezone(ZoneInfo(row.zone) if row.zone and row.listed_at else UTC)
 
     @property
     def period(self) -> "Period | Any":

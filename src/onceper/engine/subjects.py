@@ -5,21 +5,23 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from onceper.engine import repairs
+from onceper.engine import relisting, repairs
 from onceper.engine.runtime import Runtime
 from onceper.engine.second_sends import stands_in_the_way
 from onceper.errors import Refused
 from onceper.model import history, keys
 from onceper.model.edits import stored_schedule
 from onceper.model.job import GOING, SECOND_SEND_FIRST, Kind, Lane, NewJob, Row, State, Version
-from onceper.model.ticks import INSTANT, ScheduleRow, Timer, after
+from onceper.model.local_times import Stamp, When, first_tick
+from onceper.model.ticks import ScheduleRow, Timer
 from onceper.schedule import Period, Schedule, Unit
 from onceper.store.jobs import NewJobs
+from onceper.store.listings import Listing
 from onceper.store.periods import SUBJECT_COLUMNS, Copy, PeriodRef
 
 BATCH = 2000
 
-Subjects = dict[str, str]  # the payload of each subject
+Subjects = dict[str, tuple[str, When]]  # the payload and the time of each subject
 
 _WHY_LEFT = {
     State.DONE: "already done",
@@ -45,7 +47,7 @@ class Calendar(NamedTuple):
     def columns(self, label: str) -> tuple[str, str | None, float | None] | None:
         """The period, zone and tick of a job whose key ends in this label."""
         period = self._period(label)
-        return (label, period.zone.key, self.tick_in(period)) if period else None
+        return (label, period.zone.key, first_tick(self.schedule, period)) if period else None
 
     def _period(self, label: str) -> Period | None:
         """The period with exactly this label, if it is of this calendar's kind."""
@@ -55,10 +57,6 @@ class Calendar(NamedTuple):
         except (ValueError, OverflowError):
             return None
         return period if (period.unit, str(period)) == (self.unit, label) else None
-
-    def tick_in(self, period: Period) -> float | None:
-        tick = after(self.schedule, period.start.timestamp() - INSTANT)
-        return tick if tick is not None and tick < period.end.timestamp() else None
 
 
 class ListingCancelled(Refused):
@@ -80,6 +78,8 @@ class Filler:
     lane: Lane
     period: Period
     tick: float | None
+    fan_out: str  # its name in the database
+    stamp: Stamp
     again: str = ""
     by: str | None = None  # the operator who replays
     listing: str = ""  # the key of the job whose cancellation stops this
@@ -90,16 +90,26 @@ class Filler:
     def ref(self) -> PeriodRef:
         return PeriodRef(self.lane.name, str(self.period), self.again, self.tick)
 
+    def fill(self, subjects: Subjects) -> None:
+        """What a listing does with each chunk of its subjects."""
+        self.add(subjects)
+
+    def reached_end(self) -> None:
+        """The fan-out's function has given its last subject, although some may have been bad."""
+        if not self.again:
+            self.runtime.store.periods.await_end(self.ref)
+
+    def listed_whole(self) -> None:
+        self.runtime.store.listings.record_whole(Listing(self.ref, self.stamp, self.listing))
+
     def add(self, subjects: Subjects, *, repeats: bool = False) -> int:
         """Make the jobs that are missing, and count them."""
-        now = self.runtime.now()
-        noted = history.begun(now, what="replay", by=self.by) if self.by else None
-        blank = NewJob("", self.lane, Kind.SUBJECT, now, now, subject="", priority=self.priority, trace=self.trace)
-        jobs = self._jobs(subjects, blank._replace(again=self.again, repeats=int(repeats), history=noted))
+        blank = self._blank()
+        jobs = self._jobs(subjects, blank._replace(again=self.again, repeats=int(repeats)))
         originals = None
         if self.again:
             why = f"the second send {self.again!r} was made before it"
-            originals = self._jobs(subjects, blank.skipped(SECOND_SEND_FIRST, why))
+            originals = self._jobs(subjects, blank._replace(history=None).skipped(SECOND_SEND_FIRST, why))
         filled = self.runtime.store.periods.fill(self.ref, jobs, self.listing, originals)
         if filled.sealed:
             raise self._pruned()
@@ -118,16 +128,16 @@ class Filler:
         missing: Subjects = {}
         served: Subjects = {}  # they get a second send although an earlier one is done
         failed: list[str] = []
-        for subject, payload in subjects.items():
+        for subject, listed in subjects.items():
             own = next((copy for copy in copies.get(subject, []) if copy.again == self.again), None)
             if reason := _why_left(own, copies.get(subject, []), failed_by):
                 report.left[reason] += 1
             elif own:
                 failed.append(own.key)
             elif any(copy.state == State.DONE for copy in copies.get(subject, [])):
-                served[subject] = payload
+                served[subject] = listed
             else:
-                missing[subject] = payload
+                missing[subject] = listed
         new, retried = (wanted := len(missing) + len(served)), len(failed)
         if not preview:
             new = self.add(missing) + (self.add(served, repeats=True) if served else 0)
@@ -137,25 +147,35 @@ class Filler:
         report.retried += retried
         report.left += Counter({"queued by someone else just now": wanted - new + len(failed) - retried})
 
-    def replayed_whole(self, fan_out: str) -> None:
+    def replayed_whole(self) -> None:
         """A replay has reached the end of the fan-out's listing, and so has done the work of the period's own job."""
         store = self.runtime.store
         store.periods.mark_listed(self.ref)
         if not self.again:
-            own = own_jobs(self.runtime, fan_out, str(self.period))
+            own = own_jobs(self.runtime, self.fan_out, str(self.period))
             repairs.apply(self.runtime, repairs.LISTED, [Version.of(row) for row in own], by=self.by)
+            relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at)
 
     def check_unsealed(self) -> None:
         if self.runtime.store.periods.sealed(self.ref):
             raise self._pruned()
 
+    def _blank(self) -> NewJob:
+        """What the jobs of one chunk share."""
+        now = self.runtime.now()
+        noted = history.begun(now, what="replay", by=self.by) if self.by else None
+        job = NewJob("", self.lane, Kind.SUBJECT, now, now, subject="", priority=self.priority, trace=self.trace)
+        return job._replace(history=noted)
+
     def _jobs(self, subjects: Subjects, like: NewJob) -> NewJobs:
-        name, label, zone = self.lane.name, str(self.period), self.period.zone.key
-        rows = [
-            (keys.of_subject(name, subject, label, like.again), subject, label, zone, self.tick, payload)
-            for subject, payload in subjects.items()
-        ]
-        return NewJobs.like(like, SUBJECT_COLUMNS, sorted(rows))
+        return NewJobs.like(like, SUBJECT_COLUMNS, self._rows(subjects, like.again))
+
+    def _rows(self, subjects: Subjects, again: str) -> list[tuple[str, str, str, str, float | None, str]]:
+        name, label = self.lane.name, str(self.period)
+        return sorted(
+            (keys.of_subject(name, subject, label, again), subject, label, when.zone, when.tick, payload)
+            for subject, (payload, when) in subjects.items()
+        )
 
     def _pruned(self) -> Refused:
         what, label = (f"the second send {self.again!r}", "another") if self.again else (self.period, "an `again`")

@@ -22,7 +22,8 @@ class Injected:
     """A function and the type that each of its parameters asks for.
 
     `given` are the types that the caller brings to each call, such as the run. The parameter named by `leading` takes
-    a value of the caller's, such as the payload, whatever its type.
+    a value of the caller's, such as the payload, whatever its type. `untyped` gives a `given` type to parameters that
+    declare none, by their names.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Injected:
         mistakes: Mistakes,
         given: Sequence[Any] = (),
         leading: str | None = None,
+        untyped: Mapping[str, Any] = {},
     ) -> None:
         self.function = function
         self.leading = leading
@@ -39,7 +41,9 @@ class Injected:
         self.given: dict[str, Any] = {}  # the same for the parameters that take one of the `given` types
         self._positional = [p.name for p in function.parameters if p.kind is p.POSITIONAL_ONLY]
         for index, parameter in enumerate(function.parameters):
-            if parameter.name != leading:
+            if parameter.name in untyped:
+                self.given[parameter.name] = untyped[parameter.name]
+            elif parameter.name != leading:
                 with mistakes.caught():
                     self._plan(parameter, list(provided), given, is_first=index == 0)
 

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple, cast
 
 from onceper.model.job import Kind
+from onceper.model.local_times import Openings, open_periods, opens_at
 from onceper.model.ticks import (
     INSTANT,
     MAX_CATCH_UP,
@@ -18,6 +19,8 @@ from onceper.model.ticks import (
     carried,
     carrying,
     forwards,
+    paid_until,
+    ran_for,
     schedule_of,
     tick_of,
 )
@@ -109,14 +112,29 @@ def _continued(timer: Timer, before: ScheduleRow | None, app: str, now: float) -
         ran_for=(before and before.ran_for) or "",
         not_before=None,
         drained=int(timer.look_back > 0),
+        local=int(timer.relist is not None),
+        since=now - timer.look_back,
     )
     if not before or not _still_owes(before, timer):
-        return timer.timed(row)
+        return timer.timed(row._replace(carried=carrying(_with_open_periods([], timer, row, now))))
+    row = row._replace(since=min(before.since, now))
     if timer.keeps_time_with(before):
         row = row._replace(cursor=min(before.cursor, now), carried=before.carried, not_before=before.not_before)
         return timer.timed(row)
-    not_before = _not_before(before, timer, now)
-    return timer.timed(row._replace(carried=carrying(_owed_across(before, timer, now)), not_before=not_before))
+    row = row._replace(not_before=_not_before(before, timer, now))
+    owed = _with_open_periods(_owed_across(before, timer, now), timer, row, now)
+    return timer.timed(row._replace(carried=carrying(owed)))
+
+
+def _with_open_periods(owed: list[Tick], timer: Timer, row: ScheduleRow, now: float) -> list[Tick]:
+    """A local fan-out lists the periods that are under way when it arrives, since ticks are still to come in them."""
+    if not (timer.unit and timer.relist):
+        return owed
+    earliest = paid_until(row._replace(cursor=-math.inf), timer.firing)
+    openings = [opens_at(period) for period in open_periods(timer.unit, timer.schedule.zone, now)]
+    ticks = [timer.tick(at)._replace(due=now) for at in openings if at > earliest]
+    known = {*ran_for(row), *_occasions(owed)}
+    return sorted([*owed, *(tick for tick in ticks if tick.occasion not in known)])
 
 
 def _not_before(before: ScheduleRow, timer: Timer, now: float) -> float | None:
@@ -137,7 +155,7 @@ def _not_before(before: ScheduleRow, timer: Timer, now: float) -> float | None:
 
 def _first_cursor(timer: Timer, before: ScheduleRow | None, now: float) -> float:
     """Nothing is owed from before a spec existed, except to a drain that was started for its last tick."""
-    last = next(backwards(timer.schedule, now), None) if timer.look_back else None
+    last = next(backwards(timer.schedule, now), None) if timer.look_back and not timer.relist else None
     if last is None or now - last > timer.look_back:
         return now
     return min(max(last - INSTANT, before.cursor if before else -math.inf), now)
@@ -160,11 +178,13 @@ def _owed_across(before: ScheduleRow, timer: Timer, now: float) -> list[Tick]:
     """The ticks up to now that are still owed, although the new spec starts from now."""
     if not (old := stored_schedule(before)):
         return [tick for tick in carried(before) if not tick.is_put_off]
-    unit, cursor = cast(Unit | None, before.unit), max(before.cursor, before.not_before or -math.inf)
+    unit = cast(Unit | None, before.unit)
+    old = Openings(unit, old.zone) if unit and before.local else old
+    cursor = paid_until(before, old)
     most = MAX_CATCH_UP + MAX_MISSED + 1
     unrun = [*carried(before), *(tick_of(old, unit, at) for at in islice(backwards(old, now, cursor), most))]
     old_to_come = [tick_of(old, unit, at) for at in islice(forwards(old, max(now, cursor)), NEARBY)]
-    new_gone_by = [timer.tick(at) for at in islice(backwards(timer.schedule, now), NEARBY)]
+    new_gone_by = [timer.tick(at) for at in islice(backwards(timer.firing, now), NEARBY)]
 
     # The old spec had yet to run for these, and the new one's time for them has passed.
     overtaken = [tick._replace(due=now) for tick in new_gone_by if tick.occasion in _occasions(old_to_come)]

@@ -31,15 +31,19 @@ class Kind(StrEnum):
     CRON = "cron"
     RULE = "rule"
     FAN_OUT = "fan_out"  # the job that enumerates
+    RELIST = "relist"  # a further listing of a period, under local=True
     REPLAY = "replay"  # stands behind an operator's replay, so that a worker finishes one that is cut off
     SUBJECT = "subject"  # one of the jobs that it makes
     TROUBLE = "trouble"  # a call of a trouble hook
+    AFTER_PERIOD = "after_period"  # a call of such a hook
 
 
 # Why a tick or an occurrence was skipped.
 MISSED, OVERLAP = "missed", "overlap"
 MADE_GOOD = "made_good"  # the class of a job that is done because another send was
 SECOND_SEND_FIRST = "second_send_first"  # the class of an original that only holds its key
+WITHDRAWN = "withdrawn"  # the class of a job that is cancelled because its subject is no longer listed
+BAD_ZONE, BAD_SCHEDULE = "bad_zone", "bad_schedule"  # the classes of one that failed for how its subject is listed
 
 # Both marks only save work. A column with neither is read by every claim and written by every change.
 Fixed = Annotated[T, "fixed"]  # no transition changes it, so none writes it
@@ -65,14 +69,16 @@ class Row(NamedTuple):
     depth: Fixed[int]  # how many trouble hooks lie in the chain of jobs that led to it, itself included
 
     # What it was scheduled for.
-    tick: Fixed[float | None]
+    tick: float | None
     next_tick: Fixed[float | None]  # of a cron or a fan-out: when its schedule was to fire again
     period: Fixed[str | None]
-    zone: Fixed[str | None]  # of the period
+    zone: str | None  # of the period
     subject: Fixed[str | None]
     again: Fixed[str]  # the label of a deliberate second send
     repeats: Fixed[int]  # that second send was asked for although its subject had already been served
     rule_id: Fixed[str | None]
+    listed_by: str | None  # the id of the local fan-out whose listings may move or withdraw it
+    listed_at: float | None  # when the listing began that gave it its subject's own time
 
     # Where it stands.
     revision: int  # the fence: each write adds one, and must name the revision that it read
@@ -198,6 +204,8 @@ class NewJob(NamedTuple):
     again: str = ""
     repeats: int = 0
     rule_id: str | None = None
+    listed_by: str | None = None
+    listed_at: float | None = None
     # Only a unique index reads these two. It allows a schedule one job for each occasion, under whatever key.
     schedule_id: str | None = None
     occasion: str | None = None

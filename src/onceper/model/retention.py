@@ -41,6 +41,8 @@ def kept_for(total: Total, keep: float | None, period: str) -> float:
         return max(keep or SHORT_KEEP, MIN_TICK_KEEP)
     if total.state == State.FAILED:
         return math.inf
+    if total.kind == Kind.RELIST:
+        return DAY
     if total.kind in (Kind.JOB, Kind.REPLAY):
         return keep or SHORT_KEEP
     return max(keep or LONG_KEEP, 2 * _LONGEST[Period.parse(period, "UTC").unit] if period else 0)

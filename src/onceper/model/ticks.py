@@ -10,6 +10,8 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 from onceper.model import history, keys
 from onceper.model.job import Kind, Lane, NewJob
+from onceper.model.local_times import INSTANT as INSTANT
+from onceper.model.local_times import Openings, closes_at, opens_at
 from onceper.schedule import Period, Schedule, Unit, parse
 from onceper.support.instants import to_datetime
 
@@ -34,6 +36,8 @@ class ScheduleRow(NamedTuple):
     ran_for: str | None  # the occasions of its last few runs, parted by spaces; None if format 1 stored it
     not_before: float | None  # a new kind of period owes no tick before this
     drained: int  # the replica was a drain, so no resident worker need schedule it
+    local: int = 0  # it is a fan-out with local=True
+    since: float = 0  # when it was created; nobody is owed a tick from before
 
 
 T = TypeVar("T")
@@ -44,7 +48,6 @@ MAX_MISSED = 50  # missed ticks that get a row each, after one gap
 MIN_GRACE, MAX_GRACE = 60, 3600
 NEARBY = 3  # ticks on each side of an instant that may be for the same day in another zone: those lie 26 hours apart
 REMEMBERED = 4  # occasions. Two specs that run side by side are never further apart, and their jobs may be pruned.
-INSTANT = 1e-6
 STILL_RUNNING = "the previous run is still running"
 SPANS: tuple[Unit, ...] = ("day", "week", "month")
 
@@ -127,6 +130,8 @@ def _divided(newest_first: list[T], catch_up: str, too_late: bool, listed: int, 
 def tick_of(schedule: Schedule, unit: Unit | None, at: float) -> Tick:
     """`unit` is that of a fan-out's periods, and None for a cron."""
     moment = to_datetime(at)
+    if isinstance(schedule, Openings):
+        return Tick(at, str(schedule.period_at(at)), schedule.zone.key, at)
     if unit:
         return Tick(at, str(Period.containing(moment, unit, schedule.zone)), schedule.zone.key, at)
     neighbours = [tick for tick in (schedule.previous(moment), schedule.next(moment)) if tick]
@@ -138,6 +143,15 @@ def tick_of(schedule: Schedule, unit: Unit | None, at: float) -> Tick:
         elif span == "day":
             break
     return Tick(at, occasion, None, at)
+
+
+def paid_until(row: ScheduleRow, firing: Schedule) -> float:
+    """The instant up to which the row owes no tick of the schedule that it fires by."""
+    if row.not_before is None:
+        return row.cursor
+    if isinstance(firing, Openings):  # the next period opens before this one ends
+        return max(row.cursor, opens_at(Period.containing(to_datetime(row.not_before), firing.unit, firing.zone)))
+    return max(row.cursor, row.not_before)
 
 
 def carried(row: ScheduleRow) -> list[Tick]:
@@ -172,6 +186,12 @@ class Timer:
     offset: float = 0  # its jitter
     unit: Unit | None = None  # of a fan-out's periods
     look_back: float = 0  # a new schedule owes its last tick, if that is no older than this
+    relist: float | None = None  # the seconds between a period's listings, if it is a fan-out with local=True
+
+    @functools.cached_property
+    def firing(self) -> Schedule:
+        """When the scheduler makes its job. A local fan-out's spec is only for its subjects."""
+        return Openings(self.unit, self.schedule.zone) if self.unit and self.relist else self.schedule
 
     @property
     def kind(self) -> Kind:
@@ -188,14 +208,14 @@ class Timer:
     @property
     def signature(self) -> str:
         """Tells one version of the schedule from another. store/schedules.py spells it in the same way."""
-        return f"{self.spec}|{self.unit or ''}|{self.target}"
+        return f"{self.spec}|{self.unit or ''}|{self.target}{'|local' if self.relist else ''}"
 
     def keeps_time_with(self, row: ScheduleRow) -> bool:
         """Whether the row's cursor is about this timer's ticks, and not those of an older or newer version."""
-        return (row.spec, row.zone, row.unit) == (self.spec, self.zone, self.unit)
+        return (row.spec, row.zone, row.unit, row.local) == (self.spec, self.zone, self.unit, bool(self.relist))
 
     def tick(self, at: float) -> Tick:
-        return tick_of(self.schedule, self.unit, at)
+        return tick_of(self.firing, self.unit, at)
 
     def grace_at(self, tick: float) -> float:
         return grace_of(self.schedule, tick, self.grace)
@@ -208,7 +228,7 @@ class Timer:
         """When the first tick that the row still owes is due."""
         if earlier := [tick for tick in carried(row) if not tick.is_put_off]:
             return round(earlier[0].due + self.offset, 6)
-        for at in forwards(self.schedule, max(row.cursor, row.not_before or -math.inf)):
+        for at in forwards(self.firing, paid_until(row, self.firing)):
             if not row.ran_for or self.tick(at).occasion not in ran_for(row):
                 return round(at + self.offset, 6)
         return math.inf
@@ -222,20 +242,30 @@ class Timer:
 
     def occasions_after(self, instant: float) -> set[str]:
         """Those of its next few ticks."""
-        return {self.tick(at).occasion for at in islice(forwards(self.schedule, instant), NEARBY)}
+        return {self.tick(at).occasion for at in islice(forwards(self.firing, instant), NEARBY)}
 
     def timed(self, row: ScheduleRow) -> ScheduleRow:
         next_at = self.wakes_at(row)
         return row._replace(next_at=None if next_at == math.inf else next_at)
 
     def owed(self, row: ScheduleRow, now: float) -> Owed[Tick]:
-        now, cursor = now - self.offset, max(row.cursor, row.not_before or -math.inf)
-        own = islice(backwards(self.schedule, now, cursor), _allowed(self.catch_up) + MAX_MISSED + 1)
+        now, cursor = now - self.offset, paid_until(row, self.firing)
+        still_open = NEARBY if self.relist else 0
+        own = islice(backwards(self.firing, now, cursor), _allowed(self.catch_up) + MAX_MISSED + still_open + 1)
         earlier, done = [tick for tick in carried(row) if not tick.is_put_off], ran_for(row)
         ticks = [tick for tick in [*map(self.tick, own), *reversed(earlier)] if tick.occasion not in done]
+        first = earlier[0].at if earlier else after(self.firing, cursor)
+        if self.relist:
+            return self._owed_locally(ticks, now, first)
         too_late = bool(ticks) and now - ticks[0].due > self.grace_at(ticks[0].at)
-        first = earlier[0].at if earlier else after(self.schedule, cursor)
         return _divided(ticks, self.catch_up, too_late, MAX_MISSED, first)
+
+    def _owed_locally(self, newest_first: list[Tick], now: float, first: float | None) -> Owed[Tick]:
+        """A period that lasts somewhere is never missed. `catch_up` decides about the others."""
+        over = [tick for tick in newest_first if closes_at(Period.parse(tick.occasion, "UTC")) <= now]
+        still_open = [tick for tick in reversed(newest_first) if tick not in over]
+        debt = _divided(over, self.catch_up, True, MAX_MISSED, first)
+        return Owed([*debt.run, *still_open], debt.missed, debt.earlier)
 
 
 def signatures_of(timers: Sequence[Timer], *, scheduled: Sequence[Timer]) -> dict[str, str]:

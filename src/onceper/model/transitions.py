@@ -8,7 +8,8 @@ from enum import Enum, auto
 
 from onceper.errors import Refused
 from onceper.model.history import noted
-from onceper.model.job import MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
+from onceper.model.job import BAD_SCHEDULE, BAD_ZONE, MADE_GOOD, MISSED, WITHDRAWN, Kind, Lane, NewJob, Row, State
+from onceper.model.local_times import Stamp, When
 from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Parking, Result
 from onceper.model.policy import Policy
 
@@ -379,6 +380,48 @@ def made_good(row: Row, now: float) -> Row:
     return row if row.state == State.UNKNOWN else done(row, now, MADE_GOOD)
 
 
+# What a listing does under local=True.
+
+
+def awaits_a_listing(row: Row) -> bool:
+    """Whether a listing ended the job, and so a later one may bring it back."""
+    ends = ((State.CANCELLED, WITHDRAWN), (State.FAILED, BAD_ZONE), (State.FAILED, BAD_SCHEDULE))
+    return row.listed_by is not None and (row.state, row.error_class) in ends
+
+
+def relisted(row: Row, when: When | None, listing: Stamp, now: float) -> Row | None:
+    """A subject's job after a listing, or None if it stays as it is. `when` is None for a subject that is gone."""
+    is_unstarted = row.state == State.QUEUED and not (row.attempt or row.doubted or row.error_class)
+    if not (is_unstarted or awaits_a_listing(row)) or (row.listed_at or 0) > listing.began_at:
+        return None
+    has_job, is_withdrawn = when is not None and when.has_job, row.state == State.CANCELLED
+    # A subject that has left one of a job's fan-outs may be taken up by another.
+    if row.listed_by != listing.fan_out and not is_withdrawn:
+        return None
+    new = row._replace(listed_by=listing.fan_out, listed_at=listing.began_at)
+    if not when or not has_job:
+        why = "its schedule has no tick in the period" if when else "its subject is no longer listed"
+        new = ended(new._replace(cancelling=1, error_class=WITHDRAWN, error=why), now)
+        return None if is_withdrawn else noted(new, now, what="listing", outcome=WITHDRAWN, error=why)
+    new = new._replace(zone=when.zone, tick=when.tick, error_class=when.error_class, error=when.error, cancelling=0)
+    if when.error_class:
+        is_known = (row.error_class, row.error) == (when.error_class, when.error)
+        return None if is_known else noted(ended(new, now), now, what="listing", outcome=when.error_class)
+    if is_unstarted and (row.zone, row.tick) == (when.zone, when.tick):
+        return None
+    return noted(
+        queued(new, max(now, when.tick or now)), now, what="listing", outcome="moved" if is_unstarted else "back"
+    )
+
+
+def superseded(row: Row, began_at: float, now: float) -> Row | None:
+    """A failed listing once a whole one, which began at this instant, has done its work. None for any other job."""
+    has_failed = row.state == State.FAILED or (row.state == State.QUEUED and row.attempt > 0)
+    if row.kind not in (Kind.FAN_OUT, Kind.RELIST) or not has_failed or (row.started_at or 0) > began_at:
+        return None
+    return noted(done(row, now), now, what="listing", outcome="superseded")
+
+
 # What an operator's word does.
 
 _RESOLVE = "resolve it as happened or not happened"
@@ -422,7 +465,10 @@ def repair(row: Row, action: Action, now: float) -> Row:
 
 def _afresh(row: Row, now: float) -> Row:
     row = row._replace(spent=0, lost=0, asked=0, failing_since=None, gives_up_at=None)
-    return queued(row._replace(only_asking=0, doubt_since=None), now)
+    row = row._replace(only_asking=0, doubt_since=None)
+    if row.listed_by and not row.attempt:  # it has never started, so it goes back to waiting for its subject's time
+        return queued(row._replace(error_class=None, error=None), max(now, row.tick or now))
+    return queued(row, now)
 
 
 def _retried(row: Row, now: float) -> Row:
@@ -433,6 +479,8 @@ def _retried(row: Row, now: float) -> Row:
         return row._replace(run_at=min(now, row.run_at))
     if row.state not in (State.FAILED, State.CANCELLED):
         raise Refused(f"it is {row.state}")
+    if row.state == State.CANCELLED and awaits_a_listing(row):
+        raise Refused("it was withdrawn, and comes back when a listing or a replay has its subject again")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
         raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")
     if policy.has_lookup and not policy.delivers and row.error_class == Cause.CANCELLED:

@@ -62,5 +62,5 @@ def _has_come_due(timer: Timer, name: NameRow | None, now: float) -> bool:
     """Whether it has had a tick since a replica first started with it, and left it to others."""
     if not name or name.unscheduled_since is None:
         return False
-    first = after(timer.schedule, name.unscheduled_since)
+    first = after(timer.firing, name.unscheduled_since)
     return first is not None and first <= now

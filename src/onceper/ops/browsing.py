@@ -31,7 +31,7 @@ def totals(registry: Registry) -> list[Total]:
 
 
 def search(registry: Registry, fields: Mapping[str, str], totals: Sequence[Total], limit: int, offset: int) -> Found:
-    where = _filter(fields, totals, tuple(State))
+    where = _filter(registry, fields, totals, tuple(State))
     rows = registry.runtime.store.search.rows(where, limit, offset)
     jobs = [record(row) for row in rows]
     if "q" in fields:  # the totals know nothing of keys
@@ -46,21 +46,23 @@ def search(registry: Registry, fields: Mapping[str, str], totals: Sequence[Total
 def select_searched(
     registry: Registry, repair: Repair, fields: Mapping[str, str], totals: Sequence[Total]
 ) -> Selection:
-    return Selection.matching(registry.runtime, repair, _filter(fields, totals, repair.states))
+    return Selection.matching(registry.runtime, repair, _filter(registry, fields, totals, repair.states))
 
 
 def select_keys(registry: Registry, repair: Repair, keys: Sequence[str]) -> Selection:
     return Selection.of_keys(registry.runtime, repair, [storable(key) for key in keys])
 
 
-def _filter(fields: Mapping[str, str], totals: Sequence[Total], default_states: tuple[State, ...]) -> Filter:
+def _filter(
+    registry: Registry, fields: Mapping[str, str], totals: Sequence[Total], default_states: tuple[State, ...]
+) -> Filter:
     given: Where = {
         "name": fields.get("name"),
         "state": fields.get("state"),
         "period": fields.get("period"),
         "error_class": fields.get("error_class"),
     }
-    where, text = to_filter(given, default_states), storable(fields.get("q", "").strip())
+    where, text = to_filter(registry, given, default_states), storable(fields.get("q", "").strip())
     name, _, rest = text.partition(":")
     if any(total.name == name for total in totals):
         return replace(where, key_prefix=f"{name}:{rest}")

@@ -25,6 +25,7 @@ class CronRecord:
     zone: str
     function: str
     target: str  # the job that a fan-out makes
+    local: bool  # a fan-out with local=True, whose next run is the start of its next period anywhere
     retired: bool  # no worker has it in its code any more
     next_run_at: datetime | None
     last_run_at: datetime | None
@@ -89,6 +90,7 @@ def _cron_record(
         zone=row.zone,
         function=row.function,
         target=row.target,
+        local=bool(row.local),
         retired=retired,
         next_run_at=None if retired else moment(row.next_at),
         last_run_at=last_run_at,

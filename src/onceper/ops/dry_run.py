@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from onceper.delivery.job import Delivery
 from onceper.delivery.request import Request
@@ -10,10 +12,11 @@ from onceper.errors import InvalidInput
 from onceper.fanouts import Rejects
 from onceper.jobs import Job
 from onceper.model import keys
+from onceper.model.local_times import When
 from onceper.ops.masking import Mask
+from onceper.ops.period_names import PeriodName
 from onceper.ops.replay import Listing, listings
 from onceper.registry import Registry
-from onceper.schedule import Period
 from onceper.support.redact import describe, storable
 
 MAX_BODY_CHARS = 4000
@@ -45,6 +48,10 @@ class DryRun:
     extra: list[str]
     rejected: str | None  # why some of what was listed could get no job
     requests: list[Rendered]
+    # These are filled under local=True.
+    times: dict[str, datetime] = field(default_factory=dict)  # of each subject's job, in the subject's zone
+    zones: dict[str, str] = field(default_factory=dict)
+    bad: dict[str, str] = field(default_factory=dict)  # why a subject's job would fail for its zone or schedule
 
     @property
     def count(self) -> int:
@@ -52,13 +59,13 @@ class DryRun:
 
     @property
     def ok(self) -> bool:
-        return not (self.missing or self.extra or self.rejected or any(one.error for one in self.requests))
+        return not (self.missing or self.extra or self.rejected or self.bad or any(one.error for one in self.requests))
 
 
 def dry_run(
     registry: Registry,
     job: str | Job[Any],
-    period: str | Period,
+    period: PeriodName,
     *,
     expect: Iterable[object] | None = None,
     show: int = 0,
@@ -70,24 +77,37 @@ def dry_run(
     if show and not isinstance(target, Delivery):
         raise InvalidInput(f"{target.name} is not a delivery: it builds no request, and calling it would do its work")
     listed: dict[str, None] = {}
-    requests = []
+    requests: list[Rendered] = []
+    times: dict[str, datetime] = {}
+    zones: dict[str, str] = {}
+    bad: dict[str, str] = {}
     for listing in found:
         for chunk in listing.chunks(rejects):
-            for subject, payload in chunk.items():
-                if len(listed) < show and subject not in listed:
-                    requests.append(_render(listing, subject, payload, reveal))
+            for subject, (payload, when) in chunk.items():
+                if subject in listed or (listing.fan_out.is_local and not when.has_job):
+                    continue
                 listed[subject] = None
+                if when.error:
+                    bad[subject] = when.error
+                    continue
+                if listing.fan_out.is_local:
+                    times[subject] = datetime.fromtimestamp(when.tick or 0, ZoneInfo(when.zone))
+                    zones[subject] = when.zone
+                if len(requests) < show:
+                    requests.append(_render(listing, subject, payload, when, reveal))
             progress(len(chunk))
     wanted = listed if expect is None else dict.fromkeys(map(keys.subject_text, expect))
     missing = [subject for subject in wanted if subject not in listed]
     extra = [subject for subject in listed if subject not in wanted]
     rejected = str(rejects) if rejects.count else None
-    return DryRun(target.name, str(found[0].period), list(listed), missing, extra, rejected, requests)
+    return DryRun(
+        target.name, str(found[0].period), list(listed), missing, extra, rejected, requests, times, zones, bad
+    )
 
 
-def _render(listing: Listing, subject: str, payload: str, reveal: bool) -> Rendered:
+def _render(listing: Listing, subject: str, payload: str, when: When, reveal: bool) -> Rendered:
     job = listing.fan_out.job
-    run = listing.run(keys.of_subject(job.name, subject, str(listing.period)), subject)
+    run = listing.run(keys.of_subject(job.name, subject, str(listing.period)), subject, when)
     try:
         with listing.calling(job.name, run, job.codec.decode(payload), commits=False) as request:
             if request is None:

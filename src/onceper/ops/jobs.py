@@ -12,9 +12,9 @@ from onceper.jobs import Job
 from onceper.model import keys
 from onceper.model.job import MADE_GOOD, State, Version
 from onceper.model.records import JobRecord
+from onceper.ops.period_names import PeriodName, label_of
 from onceper.ops.selection import Selection
 from onceper.registry import Registry
-from onceper.schedule import Period
 from onceper.store.periods import PeriodRef
 from onceper.store.search import Filter
 from onceper.support.redact import storable
@@ -24,7 +24,7 @@ from onceper.support.threads import twin
 class Where(TypedDict, total=False):
     name: "str | Job[Any] | None"
     state: str | Iterable[str] | None
-    period: str | Period | None
+    period: PeriodName | None
     subject: object
     origin: str | None
     error_class: str | None
@@ -41,17 +41,18 @@ def check_page(limit: int | None, offset: int) -> None:
         raise InvalidInput("limit and offset cannot be negative, or over 2 billion")
 
 
-def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
+def to_filter(registry: Registry, where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
     check_fields(where)
     name, period, subject = where.get("name"), where.get("period"), where.get("subject")
     if (state := where.get("state")) is not None:
         states = _states(state)
     text = None if subject is None else keys.subject_text(subject)
     error_class, prefix = where.get("error_class"), where.get("key_prefix")
+    name = name.name if isinstance(name, Job) else name and storable(name)
     return Filter(
-        name=name.name if isinstance(name, Job) else name and storable(name),
+        name=name,
         states=states,
-        period=None if period is None else str(Period.parse(str(period), "UTC")),
+        period=None if period is None else label_of(registry, name, period),
         error_class=error_class and storable(error_class),
         subject=text,
         origin=(origin := where.get("origin")) and storable(origin),
@@ -84,12 +85,12 @@ class Jobs:
     def list(self, *, limit: int | None = None, offset: int = 0, **where: Unpack[Where]) -> builtins.list[JobRecord]:
         """The matching jobs, newest first."""
         check_page(limit, offset)
-        rows = self._registry.runtime.store.search.rows(to_filter(where), limit, offset)
+        rows = self._registry.runtime.store.search.rows(to_filter(self._registry, where), limit, offset)
         return [self._registry.record(row) for row in rows]
 
-    def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:
+    def counts(self, name: "str | Job[Any] | None" = None, *, period: PeriodName | None = None) -> Counter[State]:
         """How many jobs are in each state. A period's totals stay when its jobs are pruned."""
-        where = to_filter({"name": name, "period": period})
+        where = to_filter(self._registry, {"name": name, "period": period})
         counts: Counter[State] = Counter()
         for total in self._registry.runtime.store.search.totals(where.name):
             # A job that a second send has made good is left out, since that send is counted in its place.
@@ -168,7 +169,7 @@ class Jobs:
             return Selection(runtime, repair, [Version(job.key, job.id, job.revision)], strict=True)
         if "" in where.values():  # such as a shell variable that was not set
             raise InvalidInput("a filter cannot be empty text")
-        return Selection.matching(runtime, repair, to_filter(where, repair.states))
+        return Selection.matching(runtime, repair, to_filter(self._registry, where, repair.states))
 
     def _repair(self, repair: Repair, key: str | None, by: str | None, seen: str | None, where: Where) -> int:
         check_fields(where)

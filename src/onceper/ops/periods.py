@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from onceper.model.job import Kind, State, Total
+from onceper.model.job import GOING, WITHDRAWN, Kind, State, Total
 from onceper.model.outcome import NOTHING_TO_SEND
 from onceper.model.ticks import ScheduleRow
 from onceper.registry import Registry
@@ -23,6 +23,8 @@ class Progress:
     listing: State | None = None  # `done` once the subjects have been listed to the end; None if nobody has begun to
     counts: Counter[str] = field(default_factory=Counter)
     nothing_to_send: int = 0  # of those that are done
+    withdrawn: int = 0  # of those that are cancelled: their subjects left before their time
+    is_open: bool = False  # under local=True, it has yet to end everywhere, and so will be listed again
     pruned: int = 0
     missed_by: str | None = None  # the fan-out that did not run for it, until a replay or a person closes that
     replayable: bool = True  # no job of it has been pruned, and a fan-out of the job still goes by its kind of period
@@ -32,8 +34,12 @@ class Progress:
         return self.counts.total()
 
     @property
+    def expected(self) -> int:
+        return self.total - self.withdrawn
+
+    @property
     def complete(self) -> bool:
-        return self.listing == State.DONE and self.counts[State.DONE] == self.total
+        return self.listing == State.DONE and not self.is_open and self.counts[State.DONE] == self.expected
 
 
 class _Key(NamedTuple):
@@ -43,7 +49,7 @@ class _Key(NamedTuple):
 
 
 class _Listings:
-    """The jobs that list one period's subjects: one for each fan-out, and any unfinished replay."""
+    """The jobs that list one period's subjects: one for each fan-out, and any that is unfinished or failed."""
 
     def __init__(self) -> None:
         self._states: dict[str, State] = {}  # by the fan-out's id, which a rename keeps
@@ -56,7 +62,7 @@ class _Listings:
             if total.state == State.SKIPPED:
                 self._skipped[fan_out_id] = total.name
         elif total.jobs and total.state not in (State.DONE, State.CANCELLED):
-            self._states["a replay"] = State(total.state)
+            self._states[total.kind] = State(total.state)
 
     @property
     def state(self) -> State | None:
@@ -94,13 +100,15 @@ def progress(store: Store, totals: Iterable[Total], schedules: Iterable[Schedule
     found: dict[_Key, Progress] = {}
     listings: defaultdict[_Key, _Listings] = defaultdict(_Listings)
     for total in totals:
-        if total.kind not in (Kind.FAN_OUT, Kind.REPLAY, Kind.SUBJECT) or not total.period:
+        if total.kind not in (Kind.FAN_OUT, Kind.RELIST, Kind.REPLAY, Kind.SUBJECT) or not total.period:
             continue
         fan_out = fan_outs.get(total.name) if total.kind != Kind.SUBJECT else None
         key = key_of(fan_out.target if fan_out else total.name, total.period, total.again)
         one = found.setdefault(key, Progress(key.job, key.period, key.again or None))
         if total.kind == Kind.SUBJECT:
             _count_subjects(one, total)
+        elif total.kind == Kind.RELIST and total.state != State.FAILED:
+            one.is_open |= total.state in GOING
         else:
             listings[key].add(total, fan_out.id if fan_out else total.name)
     replayed_whole = {key_of(job, period, again) for job, period, again in store.periods.listed()}
@@ -117,6 +125,8 @@ def _count_subjects(period: Progress, total: Total) -> None:
     count = total.jobs + total.pruned
     period.counts[total.state] += count
     period.pruned += total.pruned
+    if (total.state, total.error_class) == (State.CANCELLED, WITHDRAWN):
+        period.withdrawn += count
     if total.error_class == NOTHING_TO_SEND.error_class:
         period.nothing_to_send += count
 

@@ -14,7 +14,7 @@ PERSONAL = ("payload", "result")
 def plain(value: Any, *, payloads: bool = False) -> Any:
     """A record gives its fields and its properties. Payloads and results are left out unasked."""
     if isinstance(value, datetime):
-        return instant(value.timestamp())
+        return value.isoformat() if value.utcoffset() else instant(value.timestamp())  # a local time stays local
     if dataclasses.is_dataclass(value):
         fields = [field.name for field in dataclasses.fields(value)]
         properties = [name for name, member in vars(type(value)).items() if isinstance(member, property)]

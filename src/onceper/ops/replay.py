@@ -10,12 +10,14 @@ from typing import Any
 from onceper.engine import enrolment
 from onceper.engine.repairs import operator
 from onceper.engine.run import Cancellation, Run
-from onceper.engine.subjects import Calendar, Filled, Filler, Subjects, own_jobs, recognise_keyed_jobs
+from onceper.engine.subjects import Filled, Filler, Subjects, own_jobs, recognise_keyed_jobs
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.fanouts import FanOut, Rejects
 from onceper.jobs import Job
-from onceper.model import history, keys
+from onceper.model import history, keys, local_times, transitions
 from onceper.model.job import Kind, Lane, NewJob, Row
+from onceper.model.local_times import When
+from onceper.ops.period_names import PeriodName, period_named
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store.jobs import NewJobs
@@ -31,19 +33,21 @@ class Listing:
     registry: Registry
     fan_out: FanOut
     period: Period
-    tick: float | None
+    tick: float | None  # under local=True, when the period begins anywhere
 
-    def run(self, key: str, subject: str | None = None) -> Run:
+    def run(self, key: str, subject: str | None = None, when: When | None = None) -> Run:
         """A run that has no row, for calling a user's function outside a worker."""
+        zone, tick, *_ = when or When(self.period.zone.key, self.tick)
         row = Row._make([None] * len(Row._fields))._replace(
             key=key,
             version=self.fan_out.job.version,
             attempt=1,
             kind=Kind.SUBJECT,
-            tick=self.tick,
+            tick=tick,
             period=str(self.period),
-            zone=self.period.zone.key,
+            zone=zone,
             subject=subject,
+            listed_at=self.tick if when and self.fan_out.is_local else None,
         )
         return Run(row, self.registry.runtime, Cancellation())
 
@@ -51,38 +55,44 @@ class Listing:
     def calling(self, name: str, run: Run, first: object, *, commits: bool = True) -> Iterator[Any]:
         """Yields what a user's function returns, while its services are open."""
         function = self.registry.build().handlers[name].work.function
-        given = {Run: run, Period: self.period}
+        given = {Run: run, Period: run.period}
         with self.registry.services.for_one_call(function, given, commits=commits) as services:
             value = function(services, given, first)
             yield self.registry.event_loop.run(_awaited(value)) if inspect.isawaitable(value) else value
 
     def chunks(self, rejects: Rejects) -> Iterator[Subjects]:
-        name = self.fan_out.name
+        name, times = self.fan_out.name, self.fan_out.times(self.period, self.tick, is_local=self.fan_out.is_local)
         with self.calling(name, self.run(f"{name}:{self.period}"), self.period) as listed:
-            yield from self.fan_out.chunks(listed, self.registry.event_loop, rejects)
+            yield from self.fan_out.chunks(listed, times, self.registry.event_loop, rejects)
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:
     return await value
 
 
-def listings(registry: Registry, job: str | Job[Any], label: str | Period) -> list[Listing]:
+def listings(registry: Registry, job: str | Job[Any], label: PeriodName) -> list[Listing]:
     found, fan_outs = [], registry.fan_outs_of(job)
     for fan_out in fan_outs:
         schedule = registry.build().timers[fan_out.name].schedule
-        period = Period.parse(str(label), schedule.zone)
+        period = period_named(label, fan_out.unit, schedule.zone, registry.runtime.clock.now())
         if period.unit == fan_out.unit:
-            found.append(Listing(registry, fan_out, period, Calendar(schedule, fan_out.unit).tick_in(period)))
+            tick = local_times.opens_at(period) if fan_out.is_local else local_times.first_tick(schedule, period)
+            found.append(Listing(registry, fan_out, period, tick))
     if not found:
         example = Period.containing(registry.runtime.clock.now(), fan_outs[0].unit, "UTC")
         raise InvalidInput(
             f"{label} is a {period.unit}, but {fan_outs[0].job.name} goes by {example.unit}, as in {example}"
         )
+    if len(labels := {str(listing.period) for listing in found}) > 1:
+        if exact := [listing for listing in found if str(listing.period) == str(label)]:
+            return exact
+        raise InvalidInput(f"{label} could mean {' or '.join(sorted(labels))}: name the fan-out, or write the label")
     return found
 
 
 @dataclass
 class Replayed(Filled):
+    period: str = ""  # its label
     rejects: Rejects = field(default_factory=Rejects)
 
     @property
@@ -93,7 +103,7 @@ class Replayed(Filled):
 def replay(
     registry: Registry,
     job: str | Job[Any],
-    period: str | Period,
+    period: PeriodName,
     subject: object = None,
     *,
     again: str | None = None,
@@ -105,12 +115,13 @@ def replay(
     label = "" if again is None else keys.checked(again, "again", MAX_LABEL_BYTES)
     found = listings(registry, job, period)
     names = _prepare(registry, found)
-    report, listed = Replayed(), False
+    report, listed = Replayed(period=str(found[0].period)), False
     for listing in _due(found, names):
-        filler = listing.fan_out.filler(registry.runtime, listing.period, listing.tick, label, operator(by))
+        name = names[listing.fan_out.name]
+        filler = listing.fan_out.filler(registry.runtime, name, listing.period, listing.tick, label, operator(by))
         filler.check_unsealed()
         if subject is None and not preview:
-            _replay_whole(listing, names[listing.fan_out.name], filler, report, progress)
+            _replay_whole(listing, filler, report, progress)
             continue
         if subject is None:
             chunks = listing.chunks(report.rejects)
@@ -121,7 +132,7 @@ def replay(
             filler.replay(chunk, report, preview=preview)
             progress(len(chunk))
     if subject is not None and not listed:
-        raise NotFound(f"{subject!r} has no job for {period}, and the fan-out does not list it")
+        raise NotFound(f"{subject!r} has no job to replay for {report.period}, and the fan-out does not list it")
     return report
 
 
@@ -152,6 +163,8 @@ def _due(found: list[Listing], names: dict[str, str]) -> list[Listing]:
     if due:
         return due
     when = f"its tick has not come: it is at {keys.instant(first.tick)}" if first.tick else "it has no tick"
+    if first.fan_out.is_local:
+        when = f"it has not begun anywhere, and does so at {keys.instant(first.tick or 0)}"
     raise Refused(f"cannot replay {first.period} of {first.fan_out.job.name}: {when}")
 
 
@@ -160,24 +173,23 @@ def _one_subject(listing: Listing, filler: Filler, subject: str) -> Iterator[Sub
     store = filler.runtime.store
     copies = store.periods.copies(filler.ref, [subject]).get(subject, [])
     rows = store.jobs.get([copy.key for copy in copies if not copy.again]).values()
-    if row := next((row for row in rows if row.version == filler.lane.version), None):
-        yield {subject: row.payload}
+    row = next((row for row in rows if row.version == filler.lane.version), None)
+    if row and not transitions.awaits_a_listing(row):
+        yield {subject: (row.payload, When(listing.period.zone.key, listing.tick))}
     elif chunk := next((chunk for chunk in listing.chunks(Rejects()) if subject in chunk), None):
         yield {subject: chunk[subject]}
 
 
-def _replay_whole(
-    listing: Listing, fan_out: str, filler: Filler, report: Replayed, progress: Callable[[int], None]
-) -> None:
+def _replay_whole(listing: Listing, filler: Filler, report: Replayed, progress: Callable[[int], None]) -> None:
     """If this process dies halfway, a worker finishes the replay.
 
     For that it queues a job that would do the same, puts it off again with each chunk, and drops it at the end.
     """
     runtime, periods, now = filler.runtime, filler.runtime.store.periods, filler.runtime.now()
-    key = f"{fan_out}:replay:{listing.period}:{keys.unique()}"
+    key = f"{filler.fan_out}:replay:{listing.period}:{keys.unique()}"
     job = NewJob(
         key,
-        Lane(fan_out),
+        Lane(filler.fan_out),
         Kind.REPLAY,
         created_at=now,
         run_at=now + TAKE_OVER_SECONDS,
@@ -202,6 +214,7 @@ def _replay_whole(
         else:
             periods.drop_replay(key)
         raise
+    filler.reached_end()
     if report.rejects.count == rejected_before:
-        filler.replayed_whole(fan_out)
+        filler.replayed_whole()
     periods.drop_replay(key)

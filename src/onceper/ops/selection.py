@@ -72,11 +72,14 @@ class Selection:
 
     def _stop_listings(self, by: str | None) -> dict[str, str]:
         """Cancel the listings that would go on making jobs for the filter, and return the period of each by its key."""
-        listings = self.listings()
-        repairs.apply(self.runtime, repairs.CANCEL, [Version.of(row) for row, _ in listings], by=by)
-        for row, job in listings:
-            self.runtime.store.periods.wait_for_writers(PeriodRef(job, row.period or "", tick=row.tick))
-        return {row.key: row.period or "" for row, _ in listings}
+        stopped: dict[str, str] = {}
+        # One that was just starting may have queued the period's next listing before it was stopped.
+        while listings := [(row, job) for row, job in self.listings() if row.key not in stopped]:
+            repairs.apply(self.runtime, repairs.CANCEL, [Version.of(row) for row, _ in listings], by=by)
+            for row, job in listings:
+                self.runtime.store.periods.wait_for_writers(PeriodRef(job, row.period or "", tick=row.tick))
+            stopped |= {row.key: row.period or "" for row, _ in listings}
+        return stopped
 
     def listings(self) -> list[tuple[Row, str]]:
         """The unfinished listings that a cancel of whole periods stops too, each with the name of its job."""

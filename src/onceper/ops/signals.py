@@ -115,7 +115,7 @@ def gather(registry: Registry, recent: int) -> Facts:
         jobs[name].oldest_in_doubt = max(0, now - since)
     for run in running:
         job, length = jobs[run.name], now - (run.started_at or now)
-        if run.kind == Kind.FAN_OUT:
+        if run.kind in (Kind.FAN_OUT, Kind.RELIST):
             job.listing_for = max(length, job.listing_for or 0)
         elif run.deadline is None and run.worker in live:
             job.longest_run = max(length, job.longest_run or 0)

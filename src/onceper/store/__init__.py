@@ -7,6 +7,7 @@ from onceper.store.drivers.joined import join
 from onceper.store.drivers.sqlite import Sqlite
 from onceper.store.events import Events
 from onceper.store.jobs import Jobs
+from onceper.store.listings import Listings
 from onceper.store.minutes import Minutes
 from onceper.store.names import Names
 from onceper.store.periods import Periods
@@ -31,6 +32,7 @@ class Store:
         self.jobs = Jobs(self.database)
         self.search = Search(self.database, self.jobs)
         self.periods = Periods(self.database, self.jobs)
+        self.listings = Listings(self.database, self.jobs)
         self.turns = Turns(self.database)
         self.rests = Rests(self.database)
         self.subject_pauses = SubjectPauses(self.database)

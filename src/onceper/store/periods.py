@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onceper.model.job import Row
+from onceper.model.job import NewJob, Row
 from onceper.store.columns import typed
 from onceper.store.database import Database, Session, Statement, pack
 from onceper.store.jobs import Jobs, NewJobs
@@ -16,22 +16,25 @@ def _other_names(tick: str) -> str:
     return f"SELECT other FROM onceper_renames WHERE name = :name AND coalesce(until > {tick}, TRUE)"
 
 
-def _has_any_name(column: str, tick: str) -> str:
+def has_any_name(column: str, tick: str) -> str:
     return f"({column} = :name OR {column} IN ({_other_names(tick)}))"
 
 
 # These are about a new job `r`, and the copies `c` that its subject has in its period.
-_IS_COPY = f"c.subject = r.subject AND c.period = r.period AND {_has_any_name('c.name', 'r.tick')}"
+_IS_COPY = f"c.subject = r.subject AND c.period = r.period AND {has_any_name('c.name', 'r.tick')}"
 _NONE_IS_ON_ITS_WAY = (
     f"NOT EXISTS (SELECT 1 FROM onceper_jobs c WHERE {_IS_COPY} AND c.state || '' IN ('queued', 'running'))"
 )
 # The key stops a second job of the same name. After a rename, the subject may have one under another key.
-_IS_FREE = f"""(NOT EXISTS (SELECT 1 FROM onceper_renames WHERE name = :name)
+IS_FREE = f"""(NOT EXISTS (SELECT 1 FROM onceper_renames WHERE name = :name)
         OR NOT EXISTS (SELECT 1 FROM onceper_jobs c WHERE {_IS_COPY} AND c.again = :again))
     AND NOT EXISTS (SELECT 1 FROM onceper_periods p
         WHERE p.name IN (SELECT CAST(:name AS text) UNION ALL {_other_names("r.tick")})
           AND p.period = r.period AND p.again = :again AND sealed = 1)"""
+IS_CANCELLED = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :listing AND cancelling = 1)"
 
+# The values of a period's `stage`, which is 0 until its subjects have been listed.
+_LISTED, _ENDED = 1, 2
 
 _AS_A_SUBJECTS = "j.name || ':' || j.version || ':later'"  # the lane of a job `j` that is given a subject
 
@@ -67,6 +70,17 @@ class Filled(NamedTuple):
     cancelled: bool  # the listing was
 
 
+def locking(ref: PeriodRef) -> Statement:
+    """Those who fill a period, under any name or label, and those who seal it take turns on these rows."""
+    sql = f"""INSERT INTO onceper_periods AS p (name, period, again, sealed)
+        SELECT name, :period, again, 0
+        FROM (SELECT :name AS name UNION {_other_names(":tick")}) AS names,
+             (SELECT '' AS again UNION SELECT :again) AS labels
+        WHERE TRUE ORDER BY 1, 3
+        ON CONFLICT (name, period, again) DO UPDATE SET sealed = p.sealed RETURNING again, sealed"""
+    return sql, ref._asdict()
+
+
 class Periods:
     def __init__(self, database: Database, jobs: Jobs) -> None:
         self._db = database
@@ -77,8 +91,7 @@ class Periods:
 
         For a second send, `originals` are inserted too, for the subjects that have no job at all.
         """
-        cancelled = "EXISTS (SELECT 1 FROM onceper_jobs WHERE key = :listing AND cancelling = 1)"
-        condition = f"{_IS_FREE} AND NOT {cancelled}"
+        condition = f"{IS_FREE} AND NOT {IS_CANCELLED}"
         first: list[Statement] = []
         if originals:
             # A retry that has read a copy, and seen no other beside it, must read it again.
@@ -90,13 +103,13 @@ class Periods:
             first.append(self._jobs.insertion(originals, condition, listing=listing, again=""))
             condition += f" AND {_NONE_IS_ON_ITS_WAY}"
         insertion = self._jobs.insertion(jobs, condition, listing=listing, again=ref.again)
-        asking: Statement = f"SELECT {cancelled}", {"listing": listing}
-        seals, *_, added, [(was_cancelled,)] = self._db.batch([self._locking(ref), *first, insertion, asking])
+        asking: Statement = f"SELECT {IS_CANCELLED}", {"listing": listing}
+        seals, *_, added, [(was_cancelled,)] = self._db.batch([locking(ref), *first, insertion, asking])
         return Filled([key for (key,) in added], (ref.again, 1) in seals, bool(was_cancelled))
 
     def add(self, jobs: NewJobs, session: Session | None) -> int:
         """Insert jobs that were enqueued with a subject's key, and count the new ones."""
-        return self._jobs.add(jobs, session, _IS_FREE, again="")
+        return self._jobs.add(jobs, session, IS_FREE, again="")
 
     def fence_out(self, pairs: Sequence[tuple[PeriodRef, Row, Copy]]) -> list[Statement]:
         """What must come first in a write that queues jobs beside other copies.
@@ -108,22 +121,11 @@ class Periods:
             WHERE (SELECT revision FROM onceper_jobs WHERE key = r.other) <> r.revision)"""
         rows = pack([(row.key, copy.key, copy.revision) for _, row, copy in pairs])
         refs = sorted({ref for ref, _, _ in pairs}, key=lambda ref: (ref.period, ref.name))
-        return [*map(self._locking, refs), (sql, {"rows": rows})] if pairs else []
+        return [*map(locking, refs), (sql, {"rows": rows})] if pairs else []
 
     def wait_for_writers(self, ref: PeriodRef) -> None:
         """Return once each `fill` of the period that had begun has committed."""
-        self._db.batch([self._locking(ref)])
-
-    @staticmethod
-    def _locking(ref: PeriodRef) -> Statement:
-        """Those who fill a period, under any name or label, and those who seal it take turns on these rows."""
-        sql = f"""INSERT INTO onceper_periods AS p (name, period, again, sealed)
-            SELECT name, :period, again, 0
-            FROM (SELECT :name AS name UNION {_other_names(":tick")}) AS names,
-                 (SELECT '' AS again UNION SELECT :again) AS labels
-            WHERE TRUE ORDER BY 1, 3
-            ON CONFLICT (name, period, again) DO UPDATE SET sealed = p.sealed RETURNING again, sealed"""
-        return sql, ref._asdict()
+        self._db.batch([locking(ref)])
 
     def sealed(self, ref: PeriodRef, session: Session | None = None) -> bool:
         sql = f"""SELECT 1 FROM onceper_periods
@@ -171,6 +173,27 @@ class Periods:
     def listed(self) -> set[tuple[str, str, str]]:
         """The name, period and label of each replay that reached the end of its listing."""
         return set(self._db.read("SELECT name, period, again FROM onceper_periods WHERE listed = 1"))
+
+    def await_end(self, ref: PeriodRef) -> None:
+        """A listing has reached its last subject. Unless the period has ended before, it is now to end once."""
+        sql = f"""UPDATE onceper_periods SET stage = {_LISTED} WHERE name = :name AND period = :period AND again = ''
+            AND NOT EXISTS (SELECT 1 FROM onceper_periods p WHERE p.period = :period AND p.again = '' AND p.stage > 0
+                AND {has_any_name("p.name", "CAST(:tick AS double precision)")})"""
+        self._db.batch([locking(ref), (sql, ref._asdict())])
+
+    def awaiting_their_end(self) -> list[tuple[str, str]]:
+        """The name and label of each."""
+        return self._db.read(f"SELECT name, period FROM onceper_periods WHERE stage = {_LISTED} ORDER BY period, name")
+
+    def end(self, ref: PeriodRef, names: Sequence[str], calls: Sequence[NewJob]) -> None:
+        """End a period under each name that its job has had. Only the first to do so inserts its `calls`."""
+        awaiting = f"""stage = {_LISTED} AND period = :period AND again = ''
+            AND name IN (SELECT name FROM {self._db.rows(name=str)})"""
+        params = {"period": ref.period, "rows": pack([[name] for name in names])}
+        is_first = f"EXISTS (SELECT 1 FROM onceper_periods WHERE {awaiting})"
+        insertions = [self._jobs.insertion(NewJobs.like(call), is_first, **params) for call in calls]
+        ending = f"UPDATE onceper_periods SET stage = {_ENDED} WHERE {awaiting}"
+        self._db.batch([locking(ref), *insertions, (ending, params)])
 
     def keys_with_three_parts(self, name: str, after: str, limit: int) -> list[str]:
         """Of a name's jobs that were enqueued with a key, those whose key may spell a subject and a period."""

@@ -31,7 +31,7 @@ class Schedules:
             ON CONFLICT (name) DO UPDATE SET {changes}
             WHERE s.spec <> excluded.spec OR s.retired_at IS NOT NULL OR s.cursor >= excluded.cursor
                OR s.target <> excluded.target OR s.app <> excluded.app OR s.id <> excluded.id
-               OR coalesce(s.unit, '') <> coalesce(excluded.unit, '')"""
+               OR coalesce(s.unit, '') <> coalesce(excluded.unit, '') OR s.local <> excluded.local"""
         self._db.batch([(sql, {"rows": pack(sorted(schedules))})])
 
     def advance(self, schedules: Sequence[ScheduleRow], ran_for: Sequence[tuple[str, str]]) -> None:
@@ -42,9 +42,10 @@ class Schedules:
         db = self._db
         by_name = f"s.{db.row_id} = (SELECT {db.row_id} FROM onceper_schedules WHERE name = r.name {db.skip_locked})"
         moving = f"""UPDATE onceper_schedules AS s SET cursor = r.cursor, next_at = r.next_at, carried = r.carried
-            FROM {db.rows(name=str, spec=str, cursor=float, next_at=float, carried=str)}
-            WHERE {by_name} AND s.spec = r.spec AND (s.cursor < r.cursor OR s.carried IS NOT NULL)"""
-        moves = [(row.name, row.spec, row.cursor, row.next_at, row.carried) for row in schedules]
+            FROM {db.rows(name=str, spec=str, local=int, cursor=float, next_at=float, carried=str)}
+            WHERE {by_name} AND s.spec = r.spec AND s.local = r.local
+              AND (s.cursor < r.cursor OR s.carried IS NOT NULL)"""
+        moves = [(row.name, row.spec, row.local, row.cursor, row.next_at, row.carried) for row in schedules]
         statements = [(moving, {"rows": pack(moves)})]
         if ran_for:
             noting = f"UPDATE onceper_schedules AS s SET ran_for = r.ran_for FROM {db.rows(name=str, ran_for=str)}"
@@ -71,5 +72,6 @@ class Schedules:
         """An app's schedules that no worker runs as they are stored."""
         sql = """SELECT name FROM onceper_schedules s WHERE app = :app AND NOT EXISTS (
             SELECT 1 FROM onceper_worker_names n WHERE n.name = s.name AND s.retired_at IS NULL
-              AND n.spec = s.spec || '|' || coalesce(s.unit, '') || '|' || s.target)"""
+              AND n.spec = s.spec || '|' || coalesce(s.unit, '') || '|' || s.target
+                || CASE WHEN s.local = 1 THEN '|local' ELSE '' END)"""
         return {name for (name,) in self._db.read(sql, {"app": app})}

@@ -84,7 +84,7 @@ class Search:
     def newest(self, names: Sequence[str], count: int) -> dict[str, list[Row]]:
         """The last jobs of each name in the order of their keys, which for ticks is that of time."""
         last = f"""SELECT key FROM onceper_jobs WHERE key > r.name || ':' AND key < r.name || ';'
-            AND kind <> 'replay' ORDER BY key DESC LIMIT {int(count)}"""
+            AND kind NOT IN ('replay', 'relist') ORDER BY key DESC LIMIT {int(count)}"""
         sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(name=str)}"
         lists = self._db.read(sql, {"rows": pack([[name] for name in names])})
         found: dict[str, list[Row]] = {}

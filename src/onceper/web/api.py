@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
 from typing import Annotated, Any, get_type_hints
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
@@ -152,7 +154,9 @@ def replay_period(app: TheApp, who: Who, asked: schemas.Replay) -> Replayed:
 def dry_run(app: TheApp, asked: schemas.Rehearsal) -> DryRun:
     """Count a period's subjects, and list the first 1,000. It queues and sends nothing, and needs the app's code."""
     found = _with_code(app).dry_run(**asked.model_dump())
-    cut: DryRun = plain(found) | {"subjects": found.subjects[:MAX_LISTED], "extra": found.extra[:MAX_LISTED]}
+    first = {name: dict(islice(getattr(found, name).items(), MAX_LISTED)) for name in ("times", "zones", "bad")}
+    shown = replace(found, subjects=found.subjects[:MAX_LISTED], extra=found.extra[:MAX_LISTED], **first)  # type: ignore[arg-type]
+    cut: DryRun = plain(shown) | {"count": found.count}
     return cut
 
 

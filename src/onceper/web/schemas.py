@@ -147,7 +147,7 @@ class ExtraRun(Given):
 
 class OnePeriod(Given):
     job: str
-    period: str
+    period: str = Field(description="Its label, `current`, `previous`, or a date inside it.")
 
 
 class Replay(OnePeriod):

@@ -116,7 +116,7 @@ def _delete(runtime: Runtime, group: ExpiryGroup, jobs: list[Expired], periods: 
     return runtime.store.pruning.delete(
         group,
         [job.key for job in jobs],
-        seal=[] if group.kind == Kind.REPLAY else list(seal),
+        seal=[] if group.kind in (Kind.REPLAY, Kind.RELIST, Kind.AFTER_PERIOD) else list(seal),
         successes=[(id, key.removeprefix(f"{keys.of_rule(group.name, id)}:")) for id, key in newest.items()],
         last_run=max(jobs).key if group.kind == Kind.CRON and ran else None,
     )

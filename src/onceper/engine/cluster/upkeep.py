@@ -60,6 +60,7 @@ class Upkeep:
         handlers: Mapping[str, Handler],
         asking: list[str],
         tidy_schedules: Callable[[], None],
+        end_periods: Callable[[], None],
     ) -> None:
         self.routine = Routine("upkeep", self._pass)
         self.close_made_good = second_sends.Closer(runtime).close
@@ -68,6 +69,7 @@ class Upkeep:
         self._handlers = handlers
         self._asking = asking  # the names whose lookups have yet to be handed the old doubts
         self._tidy_schedules = tidy_schedules
+        self._end_periods = end_periods
         self._done_at = self._tidied_at = 0.0
         self._pruned_at = self._kept_at = -math.inf  # on the app's clock
 
@@ -81,6 +83,7 @@ class Upkeep:
             return 0.5
         self._done_at = began
         chores = [self._rescue, self._ask, self._finish_renames, self.close_made_good, self._restate_keeps]
+        chores.append(self._end_periods)
         if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)
         if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:

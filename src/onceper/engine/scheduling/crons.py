@@ -1,6 +1,7 @@
 """Turns ticks into rows. Every replica does, with no lock: the keys decide whose insert counts."""
 
 import itertools
+import json
 import math
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -234,7 +235,7 @@ class Scheduler:
         newest = {skip.timer: skip for skip in missed}
         hooks = []
         for timer, tick, key, _ in newest.values():
-            if trouble.is_worth_telling(tick.at, after(timer.schedule, tick.at)):
+            if trouble.is_worth_telling(tick.at, after(timer.firing, tick.at)):
                 hooks += trouble.of_new(key, self._handlers[timer.name].policy.trouble_hooks, now)
         return hooks
 
@@ -246,8 +247,9 @@ class Scheduler:
             timer.kind,
             created_at=now,
             run_at=tick.due,
+            payload=json.dumps(timer.relist),  # see engine/relisting.py
             tick=tick.at,
-            next_tick=after(timer.schedule, tick.at),
+            next_tick=after(timer.firing, tick.at),
             period=tick.occasion if tick.zone else None,
             zone=tick.zone,
             schedule_id=self._rows[timer.name].id,

@@ -19,6 +19,8 @@ ALTER TABLE onceper_jobs
     ADD COLUMN origin TEXT,
     ADD COLUMN held_by TEXT COLLATE "C",
     ADD COLUMN release_at DOUBLE PRECISION,
+    ADD COLUMN listed_by TEXT COLLATE "C",
+    ADD COLUMN listed_at DOUBLE PRECISION,
     ADD COLUMN gives_up_at DOUBLE PRECISION;
 UPDATE onceper_jobs SET repeats = 1 WHERE again <> '';
 UPDATE onceper_jobs SET doubted = 1 WHERE doubt_since IS NOT NULL;
@@ -45,6 +47,8 @@ CREATE INDEX onceper_jobs_turns
     ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
     WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
 CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
+CREATE INDEX onceper_jobs_listed ON onceper_jobs (listed_by, period, id)
+    WHERE listed_by IS NOT NULL AND state IN ('queued', 'failed');
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 -- A subject that has only a second send gets an original that holds the key, so that no listing makes one.
@@ -63,6 +67,16 @@ ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
 ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
 ALTER TABLE onceper_names ADD COLUMN unscheduled_since DOUBLE PRECISION;
 ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE onceper_periods ADD COLUMN stage INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
+
+-- When the last whole listing of each period began, by the id of its fan-out.
+CREATE TABLE onceper_listings (
+    fan_out TEXT COLLATE "C" NOT NULL,
+    period TEXT COLLATE "C" NOT NULL,
+    began_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (fan_out, period)
+);
 
 ALTER TABLE onceper_schedules
     ADD COLUMN id TEXT COLLATE "C" NOT NULL DEFAULT '',
@@ -72,7 +86,9 @@ ALTER TABLE onceper_schedules
     ADD COLUMN ran_for TEXT,
     ADD COLUMN not_before DOUBLE PRECISION,
     ADD COLUMN drained INTEGER NOT NULL DEFAULT 0;
-UPDATE onceper_schedules SET id = name;
+ALTER TABLE onceper_schedules ADD COLUMN local INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE onceper_schedules ADD COLUMN since DOUBLE PRECISION NOT NULL DEFAULT 0;
+UPDATE onceper_schedules SET id = name, since = cursor;
 
 ALTER TABLE onceper_rules ADD COLUMN overlap INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE onceper_rules ADD COLUMN missed TEXT COLLATE "C";
@@ -163,7 +179,8 @@ BEGIN
         WHERE pg_class.oid = CAST('onceper_jobs' AS regclass) AND grantee <> relowner
     LOOP
         EXECUTE format(
-            'GRANT %s ON onceper_apps, onceper_renames, onceper_replies, onceper_rests, onceper_subject_pauses TO %I',
+            'GRANT %s ON onceper_apps, onceper_listings, '
+            'onceper_renames, onceper_replies, onceper_rests, onceper_subject_pauses TO %I',
             given.privilege_type, given.rolname
         );
     END LOOP;

@@ -55,6 +55,8 @@ CREATE TABLE onceper_jobs (
     origin TEXT,
     held_by TEXT,
     release_at REAL,
+    listed_by TEXT,
+    listed_at REAL,
     gives_up_at REAL
 );
 INSERT INTO onceper_jobs (
@@ -97,6 +99,8 @@ CREATE INDEX onceper_jobs_turns
     ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
     WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
 CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
+CREATE INDEX onceper_jobs_listed ON onceper_jobs (listed_by, period, id)
+    WHERE listed_by IS NOT NULL AND state IN ('queued', 'failed');
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
@@ -141,6 +145,16 @@ ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
 ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
 ALTER TABLE onceper_names ADD COLUMN unscheduled_since REAL;
 ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE onceper_periods ADD COLUMN stage INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
+
+-- When the last whole listing of each period began, by the id of its fan-out.
+CREATE TABLE onceper_listings (
+    fan_out TEXT NOT NULL,
+    period TEXT NOT NULL,
+    began_at REAL NOT NULL,
+    PRIMARY KEY (fan_out, period)
+);
 
 ALTER TABLE onceper_schedules ADD COLUMN id TEXT NOT NULL DEFAULT '';
 ALTER TABLE onceper_schedules ADD COLUMN position INTEGER NOT NULL DEFAULT 0;
@@ -149,7 +163,9 @@ ALTER TABLE onceper_schedules ADD COLUMN carried TEXT;
 ALTER TABLE onceper_schedules ADD COLUMN ran_for TEXT;
 ALTER TABLE onceper_schedules ADD COLUMN not_before REAL;
 ALTER TABLE onceper_schedules ADD COLUMN drained INTEGER NOT NULL DEFAULT 0;
-UPDATE onceper_schedules SET id = name;
+ALTER TABLE onceper_schedules ADD COLUMN local INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE onceper_schedules ADD COLUMN since REAL NOT NULL DEFAULT 0;
+UPDATE onceper_schedules SET id = name, since = cursor;
 
 ALTER TABLE onceper_rules ADD COLUMN overlap INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE onceper_rules ADD COLUMN missed TEXT;

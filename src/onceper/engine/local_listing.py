@@ -1,0 +1,198 @@
+"""What a listing of a `local=True` fan-out does: it brings the period's jobs into line with the subjects' own times."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from onceper.engine import relisting
+from onceper.engine.subjects import Filled, Filler, Subjects
+from onceper.model import local_times, transitions, trouble
+from onceper.model.job import Change, Lane, NewJob, Part, Row, State
+from onceper.model.local_times import When
+from onceper.model.policy import Policy
+from onceper.store.jobs import NewJobs
+from onceper.store.listings import Listing, Standing
+from onceper.store.periods import SUBJECT_COLUMNS
+
+BATCH = 2000
+A_WRITE = 500  # jobs that one transaction changes
+TRIES = 3  # for a job that someone else changes between our read and our write
+
+_COLUMNS = (*SUBJECT_COLUMNS, "run_at", "error_class", "error")
+
+
+class Overtaken(Exception):
+    """A newer listing of the period has ended whole."""
+
+
+class _Ids:
+    """A set of job ids, at about a bit for each. Python's own would take 60 MB for a million."""
+
+    def __init__(self) -> None:
+        self._blocks = Counter[int]()
+
+    def add(self, id: int) -> None:
+        self._blocks[id >> 10] |= 1 << (id & 1023)
+
+    def __contains__(self, id: int) -> bool:
+        return bool(self._blocks[id >> 10] >> (id & 1023) & 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalFiller(Filler):
+    relist: float
+    created_at: float  # of the fan-out
+    trouble_hooks: tuple[str, ...] = ()
+    _seen: _Ids = field(default_factory=_Ids, init=False)  # the jobs of the subjects listed so far
+
+    def fill(self, subjects: Subjects) -> None:
+        """Give jobs to those who are owed one, and move or bring back the jobs of the others."""
+        self.check_unsealed()
+        last_listed = self._last_listed
+        self._check_newest()
+        originals, resent = self._standings(subjects)
+        owed: Subjects = {}
+        differing: dict[str, When] = {}
+        for subject, listed in subjects.items():
+            own, when = originals.get(subject), listed[1]
+            if not own:
+                if local_times.is_owed(when, self.period, self.created_at, last_listed):
+                    owed[subject] = listed
+            elif own.id not in self._seen:  # of a subject that is listed twice, the first entry counts
+                self._seen.add(own.id)
+                if _may_differ(own, when) and subject not in resent:
+                    differing[own.key] = when
+        self.add(owed)
+        self._follow(differing)
+
+    def listed_whole(self) -> None:
+        """Withdraw the jobs of the subjects that were not listed."""
+        self._check_newest()
+        super().listed_whole()
+        last = 0
+        while found := self.runtime.store.listings.open_jobs(self._listing, last, BATCH):
+            self._follow({key: None for id, key in found if id not in self._seen})
+            last = found[-1][0]
+        relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at)
+
+    def replayed_whole(self) -> None:
+        """A cancel may have stopped the period's listings, and they go on from here."""
+        super().replayed_whole()
+        if not self.again:
+            relisting.plan_next(self.runtime, self.fan_out, self.lane.name, self.period, self.relist, self.listing)
+
+    def add(self, subjects: Subjects, *, repeats: bool = False) -> int:
+        if self.again:
+            return super().add(subjects, repeats=repeats)
+        blank, listings = self._blank(), self.runtime.store.listings
+        sound = {subject: listed for subject, listed in subjects.items() if not listed[1].error_class}
+        bad = {subject: listed for subject, listed in subjects.items() if subject not in sound}
+        added = listings.add(self._listing, self._jobs(sound, blank)) if sound else []
+        queued = len(added)
+        if bad:
+            jobs = self._jobs(bad, blank.failed("", ""))
+            hooks = [
+                hook for key, *_ in jobs.rows for hook in trouble.of_new(key, self.trouble_hooks, blank.created_at)
+            ]
+            added += listings.add(self._listing, jobs, hooks)
+        for id in added:
+            self._seen.add(id)
+        if added:
+            self._wake()
+        return queued
+
+    def replay(
+        self, subjects: Subjects, report: Filled, *, preview: bool = False, failed_by: float | None = None
+    ) -> None:
+        """As for any fan-out, with each job at its subject's time. Withdrawn jobs come back too."""
+        self.check_unsealed()
+        originals, resent = self._standings(subjects)
+        ended = [own.key for own in originals.values() if own.state in (State.FAILED, State.CANCELLED)]
+        rows = self.runtime.store.jobs.get(ended, payloads=False).values()
+        waits_for_listing = {row.subject for row in rows if transitions.awaits_a_listing(row)} - resent
+        usual: Subjects = {}
+        bad: Subjects = {}
+        returning: dict[str, When] = {}
+        for subject, (payload, when) in subjects.items():
+            own = originals.get(subject)
+            if own and subject not in waits_for_listing:
+                usual[subject] = payload, When(own.zone or when.zone, own.tick)
+            elif when.error_class:
+                report.left["its zone or schedule is bad"] += 1
+                bad[subject] = payload, when
+            elif not when.has_job:
+                report.left["its schedule has no tick in the period"] += 1
+            elif own and not self.again:
+                returning[own.key] = when
+            else:
+                usual[subject] = payload, when
+        if not preview and not self.again:
+            self.add(bad)
+        report.retried += len(returning) if preview else self._follow(returning)
+        super().replay(usual, report, preview=preview, failed_by=failed_by)
+
+    @functools.cached_property
+    def _last_listed(self) -> float | None:
+        """As it was when this listing began to write, so that all its subjects are judged alike."""
+        return self.runtime.store.listings.last_whole(self.stamp.fan_out, str(self.period))
+
+    def _check_newest(self) -> None:
+        if (self.runtime.store.listings.last_whole(self.stamp.fan_out, str(self.period)) or 0) > self.stamp.began_at:
+            raise Overtaken
+
+    @property
+    def _listing(self) -> Listing:
+        return Listing(self.ref, self.stamp, self.listing)
+
+    def _standings(self, subjects: Subjects) -> tuple[dict[str, Standing], set[str]]:
+        """Each subject's own job, and the subjects that have a second send."""
+        found = self.runtime.store.listings.standings(self.ref, list(subjects))
+        return {job.subject: job for job in found if not job.again}, {job.subject for job in found if job.again}
+
+    def _follow(self, times: Mapping[str, When | None]) -> int:
+        """Have the jobs with these keys go by their subjects' times, or by None for one that is gone. Counts them."""
+        store, keys, count = self.runtime.store, list(times), 0
+        for start in range(0, len(keys), A_WRITE):
+            left = keys[start : start + A_WRITE]
+            for _ in range(TRIES):
+                rows = store.jobs.get(left, payloads=False).values()
+                if not (changes := list(self._changes((row, times[row.key]) for row in rows))):
+                    break
+                written = store.listings.change(self._listing, changes)
+                left = [change.row.key for change in changes if change.row.key not in written]
+                count += len(written)
+                self._wake()
+        return count
+
+    def _changes(self, jobs: Iterable[tuple[Row, When | None]]) -> Iterable[Change]:
+        now, terms = self.runtime.now(), Policy(trouble_hooks=self.trouble_hooks).stored
+        for row, when in jobs:
+            if new := transitions.relisted(row, when, self.stamp, now):
+                # No claim has given the job its terms, which name the hooks to tell.
+                yield trouble.change(new._replace(terms=terms), now) if new.state == State.FAILED else Change(new)
+
+    def _wake(self) -> None:
+        self.runtime.wake([str(self.lane.beside(Part.LATER)), *(str(Lane(hook)) for hook in self.trouble_hooks)])
+
+    def _blank(self) -> NewJob:
+        """Each job has a time of its own, so all wait in the lane of those that are due later."""
+        owner = None if self.again else self.stamp.fan_out
+        return super()._blank()._replace(run_at=math.inf, listed_by=owner, listed_at=self.stamp.began_at)
+
+    def _jobs(self, subjects: Subjects, like: NewJob) -> NewJobs:
+        now, rows = like.created_at, []
+        for row in self._rows(subjects, like.again):
+            when = subjects[row[1]][1]
+            run_at = now if like.repeats else max(now, when.tick or now)
+            rows.append((*row, run_at, when.error_class, when.error))
+        if like.state == State.FAILED:
+            return NewJobs.like(like, _COLUMNS, rows)
+        return NewJobs.like(like, _COLUMNS[:-2], [row[:-2] for row in rows])
+
+
+def _may_differ(job: Standing, when: When) -> bool:
+    if job.state == State.QUEUED:
+        return bool(when.error_class) or job.tick != when.tick or job.zone != when.zone
+    return job.state in (State.FAILED, State.CANCELLED)

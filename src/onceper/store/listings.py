@@ -1,0 +1,98 @@
+"""The listings of a fan-out's periods: which was the last whole one, which comes next, and the jobs that they made."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from onceper.model.job import Change, Follower, NewJob
+from onceper.model.local_times import Stamp
+from onceper.store.database import Database, Statement, pack
+from onceper.store.jobs import Jobs, NewJobs
+from onceper.store.periods import IS_CANCELLED, IS_FREE, PeriodRef, has_any_name, locking
+
+_IS_OVERTAKEN = """EXISTS (SELECT 1 FROM onceper_listings
+    WHERE fan_out = :fan_out AND period = :listed_period AND began_at > :began_at)"""
+_MAY_WRITE = f"NOT {_IS_OVERTAKEN} AND NOT {IS_CANCELLED}"
+_PLANNED = "state = 'queued' AND lane = :lane AND kind || '' = 'relist' AND attempt = 0"
+_TICK = "CAST(:tick AS double precision)"
+
+
+class Listing(NamedTuple):
+    """One listing as it writes. That stops once a newer one has ended whole, or the job with `key` is cancelled."""
+
+    ref: PeriodRef
+    stamp: Stamp
+    key: str
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {**self.stamp._asdict(), "listed_period": self.ref.period, "listing": self.key}
+
+
+class Standing(NamedTuple):
+    """As much of a subject's job as shows that a listing has nothing to change in it."""
+
+    subject: str
+    again: str
+    id: int
+    key: str
+    state: str
+    zone: str | None
+    tick: float | None
+
+
+class Listings:
+    def __init__(self, database: Database, jobs: Jobs) -> None:
+        self._db = database
+        self._jobs = jobs
+
+    def last_whole(self, fan_out: str, period: str) -> float | None:
+        """When the newest whole listing began."""
+        sql = "SELECT began_at FROM onceper_listings WHERE fan_out = :fan_out AND period = :period"
+        return next((at for (at,) in self._db.read(sql, {"fan_out": fan_out, "period": period})), None)
+
+    def record_whole(self, listing: Listing) -> None:
+        sql = """INSERT INTO onceper_listings AS l (fan_out, period, began_at)
+            VALUES (:fan_out, :listed_period, :began_at)
+            ON CONFLICT (fan_out, period) DO UPDATE SET began_at = excluded.began_at
+            WHERE l.began_at < excluded.began_at"""
+        self._db.batch([locking(listing.ref), (sql, listing.params)])
+
+    def plan(self, ref: PeriodRef, relist: NewJob, after: str = "") -> None:
+        """Queue a period's next listing, unless one waits already or the job with the key `after` was cancelled."""
+        is_needed = f"""NOT EXISTS (SELECT 1 FROM onceper_jobs WHERE {_PLANNED} AND period || '' = :period)
+            AND NOT {IS_CANCELLED}"""
+        self._db.batch([locking(ref), self._jobs.insertion(NewJobs.like(relist), is_needed, listing=after)])
+
+    def bring_forward(self, lane: str, latest: float) -> None:
+        """Have a fan-out's planned listings start by this instant."""
+        late = f"SELECT {self._db.row_id} FROM onceper_jobs WHERE {_PLANNED} AND run_at > :at {self._db.skip_locked}"
+        sql = f"UPDATE onceper_jobs SET run_at = :at WHERE {self._db.among.format(late)}"
+        self._db.batch([(sql, {"lane": lane, "at": latest})])
+
+    def standings(self, ref: PeriodRef, subjects: Sequence[str]) -> list[Standing]:
+        """The jobs that these subjects have in the period, second sends among them."""
+        sql = f"""SELECT {", ".join(f"c.{column}" for column in Standing._fields)}
+            FROM {self._db.rows(subject=str)} CROSS JOIN onceper_jobs c
+            WHERE c.subject = r.subject AND c.period = :period AND {has_any_name("c.name || ''", _TICK)}"""
+        rows = self._db.read(sql, {**ref._asdict(), "rows": pack([[subject] for subject in subjects])})
+        return list(map(Standing._make, rows))
+
+    def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> list[int]:
+        """Insert the jobs that are missing, and return their ids."""
+        insertion = self._jobs.insertion(jobs, f"{IS_FREE} AND {_MAY_WRITE}", "id", again="", **listing.params)
+        _, added, *_ = self._db.batch([locking(listing.ref), insertion, *map(self._jobs.following, followers)])
+        return [id for (id,) in added]
+
+    def change(self, listing: Listing, changes: Sequence[Change]) -> set[str]:
+        """Returns the keys of those written. If the listing may not write, their revisions move on first."""
+        sql = f"""UPDATE onceper_jobs SET revision = revision + 1 WHERE NOT ({_MAY_WRITE})
+            AND key IN (SELECT key FROM {self._db.rows(key=str)}) AND state || '' NOT IN ('running', 'done')"""
+        fence: Statement = sql, {**listing.params, "rows": pack([[change.row.key] for change in changes])}
+        return self._jobs.exchange(changes=changes, first=[locking(listing.ref), fence]).written
+
+    def open_jobs(self, listing: Listing, after: int, limit: int) -> list[tuple[int, str]]:
+        """The id and key of each queued or failed job that the fan-out's listings made in the period, by id."""
+        sql = """SELECT id, key FROM onceper_jobs
+            WHERE listed_by = :fan_out AND period = :listed_period AND listed_by IS NOT NULL
+              AND state IN ('queued', 'failed') AND id > :after ORDER BY id LIMIT :limit"""
+        return self._db.read(sql, {**listing.params, "after": after, "limit": limit})
