@@ -1,11 +1,13 @@
-"""Tells each open page what happened, on whichever replica it happened."""
+"""Tells each open page that the board has changed, on whichever replica it did."""
 
-import json
 import signal
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
-from .tasks import app
+from onceper.events import Subscription
+
+HEARTBEAT_SECONDS = 15  # A proxy closes a response that stays silent; nginx does after a minute.
 
 _stopping = False
 
@@ -23,10 +25,13 @@ def _stop(server_handler: Callable[..., object], *arguments: object) -> None:
     server_handler(*arguments)
 
 
-async def stream() -> AsyncIterator[str]:
-    async with await app.events.asubscribe() as events:
-        # The page reads the board at each message. This first one covers what it missed while not subscribed.
-        yield "retry: 1000\ndata: {}\n\n"
+async def stream(events: Subscription) -> AsyncIterator[str]:
+    """The page reads the board at each message. The first one covers what it missed while it was not subscribed."""
+    async with events:
+        yield "data: subscribed\n\n"
+        sent_at = time.monotonic()
         while not _stopping:
-            if event := await events.aget(timeout="0.5s"):
-                yield f"data: {json.dumps(event._asdict())}\n\n"
+            event = await events.aget(timeout="0.5s")
+            if event or time.monotonic() > sent_at + HEARTBEAT_SECONDS:
+                yield f"data: {event.name}\n\n" if event else ": still here\n\n"
+                sent_at = time.monotonic()

@@ -2,17 +2,21 @@
 
 from datetime import UTC, datetime
 from typing import Literal
+from zoneinfo import available_timezones
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from onceper.schedule import Schedule, daily, get_zone, monthly, parse, weekly
+
+# Names of places. The system also lists others, such as "localtime", and "Etc/GMT+2", which is behind UTC.
+ZONES = ["UTC", *sorted(name for name in available_timezones() if "/" in name and not name.startswith("Etc/"))]
 
 
 class Recurrence(BaseModel):
     repeat: Literal["day", "week", "month", "custom"]
     zone: str
     at: str = "09:00"
-    every: int = 1
+    every: int = Field(1, ge=1, le=1000)
     weekdays: list[str] = []
     day: str = "1"
     spec: str = ""

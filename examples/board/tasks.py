@@ -1,7 +1,6 @@
 """Creating a task: one function, whether a person or a rule asks for it."""
 
 import os
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, get_args
 from uuid import uuid4
 
@@ -9,7 +8,7 @@ from pydantic import BaseModel, StringConstraints
 
 from onceper import App, Permanent, Request, Run
 
-from .db import URL, sql, transaction
+from .db import URL, now, sql, transaction
 
 Person = Literal["Design", "Engineering", "Sales", "Support"]
 PEOPLE = get_args(Person)
@@ -33,22 +32,16 @@ def check_column(connection: Any, column_id: str) -> None:
         raise ColumnGone("The task's column was deleted.")
 
 
-def create_task(connection: Any, template: Template, rule_id: str | None = None) -> None:
-    """Everything here commits together, or none of it happens."""
+def create_task(connection: Any, id: str, template: Template, rule_id: str | None = None) -> None:
+    """Everything here commits together, or none of it happens. A second call with the same id does nothing."""
     check_column(connection, template.column_id)
-    id, now, people = uuid4().hex, datetime.now(UTC).isoformat(timespec="microseconds"), sorted(template.people)
-    sql(
-        connection,
-        "INSERT INTO board_tasks VALUES (?, ?, ?, ?, ?)",
-        id,
-        template.column_id,
-        template.title,
-        rule_id,
-        now,
-    )
+    insert = "INSERT INTO board_tasks VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id"
+    if not sql(connection, insert, id, template.column_id, template.title, rule_id, now()):
+        return
+    people, assigned_at = sorted(template.people), now()
     for person in people:
         sql(connection, "INSERT INTO board_assignees VALUES (?, ?)", id, person)
-        sql(connection, "INSERT INTO board_notifications VALUES (?, ?, ?)", person, template.title, now)
+        sql(connection, "INSERT INTO board_notifications VALUES (?, ?, ?)", person, template.title, assigned_at)
     task = {"id": id, "title": template.title, "people": people, "rule_id": rule_id}
     app.events.publish("task.created", task, connection=connection)
     if webhook_url(connection):
@@ -56,10 +49,11 @@ def create_task(connection: Any, template: Template, rule_id: str | None = None)
 
 
 # Repeating a run that was cut off is safe: had its task been committed, the job would be done.
-@app.job(if_unknown="retry")
+# A rule's occurrence gets one attempt unless its job asks for more. These last for over four hours.
+@app.job(if_unknown="retry", attempts=15, backoff="1s")
 def recurring_task(template: Template, run: Run) -> None:
     with transaction() as connection:
-        create_task(connection, template, run.rule_id)
+        create_task(connection, uuid4().hex, template, run.rule_id)
         run.complete_in(connection)
 
 

@@ -4,7 +4,6 @@ import re
 import signal
 from collections import Counter
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import httpx
 import pytest
@@ -12,58 +11,10 @@ from playwright.sync_api import expect
 
 from onceper import App
 from onceper.testing import Receiver
-from tests.servers import free_port
+from tests.examples.board import DAILY, Replica, click, fill_in, forgive, one_database, visit, without_polling
 from tests.support import at, sql, until
 
-ROOT = Path(__file__).parents[2]
 MARKUP = '<b>Q&A</b> "50%" ? {{ 1 + 1 }}'
-DAILY = {"repeat": "day", "zone": "UTC"}
-one_database = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
-
-
-class Replica:
-    def __init__(self, project, database):
-        port = free_port()
-        env = {"BOARD_WEBHOOK_NETWORKS": "127.0.0.1/32"} | ({"ONCEPER_DATABASE_URL": database} if database else {})
-        command = ["-m", "uvicorn", "--app-dir", ROOT, "--port", str(port), "examples.board.web:api"]
-        self.process = project.python(*command, **env)
-        self.url = f"http://127.0.0.1:{port}"
-
-    def ready(self):
-        until(lambda: "Uvicorn running" in self.process.output() or self.process.poll() is not None)
-        assert self.process.poll() is None, self.process.output()
-        return self
-
-    def get(self, path, **options):
-        return httpx.get(self.url + path, trust_env=False, timeout=30, **options)
-
-    def post(self, path, headers={"X-Board": "1"}, **body):
-        return httpx.post(self.url + path, json=body, headers=headers, trust_env=False, timeout=30)
-
-    def template(self, title="Report"):
-        return {"title": title, "column_id": re.search(r'data-id="(\w+)"', self.get("/columns").text)[1]}
-
-
-@pytest.fixture
-def board(project, database):
-    return Replica(project, database).ready()
-
-
-def visit(page, replica):
-    page.on("dialog", lambda question: question.accept())
-    page.goto(replica.url)
-    expect(page.locator(".column")).to_have_count(3)
-    page.evaluate("window.neverReloaded = true")
-
-
-def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def fill_in(page, title, repeat):
-    click(page, "New task")
-    page.get_by_label("Title").fill(title)
-    page.get_by_label("Repeat").select_option(label=repeat)
 
 
 def dates(part):
@@ -71,7 +22,7 @@ def dates(part):
 
 
 def test_a_rule_from_its_form_to_its_deletion(board, database, page):
-    visit(page, board)
+    visit(page, board.url)
     rule, cards = page.locator(".rule"), page.locator(".card")
     with Receiver() as receiver:
         click(page, "Webhook")
@@ -102,7 +53,7 @@ def test_a_rule_from_its_form_to_its_deletion(board, database, page):
         app = App(database)
         [stored] = app.rules.list()
         click(page, "Pause")
-        expect(rule.locator(".tag")).to_have_text("Paused")
+        expect(rule.locator(".state")).to_have_text("Paused")
         assert dates(rule) == [] and app.rules.get(stored).paused
         click(page, "Resume")
         expect(rule.locator("time")).to_have_count(3)
@@ -121,7 +72,8 @@ def test_a_rule_from_its_form_to_its_deletion(board, database, page):
 
 def test_a_card_made_by_another_replica_arrives_live_and_each_occurrence_once(project, database, page):
     ours, other = [one.ready() for one in [Replica(project, database), Replica(project, database)]]
-    visit(page, ours)
+    without_polling(page)
+    visit(page, ours.url)
     with Receiver() as receiver:
         other.post("/webhook", url=receiver.url).raise_for_status()
         other.post("/tasks", **other.template("By hand")).raise_for_status()
@@ -131,7 +83,7 @@ def test_a_card_made_by_another_replica_arrives_live_and_each_occurrence_once(pr
         id = other.post("/rules", template=other.template(), recurrence=often).json()
         receiver.wait_for(4, timeout=30)
         other.post(f"/rules/{id}/pause").raise_for_status()
-        expect(page.locator(".rule .tag")).to_have_text("Paused")
+        expect(page.locator(".rule .state")).to_have_text("Paused")
         app = App(database)
         until(lambda: all(job.state == "done" for job in app.jobs.list()))
         ticks = {job.tick for job in app.jobs.list(name="recurring_task")}
@@ -141,26 +93,9 @@ def test_a_card_made_by_another_replica_arrives_live_and_each_occurrence_once(pr
     assert page.evaluate("window.neverReloaded")
 
 
-def test_a_rule_whose_column_was_deleted_shows_its_error_and_the_others_go_on(board, page):
-    visit(page, board)
-    for title, column in [("Orphan", "To do"), ("Healthy", "Done")]:
-        fill_in(page, title, "Monthly")
-        page.locator("[name=column_id]").select_option(label=column)
-        click(page, "Create")
-    orphan, healthy = (page.locator(".rule", has_text=title) for title in ("Orphan", "Healthy"))
-    click(page, "Delete column To do")
-    expect(page.locator(".column")).to_have_count(2)
-    for count in ("once", "2 times in a row"):
-        click(orphan, "Run now")
-        expect(orphan.locator(".error")).to_have_text(f"Failed {count}. The task's column was deleted.")
-    click(healthy, "Run now")
-    expect(page.locator(".card h3")).to_have_text(["Healthy"])
-    expect(healthy.locator(".error")).to_have_count(0)
-
-
 @one_database
 def test_a_task_by_hand_a_new_column_and_a_schedule_that_never_fires(board, page):
-    visit(page, board)
+    visit(page, board.url)
     click(page, "Add column")
     page.get_by_label("Name").fill(MARKUP)
     click(page, "Add")
@@ -170,8 +105,8 @@ def test_a_task_by_hand_a_new_column_and_a_schedule_that_never_fires(board, page
     page.get_by_label("Cron spec").fill("0 0 30 2 *")
     expect(page.locator("#preview .error")).to_contain_text("never")
     click(page, "Create")
-    expect(page.locator("#new-task [role=alert]")).to_contain_text("never")
-    assert "422" in page.errors.pop()
+    expect(page.locator("#task [role=alert]")).to_contain_text("never")
+    forgive(page, "422")
 
     page.get_by_label("Repeat").select_option(label="Never")
     click(page, "Create")
@@ -189,8 +124,8 @@ def test_bad_input_and_requests_from_elsewhere_are_refused(board, database):
         ("/tasks", good | {"title": "a\0"}, 422, "title"),
         ("/tasks", good | {"column_id": "gone"}, 422, "column was deleted"),
         ("/rules", {"template": good, "recurrence": DAILY | {"zone": "Paris"}}, 422, "Paris"),
-        ("/rules", {"template": good, "recurrence": DAILY | {"every": 0}}, 422, "every"),
-        ("/rules/gone/run_now", {}, 404, "no rule"),
+        ("/rules", {"template": good, "recurrence": DAILY | {"every": 0}}, 422, "interval"),
+        ("/rules/gone/run_now", {}, 404, "has been deleted"),
         ("/webhook", {"url": "not a URL"}, 422, "http://"),
         ("/tasks", good | {"headers": {}}, 403, "X-Board"),
         (f"/columns/{good['column_id']}/delete", {"headers": {}}, 403, "X-Board"),

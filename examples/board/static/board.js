@@ -1,92 +1,82 @@
-// The server renders and escapes all HTML. This file fetches it, and posts the changes.
-const $ = (selector) => document.querySelector(selector);
+// The buttons and the dialogs.
+import { $, refresh, showMore, stayLive } from "./live.js";
+import { call, change } from "./server.js";
+import { prepareTaskForm, taskRequest } from "./task-form.js";
 
-async function call(url, body) {
-  const headers = { "Content-Type": "application/json", "X-Board": "1" };
-  const response = await fetch(url, body && { method: "POST", headers, body: JSON.stringify(body) });
-  if (!response.ok) throw new Error(await response.text());
-  return response.text();
+const PROBLEM_MS = 10_000;
+let problemTimer;
+
+function showProblem(text) {
+  $("#problem").textContent = text;
+  clearTimeout(problemTimer);
+  problemTimer = setTimeout(() => ($("#problem").textContent = ""), PROBLEM_MS);
 }
 
-// Keeps an element up to date: one request at a time, and one more if something changed meanwhile.
-function view(element, load) {
-  let shown, stale, busy;
-  return async () => {
-    stale = true;
-    if (busy) return;
-    busy = true;
-    while (stale) {
-      stale = false;
-      const html = await load().catch(() => shown);
-      if (html === shown) continue;
-      const known = new Set([...element.querySelectorAll(".card")].map((card) => card.id));
-      element.innerHTML = html;
-      for (const card of element.querySelectorAll(".card")) card.classList.toggle("new", !!shown && !known.has(card.id));
-      shown = html;
-    }
-    busy = false;
-  };
+// Another tab may have changed the address, so it is read each time.
+async function prepareWebhookForm(form) {
+  const stored = new DOMParser().parseFromString(await call("/webhook"), "text/html").querySelector(".outcome");
+  form.elements.url.value = stored?.dataset.url ?? "";
+  $("#outcome").replaceChildren(stored ?? "");
 }
 
-const [columns, notifications, rules] = ["columns", "notifications", "rules"].map((id) => view($(`#${id}`), () => call(`/${id}`)));
-const events = new EventSource("/events");
-events.onmessage = () => {
-  Object.assign($("#link"), { textContent: "Live", className: "live" });
-  columns(), notifications(), rules();
-};
-events.onerror = () => Object.assign($("#link"), { textContent: "Reconnecting", className: "" });
-setInterval(rules, 2000); // a run that fails commits nothing, so no event tells of it
-
-const task = $("#new-task form");
-const fields = (form) => {
-  const data = new FormData(form);
-  return { ...Object.fromEntries(data), people: data.getAll("people"), weekdays: data.getAll("weekdays") };
-};
-const preview = view($("#preview"), async () => (task.repeat.value === "never" ? "" : call("/preview", fields(task))));
-
-function showFields() {
-  for (const part of task.querySelectorAll("[data-for]")) {
-    part.hidden = !part.dataset.for.split(" ").includes(task.repeat.value);
-    for (const input of part.querySelectorAll("input, textarea")) input.disabled = part.hidden;
-  }
-  if (task.querySelector("[data-for] :invalid") === null) preview();
-}
-task.oninput = showFields;
-task.zone.defaultValue = Intl.DateTimeFormat().resolvedOptions().timeZone;
-
-function open(dialog) {
-  if (dialog.id !== "webhook") dialog.querySelector("form").reset();
-  dialog.querySelector("[role=alert]").textContent = "";
-  const options = [...document.querySelectorAll(".column")].map((one) => new Option(one.querySelector("h2").textContent, one.dataset.id));
-  task.column_id.replaceChildren(...options);
-  showFields();
+async function open(dialog, rule) {
+  const form = dialog.querySelector("form");
+  form.reset();
+  form.querySelector("[role=alert]").textContent = "";
+  if (dialog.id === "task") prepareTaskForm(rule && JSON.parse(rule));
+  if (dialog.id === "set-webhook") await prepareWebhookForm(form);
   dialog.showModal();
 }
 
-async function post(button, alert, url, body = {}) {
+async function press(button, url, body = {}) {
   button.disabled = true;
-  alert.textContent = "";
   try {
-    await call(url, body);
-    button.closest("dialog")?.close();
-  } catch (error) {
-    alert.textContent = error.message;
+    await change(url, body);
+  } finally {
+    button.disabled = false;
+    refresh();
   }
-  button.disabled = false;
 }
 
-document.onclick = ({ target }) => {
+// The second click of a double click lands on whatever the first one put under the pointer.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.matches("button")) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}, { capture: true });
+
+document.onclick = async ({ target }) => {
+  if (!target.matches("button")) return;
   const data = target.dataset;
-  if (data.open) open($(`#${data.open}`));
-  if ("close" in data) target.closest("dialog").close();
-  if (data.post && (!data.confirm || confirm(data.confirm))) post(target, $("#problem"), data.post);
+  showProblem("");
+  try {
+    if ("close" in data) target.closest("dialog").close();
+    if (data.more) showMore(data.more);
+    if (data.open) await open($(`#${data.open}`), data.rule);
+    if (data.post && (!data.confirm || confirm(data.confirm))) await press(target, data.post);
+  } catch (error) {
+    showProblem(error.message);
+  }
 };
 
-document.onsubmit = (event) => {
+document.onsubmit = async (event) => {
   event.preventDefault();
-  const form = event.target, values = fields(form);
-  const send = (url, body) => post(form.querySelector(".primary"), form.querySelector("[role=alert]"), url, body);
-  if (form !== task) send(form.action, values);
-  else if (values.repeat === "never") send("/tasks", values);
-  else send("/rules", { template: values, recurrence: values });
+  const form = event.target;
+  const dialog = form.closest("dialog");
+  const alert = form.querySelector("[role=alert]");
+  const request = dialog.id === "task" ? taskRequest() : [form.action, Object.fromEntries(new FormData(form))];
+  alert.textContent = "";
+  try {
+    await press(form.querySelector(".primary"), ...request);
+    dialog.close();
+  } catch (error) {
+    if (!dialog.open) return showProblem(error.message);
+    alert.textContent = error.message;
+    alert.scrollIntoView({ block: "center" });
+  }
 };
+
+document.oninput = ({ target }) => (target.form.querySelector("[role=alert]").textContent = "");
+
+stayLive();
