@@ -4,8 +4,11 @@ BIN := $(VENV)/bin
 SEED ?= 1
 DELIVERIES ?= 10000
 DATABASE ?= sqlite
+ENDS ?= oldest newest
+MATRIX ?= $(VENV)-matrix
+TESTS ?= -n 3
 
-.PHONY: demo test oldest chaos lint docs bench
+.PHONY: demo test matrix chaos lint docs bench
 
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
@@ -14,10 +17,9 @@ test: lint
 	@$(BIN)/python -m tests.programs
 	$(BIN)/pytest -q -n 3
 
-# The tests on the oldest dependencies that pyproject.toml allows. POSTGRES_BIN may name an older server's programs.
-oldest: $(VENV)-oldest/.dev
-	@$(VENV)-oldest/bin/python -m tests.programs
-	$(VENV)-oldest/bin/pytest -q -n 3 $(TESTS)
+# The tests on the oldest and the newest Python, PostgreSQL and libraries. TESTS holds pytest's arguments.
+matrix:
+	$(PYTHON) -m tests.matrix $(ENDS) --folder $(MATRIX) --tests $(TESTS)
 
 # DATABASE is sqlite, postgres or pgbouncer. The run starts its own.
 chaos: $(VENV)/.dev
@@ -47,12 +49,6 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	@touch $@ $(VENV)/.core
-
-$(VENV)-oldest/.dev: pyproject.toml
-	$(PYTHON) -m venv --clear $(VENV)-oldest
-	$(VENV)-oldest/bin/python tests/oldest.py > $(VENV)-oldest/constraints.txt
-	$(VENV)-oldest/bin/python -m pip install --quiet --editable '.[dev]' --constraint $(VENV)-oldest/constraints.txt
-	@touch $@
 
 # The peers get an environment of their own, since they are no dependency of ours.
 $(VENV)-bench/.peers: pyproject.toml bench/peers.txt
