@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
+from onceper.delivery.email import Email
 from onceper.delivery.request import Request
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.run import Run
@@ -45,6 +46,7 @@ __all__ = [
     "CronLock",
     "CronRunning",
     "DatabaseError",
+    "Email",
     "Enqueued",
     "Event",
     "InvalidInput",

@@ -18,9 +18,9 @@ from zoneinfo import ZoneInfo
 from onceper.crons import Cron, CronOptions, asking
 from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
-from onceper.delivery.request import Request
 from onceper.engine import log, process, tracing
 from onceper.engine.clock import Clock
+from onceper.engine.effects import Sendable
 from onceper.engine.plan import Plan
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
@@ -53,7 +53,7 @@ if TYPE_CHECKING:  # these are imported at their first use, which a process that
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-Sends = Request | Awaitable[Request | None] | None
+Sends = Sendable | Awaitable[Sendable | None] | None
 
 STOP_SECONDS = 25  # with what follows the wait, a stop then fits in the 30 seconds that Kubernetes gives
 
@@ -212,7 +212,7 @@ class App:
     @overload
     def delivery(self, /, **options: Unpack[DeliveryOptions]) -> DeliveryDecorator: ...
     def delivery(self, fn: Any = None, /, **options: Any) -> Any:
-        """Register a job whose handler returns the `Request` to send, or None if there is nothing to send."""
+        """Register a job whose handler returns what to send: a `Request`, an `Email`, a `Call`, or None for nothing."""
         return self._register(Delivery, fn, options)
 
     def _register(self, kind: type[Job[Any]], fn: Any, options: dict[str, Any]) -> Any:

@@ -34,6 +34,14 @@ class InvalidInput(OnceperError, ValueError):
 class BadAddress(InvalidInput):
     """A URL that can never be sent to. Raised in a delivery's handler, it fails the job at once."""
 
+    error_class = "bad_url"
+
+
+class BadMessage(BadAddress):
+    """An e-mail with an address or a header that can never be sent."""
+
+    error_class = "bad_message"
+
 
 class NotFound(OnceperError, LookupError):
     """No job, name, rule or service matches."""

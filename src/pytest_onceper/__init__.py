@@ -10,7 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from onceper import App
-    from onceper.testing import Clock, Receiver
+    from onceper.testing import Clock, Mailbox, Receiver
     from onceper.testing.clock import Instant
 
 
@@ -29,6 +29,15 @@ def onceper_receiver() -> Iterator[Receiver]:
 
     with Receiver() as receiver:
         yield receiver
+
+
+@pytest.fixture
+def onceper_mailbox() -> Iterator[Mailbox]:
+    """An SMTP server on loopback that keeps what it gets. It answers 250, or as `.answer(...)` says."""
+    from onceper.testing import Mailbox
+
+    with Mailbox() as mailbox:
+        yield mailbox
 
 
 @pytest.fixture

@@ -72,7 +72,11 @@ def test_retry_after_is_seconds_or_a_date_and_at_most_a_day(value, seconds):
 
 
 @pytest.mark.parametrize(
-    "junk", [None, "", "soon", "-5", "1.5", "nan", "²", "Fri, 32 Nov 2026 08:00:00 GMT", f"6 Nov {'9' * 30} 08:00 GMT"]
+    "junk", [None, "", "soon", "-5", "1.", "nan", "²", "Fri, 32 Nov 2026 08:00:00 GMT", f"6 Nov {'9' * 30} 08:00 GMT"]
 )
 def test_junk_in_retry_after_is_ignored(junk):
     assert retry_after(junk, NOW) is None
+
+
+def test_a_fraction_in_retry_after_is_rounded_up():
+    assert retry_after("299.5", NOW) == 300

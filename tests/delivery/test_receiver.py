@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from onceper.testing.receiver import Receiver, Reply
+from onceper.testing import Receiver, Reply
 
 
 def start(receiver, key="k", method="POST", path="/", body=b"{}"):

@@ -15,7 +15,7 @@ from onceper.delivery.request import Request
 from onceper.delivery.sender import Sender
 from onceper.model.client_errors import judge_status
 from onceper.model.outcome import Cause, Result
-from onceper.testing.receiver import Receiver, Reply
+from onceper.testing import Receiver, Reply
 
 LOOPBACK = Allowed.parse(False).with_loopback()
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"

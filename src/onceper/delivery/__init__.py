@@ -1,1 +1,1 @@
-"""Jobs whose handler builds an HTTP request, which the engine sends at most once for each attempt."""
+"""Jobs whose handler says what to send: a request, an e-mail or a call. It leaves at most once for each attempt."""

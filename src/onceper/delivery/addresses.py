@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Network, IPv6Network, ip_address, ip_network
 
+from onceper.model.outcome import Cause, Result
+
 # Listed here because `is_global` answers differently from one Python release to the next.
 _NOT_PUBLIC = tuple(
     ip_network(network)
@@ -69,6 +71,11 @@ class Allowed:
         if any(reached in network for network in self.networks):
             return True
         return not any(address in network for network in _NOT_PUBLIC)
+
+
+def blocked(ip: str) -> Result:
+    detail = f"{ip} is not a public address; to send there, list its network in allow_private"
+    return Result(Cause.PERMANENT, "blocked", detail)
 
 
 def _network(text: object) -> IPv4Network | IPv6Network:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
+from onceper.model.client_errors.shown import MAX_RETRY_AFTER, seconds_to_wait
+
 Secret = str | bytes | Sequence[str | bytes]
 
-MAX_RETRY_AFTER = 24 * 3600.0
 SIGNATURE_HEADERS = ("webhook-id", "webhook-timestamp", "webhook-signature")
 
 
@@ -47,11 +48,10 @@ def retry_after(value: str | None, now: float) -> float | None:
     """Read a Retry-After header as seconds from `now`, a Unix time. None if it is missing or junk."""
     if value is None:
         return None
-    value = value.strip()
-    if value.isascii() and value.isdigit():
-        return min(float(value), MAX_RETRY_AFTER)
+    if (wait := seconds_to_wait(value)) is not None:
+        return wait
     try:
-        when = parsedate_to_datetime(value)
+        when = parsedate_to_datetime(value.strip())
     except (ValueError, OverflowError):
         return None
     seconds = when.replace(tzinfo=when.tzinfo or UTC).timestamp() - now

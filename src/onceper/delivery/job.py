@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeVar, Union, get_args, get_origin
 
 from onceper.definition import DELIVERY, Setting
 from onceper.delivery.addresses import Allowed
+from onceper.delivery.email import Email
 from onceper.delivery.request import Request
-from onceper.engine.effects import Conclude, Effect, Sendable, Underway
+from onceper.engine.effects import Conclude, Effect, Sendable, Underway, is_too_late
 from onceper.engine.runtime import Runtime
 from onceper.jobs import Job, JobOptions, Owner
 from onceper.model.keys import wire_key
 from onceper.model.outcome import NOTHING_TO_SEND, UNSTARTED, WITHHELD, Cause, Result, cut_off
-from onceper.model.policy import Policy
+from onceper.model.policy import MAIL_TIMEOUT, Policy
 from onceper.model.rests import Address
+from onceper.support.extras import MissingExtra, needs
 from onceper.support.functions import Mistakes
 
 if TYPE_CHECKING:  # aiohttp is slow to import, and only a worker needs it
@@ -35,11 +37,13 @@ class Delivery(Job[T]):
 
     def __init__(self, owner: Owner, function: Callable[..., Any], options: Mapping[str, Any]) -> None:
         super().__init__(owner, function, {"timeout": owner.defaults.get("timeout") or "30s", **options})
+        self._has_own_timeout = "timeout" in options or bool(owner.defaults.get("timeout"))
 
     def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         if self.options["timeout"] is None:
             mistakes.add("a delivery needs a timeout, after which a silent receiver puts it in doubt")
-        return dataclasses.replace(super().policy(options, setting, mistakes), delivers=True)
+        mail_timeout = None if self._has_own_timeout else MAIL_TIMEOUT
+        return dataclasses.replace(super().policy(options, setting, mistakes), delivers=True, mail_timeout=mail_timeout)
 
     def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
         allowed, retry_on = Allowed.parse(False), options.get("retry_on", frozenset())
@@ -50,30 +54,48 @@ class Delivery(Job[T]):
         if options.get("dedupes_for"):
             retry_on |= {409}  # the first request with this key is still being handled
 
-        must_send = self._rules_out_none()
+        declared = self._declared()
+        must_send = all(isinstance(kind, type) and issubclass(kind, Sendable) for kind in declared)
 
         def conclude(attempt: Underway, request: object) -> Result | Effect:
             if request is None and must_send:
                 raise TypeError("the handler returned None, which its annotation rules out: is a `return` missing?")
             if request is None:
                 return NOTHING_TO_SEND
-            if not isinstance(request, Request):
-                raise TypeError(f"a delivery must return a Request or None, not a {type(request).__name__}")
+            request = sendable(request)
             if reason := attempt.cancelled.reason:
                 return UNSTARTED if reason == Cause.STOPPED else cut_off(reason)
+            if isinstance(request, Email):
+                return _submission()(request, allowed)
             return _Post(request, allowed, retry_on)
 
-        import onceper.delivery.sender  # noqa: F401  now, since importing it would eat into the first deadline
+        # The clients are imported now, since that would eat into the first deadline.
+        import onceper.delivery.sender  # noqa: F401
+
+        if Email in declared:
+            try:
+                _submission()
+            except MissingExtra as error:
+                mistakes.add(str(error))
 
         return conclude
 
-    def _rules_out_none(self) -> bool:
-        try:
-            returned = self.function.evaluate(self.function.signature.return_annotation)
-        except ValueError:
-            return False
-        kinds = get_args(returned) if get_origin(returned) in (Union, UnionType) else [returned]
-        return all(isinstance(kind, type) and issubclass(kind, Sendable) for kind in kinds)
+    def _declared(self) -> tuple[Any, ...]:
+        """The types that the handler is annotated to return."""
+        returned = self.function.returns
+        return get_args(returned) if get_origin(returned) in (Union, UnionType) else (returned,)
+
+
+def sendable(value: object) -> Request | Email:
+    if not isinstance(value, Request | Email):
+        raise TypeError(f"a delivery must return a Request, an Email or None, not a {type(value).__name__}")
+    return value
+
+
+def _submission() -> Callable[[Email, Allowed], Effect]:
+    with needs("email", "sending an Email"):
+        from onceper.delivery.smtp import Submission
+    return Submission
 
 
 @dataclasses.dataclass(slots=True)
@@ -89,8 +111,8 @@ class _Post(Effect):
         )
         if isinstance(deadline, Result):
             return deadline
-        if deadline - attempt.runtime.clock.monotonic() < (attempt.policy.timeout or 0) / 2:
-            return WITHHELD  # with so little time, the request would only end in doubt
+        if is_too_late(attempt, deadline):
+            return WITHHELD
         result = await sender.send(
             self.request,
             key=wire_key(row.key, row.version),

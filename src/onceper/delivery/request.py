@@ -2,14 +2,13 @@
 
 import base64
 import re
-import socket
 from collections.abc import Mapping
-from ipaddress import IPv6Address
 from json import dumps
 from types import MappingProxyType
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+from urllib.parse import quote, unquote_to_bytes
 
+from onceper.delivery import urls
 from onceper.delivery.headers import SIGNATURE_HEADERS, Secret, signing_keys
 from onceper.engine.effects import Sendable
 from onceper.errors import BadAddress
@@ -24,10 +23,7 @@ _OUR_HEADERS = {
 }
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _BAD_IN_HEADER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
-_BAD_IN_URL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _NEEDS_ENCODING = re.compile(r"[^!-~]+|%(?![0-9A-Fa-f]{2})")
-_HOST_NAME = re.compile(r"(?=.{1,254}\Z)(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?", re.ASCII)
-_ENDS_IN_NUMBER = re.compile(r"(?:^|\.)(?:\d+|0x[0-9a-f]+)\.?\Z")
 
 
 class Request(Sendable):
@@ -59,8 +55,9 @@ class Request(Sendable):
         if content_type and "content-type" not in names:
             fields["Content-Type"] = content_type
 
-        parts = _split(url)
-        self.host = _host(parts)
+        parts = urls.split(url)
+        name, port = urls.host_and_port(parts)
+        self.host = name if port is None else f"{name}:{port}"
         self.origin = f"{parts.scheme}://{self.host.removesuffix(':443' if parts.scheme == 'https' else ':80')}"
         target = parts.path + (f"?{parts.query}" if parts.query else "")
         self.url = f"{parts.scheme}://{self.host}" + _NEEDS_ENCODING.sub(lambda found: quote(found[0]), target)
@@ -79,52 +76,6 @@ def _method(method: object) -> str:
     if not isinstance(method, str) or method.strip().upper() not in _METHODS:
         raise ValueError(f"method must be one of {', '.join(_METHODS)}")
     return method.strip().upper()
-
-
-def _split(url: object) -> SplitResult:
-    if not isinstance(url, str):
-        raise TypeError(f"url must be text, not {type(url).__name__}")
-    url = url.lstrip("\ufeff").strip()
-    if _BAD_IN_URL.search(url):
-        raise BadAddress("the URL holds a line break or another character that cannot be sent")
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        raise BadAddress("the URL's host is malformed") from None
-    if parts.scheme not in ("http", "https"):
-        raise BadAddress("the URL must start with http:// or https://")
-    return parts
-
-
-def _host(parts: SplitResult) -> str:
-    if not parts.hostname:
-        raise BadAddress("the URL has no host")
-    try:
-        port = parts.port
-    except ValueError:
-        port = 0
-    if port == 0:
-        raise BadAddress("the URL's port must be a number from 1 to 65535")
-    try:
-        name = _host_name(parts.hostname)
-    except (ValueError, OSError):
-        raise BadAddress("the URL's host is malformed") from None
-    return name if port is None else f"{name}:{port}"
-
-
-def _host_name(name: str) -> str:
-    if ":" in name and "%" not in name:
-        IPv6Address(name)
-        return f"[{name}]"
-    if not name.isascii():
-        from yarl import URL  # the standard library's older IDNA turns some names into other people's
-
-        name = URL.build(host=name).raw_host or ""
-    if not _HOST_NAME.fullmatch(name):
-        raise ValueError
-    if _ENDS_IN_NUMBER.search(name):  # 127.1 and 2130706433 are both 127.0.0.1
-        return socket.inet_ntoa(socket.inet_aton(name.removesuffix(".")))
-    return name
 
 
 def _headers(headers: Mapping[str, str], *, signed: bool) -> dict[str, str]:

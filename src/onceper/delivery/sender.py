@@ -19,7 +19,7 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.connector import Connection
 from yarl import URL
 
-from onceper.delivery.addresses import Allowed
+from onceper.delivery.addresses import Allowed, blocked
 from onceper.delivery.headers import retry_after, signature_headers
 from onceper.delivery.request import Request
 from onceper.model.client_errors import judge_status
@@ -78,8 +78,7 @@ class _Exchange:
         if self.left:
             return Result(Cause.DOUBT, "disconnect", f"the request left, and no reply could be read: {_name(error)}")
         if self.refused and not self.dialled:
-            detail = f"{self.refused} is not a public address; to send there, list its network in allow_private"
-            return Result(Cause.PERMANENT, "blocked", detail)
+            return blocked(self.refused)
         return Result(Cause.UNREACHABLE, "connect", f"no connection was made: {_name(error)}")
 
 

@@ -28,6 +28,7 @@ class Underway(Protocol):
 
     claimed: Row
     cancelled: Cancellation
+    address: Address  # once it has asked to be admitted or marked
 
     @property
     def policy(self) -> Policy: ...
@@ -70,6 +71,12 @@ class Effect(ABC):
 
         The result says one of four things: nothing was sent, it is done, it was refused, or it is in doubt.
         """
+
+
+def is_too_late(attempt: Underway, deadline: float) -> bool:
+    """Whether the mark has left so little time that whatever was sent would only end in doubt."""
+    time_left = deadline - attempt.runtime.clock.monotonic()
+    return time_left < attempt.policy.time_to_answer(attempt.address.origin) / 2
 
 
 Conclude = Callable[[Underway, Any], Result | Effect]

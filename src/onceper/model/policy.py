@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 FIRST_BACKOFF = 15.0
 MAX_BACKOFF = 4 * 3600.0  # the default attempts then end within 23 hours, and receivers often keep a key for 24
+MAIL_TIMEOUT = 600.0  # RFC 5321 gives a server this long to answer a message's final dot
 
 # The options that a claim stores in the job's row, each with its key in that JSON.
 _STORED = {
@@ -24,6 +25,7 @@ class Policy:
     attempts_under_a_rule: int = 1  # for a rule that gives none of its own
     backoff: float = FIRST_BACKOFF
     timeout: float | None = None
+    mail_timeout: float | None = None  # in place of `timeout` once an e-mail is marked
     delivers: bool = False  # it can have no effect before its row is marked as sending
     repeatable: bool = False
     dedupes_for: float | None = None
@@ -47,6 +49,11 @@ class Policy:
         """
         length = self.dedupes_for or 0
         return length - (2 * self.timeout if self.timeout else length / 24)
+
+    def time_to_answer(self, origin: str | None) -> float:
+        """The seconds from a delivery's mark to its deadline."""
+        is_mail = origin is not None and origin.startswith("smtp")
+        return (self.mail_timeout if is_mail else None) or self.timeout or 0
 
     @functools.cached_property
     def stored(self) -> str:

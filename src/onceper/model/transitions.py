@@ -76,7 +76,7 @@ def marked(row: Row, policy: Policy, now: float, destination: str, origin: str) 
     """A delivery whose request is about to leave. Once this is stored, the job may have happened."""
     return row._replace(
         sending=1,
-        deadline=now + (policy.timeout or 0),
+        deadline=now + policy.time_to_answer(origin),
         first_sent_at=now if row.first_sent_at is None else row.first_sent_at,
         destination=destination,
         origin=origin,
@@ -359,7 +359,7 @@ def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = 
 def wait_before_no(row: Row, policy: Policy) -> float:
     """How long after the last sign of life of its run a lookup's "no" can be believed."""
     waits_for_deadline = policy.delivers or row.error_class == Cause.WORKER_LOST
-    until_deadline = (policy.timeout or 0) if waits_for_deadline else 0
+    until_deadline = policy.time_to_answer(row.origin) if waits_for_deadline else 0
     return until_deadline + (policy.settle or 0)
 
 

@@ -173,10 +173,10 @@ class Attempt:
         return answer if isinstance(answer, Result) else None
 
     async def marked(self, address: Address) -> Answer:
-        self.expires = None  # from here on, the request has a deadline of its own
         return await self._ask(address, marks=True)
 
     async def _ask(self, address: Address, *, marks: bool) -> Answer:
+        self.expires = None  # from here on, the effect keeps its own time
         self.address = address
         wish = Wish(asyncio.get_running_loop().create_future(), marks)
         self.context.report(self, wish)

@@ -38,7 +38,7 @@ def result_of(error: BaseException, attempt: Attempt) -> Result:
         case Permanent():
             return Result(Cause.PERMANENT, "permanent", detail, error=error)
         case BadAddress():
-            return Result(Cause.PERMANENT, "bad_url", detail)
+            return Result(Cause.PERMANENT, error.error_class, detail)
         case Unknown():
             return Result(Cause.DOUBT, "unknown", detail, error=error)
         case Retry():

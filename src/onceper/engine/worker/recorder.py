@@ -83,7 +83,8 @@ class Recorder:
         for attempt, mark in writes.marks:
             if self._applied(attempt, written):
                 attempt.row = mark._replace(revision=mark.revision + 1)
-                answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
+                deadline = writes.decided_at + attempt.handler.policy.time_to_answer(mark.origin)
+                answers.append((self._marks.pop(attempt), deadline))
         give(answers)
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from onceper.model.client_errors import http, smtp
 from onceper.model.client_errors.chain import Failure, failures
+from onceper.model.client_errors.http import refuses_client_certificate
 from onceper.model.client_errors.shown import NOTHING_KNOWN, NOTHING_LEFT, TIMEOUT, Evidence, Shown, judge_status
 
-__all__ = ["Evidence", "Shown", "evidence", "judge_status"]
+__all__ = ["Evidence", "Shown", "evidence", "judge_status", "refuses_client_certificate"]
 
 _WEIGHTS = {
     Shown.DOUBT: 3,

@@ -6,10 +6,16 @@ from collections.abc import Iterator
 
 from onceper.model.client_errors import libraries
 from onceper.model.client_errors.chain import Failure, Link, Names, attribute, items
-from onceper.model.client_errors.shown import DISCONNECT, NOTHING_LEFT, TIMEOUT, Evidence, Shown, judge_status
+from onceper.model.client_errors.shown import (
+    DISCONNECT,
+    NOTHING_LEFT,
+    TIMEOUT,
+    Evidence,
+    Shown,
+    judge_status,
+    seconds_to_wait,
+)
 from onceper.model.outcome import Cause
-
-MAX_RETRY_AFTER = 24 * 3600.0
 
 # No byte of a request is written until these functions return. They include the TLS handshake and a proxy's tunnel.
 _CONNECTING: Names = {
@@ -46,6 +52,10 @@ _UNSENT: Names = {
     "aiohttp": {"ClientConnectorError", "ConnectionTimeoutError"},
 }
 _UNREACHABLE = (errno.EADDRNOTAVAIL, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH)
+
+# Under TLS 1.3 a client may write its request before the server has judged its certificate. A server that answers
+# with one of these alerts has ended the handshake, and has read none of that.
+_CERTIFICATE_ALERT = re.compile(r"ALERT_(CERTIFICATE_\w+|BAD_CERTIFICATE|UNSUPPORTED_CERTIFICATE|UNKNOWN_CA)$")
 
 _BROKEN: Names = {
     "builtins": {"BrokenPipeError", "ConnectionAbortedError", "ConnectionResetError"},
@@ -94,11 +104,16 @@ def findings(failure: Failure) -> Iterator[Evidence]:
 
 def nothing_left(failure: Failure) -> bool:
     """The frames come before the class, since a host can also become unreachable while its answer is awaited."""
-    if failure.passed_through(_CONNECTING):
+    if failure.passed_through(_CONNECTING) or any(refuses_client_certificate(link.error) for link in failure.links):
         return True
     if failure.passed_through(_EXCHANGING):
         return False
     return failure.has(_UNSENT) or (_is_unreachable(failure.links[-1]) and not failure.has(_BROKEN))
+
+
+def refuses_client_certificate(error: BaseException) -> bool:
+    reason = attribute(error, "reason") if type(error).__module__ == "ssl" else None
+    return isinstance(reason, str) and bool(_CERTIFICATE_ALERT.search(reason))
 
 
 def _is_unreachable(link: Link) -> bool:
@@ -196,8 +211,8 @@ def _retry_after(carrier: object) -> float | None:
     """A Retry-After that is given in seconds."""
     for headers in attribute(carrier, "headers"), _entry(carrier, "ResponseMetadata", "HTTPHeaders"):
         value = _header(headers, "Retry-After") or _header(headers, "retry-after")
-        if isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)?", value.strip()):
-            return min(float(value), MAX_RETRY_AFTER)
+        if isinstance(value, str) and (wait := seconds_to_wait(value)) is not None:
+            return wait
     return None
 
 

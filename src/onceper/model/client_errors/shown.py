@@ -1,9 +1,13 @@
 """What an error can show, and the table of HTTP statuses."""
 
+import math
+import re
 from enum import Enum, auto
 from typing import NamedTuple
 
 from onceper.model.outcome import Cause
+
+MAX_RETRY_AFTER = 24 * 3600.0
 
 
 class Shown(Enum):
@@ -24,6 +28,13 @@ NOTHING_KNOWN = Evidence(Shown.NOTHING_KNOWN, None)
 NOTHING_LEFT = Evidence(Shown.NOTHING_LEFT, "connect")
 TIMEOUT = Evidence(Shown.DOUBT, "timeout")
 DISCONNECT = Evidence(Shown.DOUBT, "disconnect")
+
+
+def seconds_to_wait(retry_after: str) -> float | None:
+    """A Retry-After that is a number. It should be a whole one, so a fraction is rounded up."""
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
+        return None
+    return float(math.ceil(min(float(retry_after), MAX_RETRY_AFTER)))
 
 
 def judge_status(status: int, has_retry_after: bool, retry_on: frozenset[int] = frozenset()) -> Cause:
