@@ -83,7 +83,8 @@ class Recorder:
         for attempt, mark in writes.marks:
             if self._applied(attempt, written):
                 attempt.row = mark._replace(revision=mark.revision + 1)
-                answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
+                deadline = writes.decided_at + attempt.handler.policy.time_to_answer(mark.origin)
+                answers.append((self._marks.pop(attempt), deadline))
         give(answers)
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
@@ -143,6 +144,8 @@ class Recorder:
             if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
                 result = UNCOMMITTED  # if the commit did happen, the fence stops this write
             if (result is OK or result.is_plain_success) and row.worker == worker:
+                if result.value:
+                    attempt.row = row._replace(result=result.value)
                 successes.append(attempt)
             else:
                 new = transitions.decide(row, result, attempt.handler.policy, attempt.ended_at)
