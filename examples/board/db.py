@@ -64,7 +64,9 @@ def set_up() -> None:
             sql(connection, "SELECT pg_advisory_xact_lock(hashtext('board'))")
         for table in TABLES:
             sql(connection, f"CREATE TABLE IF NOT EXISTS {table}")
-        if "created_at" in (column[0] for column in connection.execute("SELECT * FROM board_tasks LIMIT 0").description):
+        if "created_at" in (
+            column[0] for column in connection.execute("SELECT * FROM board_tasks LIMIT 0").description
+        ):
             sql(connection, "ALTER TABLE board_tasks RENAME created_at TO placed_at")  # its name in version 0.1
         if sql(connection, "INSERT INTO board_project VALUES (1, '') ON CONFLICT DO NOTHING RETURNING id"):
             for name in ("To do", "In progress", "Done"):

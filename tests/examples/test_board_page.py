@@ -127,7 +127,9 @@ def test_deleting_a_column_warns_of_its_rules_which_can_then_be_edited(board, da
 
     click(page, "Delete column To do")
     expect(orphan.locator(".error")).to_contain_text("Its column was deleted")
-    assert page.questions == ["Delete “To do”? These recurring tasks go there, and will fail until you edit them: Orphan's."]
+    assert page.questions == [
+        "Delete “To do”? These recurring tasks go there, and will fail until you edit them: Orphan's."
+    ]
     click(orphan, "Run now")
     expect(orphan).to_contain_text("Its last run made no task.")
     click(healthy, "Run now")
