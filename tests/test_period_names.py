@@ -18,7 +18,7 @@ def test_each_name_works_in_a_replay_a_dry_run_and_a_filter(make_app):
         "2026-W44": ["current", " Current ", "2026-11-01", date(2026, 10, 26), at("2026-10-25T23:30Z")],
         "2026-W43": ["previous", "2026-10-25", "2026-w43"],
     }
-    for label, name in [(label, name) for label in names for name in names[label]]:
+    for name, label in [(one, week) for week in names for one in names[week]]:
         assert app.dry_run("digest", name).period == app.ops.replay("digest", name).period == label
         for jobs in (app.jobs, without_code.jobs):
             assert {job.key for job in jobs.list(name="digest", period=name)} == {
