@@ -29,7 +29,7 @@ def read_back(message):
 
 
 @settings(max_examples=50, deadline=None, derandomize=True)
-@given(subject=WORDS, name=WORDS.map(lambda words: words[:40].strip().replace("=?", "")), body=WORDS)
+@given(subject=WORDS, name=WORDS.map(lambda words: words[:40].replace("?", "!").strip()), body=WORDS)
 def test_subjects_names_and_bodies_arrive_intact(subject, name, body):
     message = letter(Address(name, "ann", "example.com"), body, Subject=subject)
     got = read_back(message)

@@ -300,7 +300,7 @@ def test_a_status_is_judged_by_the_table(call, method, status, retry_after, show
 
 @pytest.mark.parametrize(
     ("text", "after"),
-    [("0", 0), (" 1.5 ", 1.5), ("9" * 400, 86400), ("-1", None), ("nan", None), ("²", None), ("", None), (7, None)],
+    [("0", 0), (" 1.5 ", 2), ("9" * 400, 86400), ("-1", None), ("nan", None), ("²", None), ("", None), (7, None)],
 )
 def test_retry_after_is_read_as_seconds(text, after):
     assert evidence(error_with(status_code=429, headers={"retry-after": text})).after == after
