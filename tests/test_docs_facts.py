@@ -134,10 +134,10 @@ def test_every_option_has_a_row(page, options):
 
 def test_the_status_page_has_every_kind_of_problem_and_every_threshold():
     source = "".join(file.read_text() for file in SOURCE.glob("ops/*.py"))
-    assert first_column("status") == set(re.findall(r'[Pp]roblem\(\s*"(\w+)"', source))
+    assert first_column("status") == set(re.findall(r'(?:[Pp]roblem\(|_ended\(\s*line,)\s*"(\w+)"', source))
 
     shown = re.findall(r"`--([\w-]+) (\w+)`", page_named("status").read_text())
-    defaults = {(name.replace("_", "-"), str(value)) for name, value in vars(Thresholds()).items()}
+    defaults = {(name.replace("_", "-"), str(value)) for name, value in vars(Thresholds()).items() if name != "names"}
     assert set(shown) == defaults
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from onceper import DatabaseError, Request
 from onceper.engine import routine
+from onceper.engine.worker.windows import FIRST_FOR_AN_ORIGIN
 from onceper.store.drivers.locks import FileLock
 from onceper.store.drivers.postgres import _AdvisoryLock
 from onceper.testing import Receiver, Reply, wait
@@ -42,10 +43,11 @@ def test_a_receiver_that_never_answers_holds_up_no_other_name(app):
         app.delivery(lambda _: Request(receiver.url), name="stuck", allow_private=True).enqueue_many(range(2000))
         other = app.delivery(lambda _: None, name="other")
         app.start()
-        receiver.wait_for(20)
+        receiver.wait_for(FIRST_FOR_AN_ORIGIN)
         other.enqueue_many(range(50))
         until(lambda: app.jobs.counts("other") == {"done": 50})
-        assert app.jobs.counts("stuck") == {"running": 20, "queued": 1980}
+        assert len(receiver.requests) == FIRST_FOR_AN_ORIGIN
+        assert app.jobs.counts("stuck").keys() == {"running", "queued"}
         app.stop(0)
 
 

@@ -188,7 +188,7 @@ def test_a_run_with_no_timeout_that_goes_on_and_on_is_a_problem_until_it_is_canc
         app.jobs.cancel(name="patient")
 
 
-def test_a_receiver_that_refuses_everyone_is_a_problem_within_five_minutes_and_until_one_gets_through(app):
+def test_a_receiver_that_refuses_everyone_is_a_problem_within_five_minutes_and_until_its_address_is_corrected(app):
     with socket.socket() as closed, Receiver() as receiver:
         closed.bind(("127.0.0.1", 0))
         urls = [receiver.url]
@@ -201,9 +201,29 @@ def test_a_receiver_that_refuses_everyone_is_a_problem_within_five_minutes_and_u
         assert app.status().healthy
         run_until(app, "2026-10-18T12:05+02:00")
         [problem] = app.status().problems
-        assert (problem.kind, problem.message) == ("failing", "all its attempts have failed for 5m (connect 5)")
+        assert (problem.kind, problem.origin) == ("resting", urls[-1].rstrip("/"))
+        assert "it has rested for 5m after connect" in problem.message
         assert problems(app, failing="10m") == []
         urls.pop()
+        run_until(app, "2026-10-18T12:20+02:00")
+        assert app.status().healthy and app.jobs.counts() == {"done": 6}
+
+
+def test_a_receiver_that_is_busy_for_everyone_is_a_problem_within_five_minutes_and_until_one_gets_through(app):
+    statuses = [200]
+    with Receiver(script=lambda request: statuses[-1]) as receiver:
+        digest = app.delivery(lambda to: Request(receiver.url), name="digest", allow_private=["127.0.0.1/32"])
+        digest.enqueue("before")
+        wait(app)
+        statuses.append(429)
+        digest.enqueue_many(range(5))
+        run_until(app, "2026-10-18T12:02+02:00")
+        assert app.status().healthy
+        run_until(app, "2026-10-18T12:05+02:00")
+        [problem] = app.status().problems
+        assert (problem.kind, problem.message) == ("failing", "all its attempts have failed for 5m (http_429 5)")
+        assert problems(app, failing="10m") == []
+        statuses.pop()
         digest.enqueue("after")
         wait(app)
         assert app.status().healthy and app.jobs.counts()["queued"] == 5

@@ -153,12 +153,15 @@ def test_429_500_and_a_late_reply(matrix):
             "late": ACTED_UNSEEN,
         }
     )
-    assert {(problem["name"], problem["message"]) for problem in matrix.status()["problems"]} == {
+    problems = matrix.status()["problems"]
+    [origin] = [problem["origin"] for problem in problems if problem["origin"]]
+    assert {(problem["name"], problem["message"]) for problem in problems} == {
         ("dedupes", "1 job failed (http_429 1)"),
         ("dedupes", "1 job in doubt (http_500 1)"),
         ("asked", "2 jobs failed (http_429 1, http_500 1)"),
         ("neither", "1 job failed (http_429 1)"),
-        ("neither", "4 jobs in doubt (http_500 3, timeout 1)"),
+        ("neither", f"{origin}: 3 jobs in doubt (http_500 3)"),
+        ("neither", "1 job in doubt (timeout 1)"),
     }
 
 

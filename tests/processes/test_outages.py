@@ -35,8 +35,10 @@ def crashed(server):
 def test_an_outage_longer_than_the_lease_repeats_no_job_and_puts_none_in_doubt(stage):
     workers, ending, lasting = [], [], []
     during, after = [], []
-    for number in range(2):  # 20 runs fill a worker, so each of the two gets its share
-        keys = [f"{name}:{number}-{n}" for name in ("plain", "repeatable", "delivery", "looked_up") for n in range(5)]
+    # 20 runs fill a worker's slots, and 5 requests its share of an origin, so each of the two workers gets as many.
+    counts = {"plain": 10, "repeatable": 10, "delivery": 3, "looked_up": 2}
+    for number in range(2):
+        keys = [f"{name}:{number}-{n}" for name in counts for n in range(counts[name])]
         during.append(stage.hold(*keys[::2]))
         after.append(stage.hold(*keys[1::2]))
         ending, lasting = ending + keys[::2], lasting + keys[1::2]

@@ -9,9 +9,11 @@ from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
 from onceper.errors import DatabaseError
 from onceper.store import Store
+from onceper.store.database import Database
 from onceper.support.threads import EventLoop
 
 
+@Database.register
 class Wire:
     """The way to the database. `fault` is called in place of one chosen round trip, and is given it to make."""
 

@@ -121,7 +121,7 @@ def test_old_code_works_on_through_a_migration_that_still_serves_it(make_app, da
     job.enqueue("before")
     wait(running)
     released = schema.migrations
-    later = f"""ALTER TABLE onceper_jobs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+    later = f"""ALTER TABLE onceper_jobs ADD COLUMN colour INTEGER NOT NULL DEFAULT 0;
         UPDATE onceper_schema SET version = {len(released("sqlite")) + 1};\n"""
     with monkeypatch.context() as newer:
         newer.setattr(schema, "migrations", lambda dialect: [*released(dialect), later])
@@ -133,4 +133,4 @@ def test_old_code_works_on_through_a_migration_that_still_serves_it(make_app, da
     job.enqueue("after")
     wait(restarted)
     assert runs == ["before", "during", "after"]
-    assert sql(database, "SELECT state, priority FROM onceper_jobs") == [("done", 0)] * 3
+    assert sql(database, "SELECT state, colour FROM onceper_jobs") == [("done", 0)] * 3

@@ -4,13 +4,14 @@ import io
 import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 
 import pytest
 from click.testing import CliRunner
 
 from onceper import Request
 from onceper.cli import main
-from onceper.testing import Receiver, Reply, wait
+from onceper.testing import Receiver, Reply, run_until, wait
 from tests.web.conftest import refusal
 from tests.web.test_pages import visitor
 
@@ -64,7 +65,7 @@ def test_a_question_at_the_prompt_is_about_the_attempts_that_it_counted(app, hoo
     monkeypatch.setattr(sys, "path", list(sys.path))
     done = CliRunner().invoke(main, ["--app", "the_app", "resolve", "--not-happened", "--name", "hook"], Slow(b"y\n"))
     assert "Queued 1 job again.\nLeft 2 alone: it has changed meanwhile" in done.output
-    wait(app)
+    run_until(app, app.clock.now() + timedelta(minutes=1))  # five tries in doubt have rested the receiver
     assert receiver.effects == {"hook:a": 2, "hook:b": 2, "hook:c": 1, "hook:d": 1}
 
 

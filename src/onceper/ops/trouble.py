@@ -52,7 +52,8 @@ def troubles(registry: Registry, totals: Sequence[Total], most: int) -> dict[str
     store = registry.runtime.store
     ended: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
     for total in totals:
-        if total.state in (State.FAILED, State.UNKNOWN) and total.kind != Kind.CRON and total.jobs:
+        # A cron's next run makes good one that failed, but settles no doubt.
+        if total.jobs and (total.state == State.UNKNOWN or (total.state == State.FAILED and total.kind != Kind.CRON)):
             ended[total.name][total.state, total.error_class] += total.jobs
     names = sorted({*ended, *(name for name, *_ in store.rests.counts())})
     lanes = [lane for lane in map(Lane.parse, store.jobs.lanes()) if lane.part is Part.RESTING] if names else []

@@ -136,7 +136,13 @@ class Locked:
         self._name = name
 
     def running(self) -> Counter[str | None]:
-        sql = "SELECT subject, count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name GROUP BY subject"
+        """By subject. In a deploy that renames a cron, its run may be going under the other name."""
+        sql = """SELECT subject, count(*) FROM (
+                SELECT subject FROM onceper_jobs WHERE state = 'running' AND name = :name
+                UNION ALL
+                SELECT subject FROM onceper_jobs WHERE state = 'running' AND kind = 'cron' AND name <> :name
+                    AND coalesce(schedule_id, name) = (SELECT id FROM onceper_schedules WHERE name = :name)
+            ) AS running GROUP BY subject"""
         return Counter(dict(self.session(sql, {"name": self._name})))
 
     def subjects_next_at(self, subjects: Sequence[str]) -> dict[str, float]:

@@ -32,10 +32,6 @@ _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0,
     only_asking = 0, failing_since = NULL, error_class = NULL, error = NULL"""
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
-# In a deploy that renames a cron, its run may be going under the other name.
-_COUNT_RUNNING = """SELECT (SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name)
-    + (SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND kind = 'cron' AND name <> :name
-        AND coalesce(schedule_id, name) = (SELECT id FROM onceper_schedules WHERE name = :name))"""
 
 _TYPES = typed(NewJob) | typed(Row)
 _DEFAULTS = {name: NewJob._field_defaults.get(name, ...) for name in NewJob._fields}
