@@ -46,13 +46,14 @@ def crons() -> None:
             cron.spec.removeprefix(f"CRON_TZ={cron.zone} "),
             cron.zone,
             cron.function,
-            "retired" if cron.retired else cron.next_run_at,
+            "retired" if cron.retired else "paused" if cron.paused else cron.next_run_at,
             cron.last_run_at,
             cron.last_outcome,
+            (cron.last_error or "").partition("\n")[0][:80],
         ]
         for cron in found
     ]
-    report(found, lambda: table(["name", "schedule", "zone", "function", "next", "last", "outcome"], rows))
+    report(found, lambda: table(["name", "schedule", "zone", "function", "next", "last", "outcome", "error"], rows))
 
 
 @click.command("run-now")

@@ -17,13 +17,15 @@ def _pause_options(command: F) -> F:
     return options.common(click.argument("name", required=False)(subject(scheduling(working(command)))))
 
 
-def _report_pauses(app: App, lead: str, subject: str | None) -> None:
+def _report_pauses(app: App, summary: str, lead: str, subject: str | None) -> None:
     pauses = app.ops.pauses(subject)
 
     def show() -> None:
+        say(summary)
         show_pauses(pauses)
         undo = dict.fromkeys(pause.undone_by for pause in pauses)
-        say(f"{lead} {'; '.join(undo)}" if pauses else f"Nothing is paused{f' for {subject}' if subject else ''}.")
+        if pauses:
+            say(f"{lead} {'; '.join(undo)}")
 
     report({"pauses": pauses}, show)
 
@@ -39,8 +41,7 @@ def pause(name: str | None, subject: str | None, scheduling: bool | None, workin
     Example: onceper pause digest --scheduling
     """
     app = open_app()
-    app.pause(name, subject=subject, scheduling=scheduling, working=working)
-    _report_pauses(app, "To undo:", subject)
+    _report_pauses(app, app.ops.pause(name, scheduling, working, None, subject), "To undo:", subject)
 
 
 @click.command()
@@ -57,8 +58,7 @@ def resume(
     Example: onceper resume digest
     """
     app = open_app()
-    app.resume(name, subject=subject, origin=origin, scheduling=scheduling, working=working)
-    _report_pauses(app, "Still paused. To end that:", subject)
+    _report_pauses(app, app.ops.resume(name, scheduling, working, subject, origin), "To end those:", subject)
 
 
 @click.command()

@@ -12,8 +12,7 @@ from onceper.errors import NotFound
 from onceper.model.payloads import Json
 from onceper.model.records import JobRecord
 from onceper.ops import actions
-from onceper.ops.door import operator
-from onceper.ops.status import plural
+from onceper.ops.door import Repaired, operator
 
 
 @click.command()
@@ -121,16 +120,20 @@ def _repair(action: actions.Action, key: str | None, yes: bool, where: Any) -> N
         app.ops.known_name(where["name"])
     where = {name: value for name, value in where.items() if value is not None}
     selection = app.jobs.select(action.repair, key, where)
-    if key is None and (selection.jobs or selection.listings()):
-        question = action.question.format(plural(len(selection.jobs)))
-        confirm(f"{question}? {action.warning}".rstrip(), yes)
+    if key is None and not yes and (selection.jobs or selection.listings()):
+        forecast = selection.forecast()
+        if selection.jobs and not forecast.changed and not selection.listings():
+            return _report(action, Repaired(left=forecast.left))
+        confirm(f"{action.asked(forecast)}? {action.warning}".rstrip(), yes)
     with progress(action.repair.name, len(selection.jobs)) as advance:
         done = selection.apply(progress=advance)
+    return _report(action, done)
 
+
+def _report(action: actions.Action, done: Repaired) -> None:
     def show() -> None:
-        say(action.did.format(plural(done.changed)))
-        for reason, count in done.left.items():
-            say(f"Left {count:,} alone: {reason}")
+        for line in action.told(done):
+            say(line)
 
     report(done, show, ok=bool(done.changed) or not done.left)
 
@@ -143,7 +146,8 @@ def _repair(action: actions.Action, key: str | None, yes: bool, where: Any) -> N
 def retry(key: str | None, yes: bool, **where: Any) -> None:
     """Give failed jobs a fresh set of attempts, by key or by filter.
 
-    By key or with --state, it also takes a cancelled job, or makes a waiting one due now. It refuses jobs in doubt.
+    By key or with --state, it also takes a cancelled job, or brings forward one that awaits a retry, spending no
+    attempt. Only its key brings forward a job that has not failed. It refuses jobs in doubt.
 
     \b
     Example: onceper retry --name digest --error-class http_403

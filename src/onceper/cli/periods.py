@@ -9,7 +9,7 @@ from onceper.cli.context import Failure, open_app
 from onceper.cli.output import confirm, progress, report, say
 from onceper.ops.dry_run import DryRun
 from onceper.ops.masking import MASK
-from onceper.ops.replay import Replayed
+from onceper.ops.replay import Replayed, told
 from onceper.ops.status import plural
 from onceper.support.redact import printable
 
@@ -33,25 +33,25 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
     """
     ops = open_app(needs_code=True).ops
 
-    def run(what: str, *, preview: bool) -> Replayed:
+    def run(what: str, *, preview: bool, seen: str | None = None) -> Replayed:
         with progress(what) as advance:
-            return ops.replay(job, period, subject, again=again, preview=preview, progress=advance)
+            return ops.replay(job, period, subject, again=again, preview=preview, seen=seen, progress=advance)
 
     must_ask = not yes and (subject is None or again is not None)
-    if must_ask and (planned := run("counting", preview=True).queued):
+    planned = run("counting", preview=True) if must_ask else Replayed()
+    if planned.queued:
         second = "" if again is None else ", as a second send to those who already got it"
-        confirm(f"Queue {plural(planned)} of {job} for {period}{second}?", yes)
+        confirm(f"Queue {plural(planned.queued)} of {job} for {period}{second}?", yes)
     try:
-        done = run("queueing", preview=False)
+        done = run("queueing", preview=False, seen=planned.seen)
     except BaseException as error:
         for note in getattr(error, "__notes__", []):  # one says what becomes of a replay that was cut off
             click.echo(printable(note), err=True)
         raise
 
     def show() -> None:
-        say(f"Queued {plural(done.queued)}: {done.new:,} new, {done.retried:,} that had failed.")
-        for reason, count in done.left.items():
-            say(f"Left {count:,} alone: {reason}")
+        for line in told(done):
+            say(line)
         if done.rejects.count:
             say(str(done.rejects), "red")
 

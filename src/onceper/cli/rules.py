@@ -40,13 +40,17 @@ def _given(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
+def _state(rule: Rule) -> str:
+    return "held by a pause" if rule.held else rule.state
+
+
 def _report(rule: Rule, payloads: bool = False) -> None:
     def show() -> None:
         facts(
             id=rule.id,
             job=rule.job,
             key=rule.key,
-            state=rule.state,
+            state=_state(rule),
             schedule=rule.description,
             zone=rule.zone,
             attempts=rule.attempts,
@@ -75,7 +79,7 @@ def list_rules(limit: int, **where: Any) -> None:
     Example: onceper rules list --job create_task
     """
     found = open_app().rules.list(limit=limit or None, **where)
-    rows = [[r.id, r.job, r.key, r.state, r.description, r.zone, r.next_run_at, r.last_outcome] for r in found]
+    rows = [[r.id, r.job, r.key, _state(r), r.description, r.zone, r.next_run_at, r.last_outcome] for r in found]
     report(found, lambda: table(["id", "job", "key", "state", "schedule", "zone", "next", "last"], rows))
     if limit and len(found) == limit:
         click.echo(f"There may be more: pass --offset {where['offset'] + limit}, or --limit 0.", err=True)

@@ -12,7 +12,7 @@ from onceper.model.job import State
 from onceper.ops.pauses import Pause
 from onceper.ops.periods import Progress
 from onceper.ops.signals import Signals
-from onceper.ops.status import Status, Thresholds, age, classes, plural
+from onceper.ops.status import HEALTHY, Status, Thresholds, age, classes, plural, verdict
 
 
 def _threshold(name: str, text: str, kind: Any = options.DURATION) -> Callable[[F], F]:
@@ -46,15 +46,8 @@ def status(overrides: tuple[str, ...], **thresholds: Any) -> None:
 
 
 def _show(found: Status) -> None:
-    caveats = ["something is paused"] if found.pauses or found.subject_pauses else []
-    if not found.workers:
-        caveats.append("no worker is live")
-    if not found.healthy:
-        say(plural(len(found.problems), "problem"), "bold red")
-    elif caveats:
-        say(f"Healthy so far, but {' and '.join(caveats)}", "bold yellow")
-    else:
-        say("Healthy", "bold green")
+    words = verdict(found)
+    say(words, "bold green" if words == HEALTHY else "bold yellow" if found.healthy else "bold red")
     for problem in found.problems:
         say()
         say(f"{problem.name}: {problem.message}" if problem.name else problem.message, "bold")

@@ -133,4 +133,4 @@ def finish_renames(runtime: Runtime, ours: Collection[str]) -> None:
             while (found := store.search.keys(where, BATCH)) and store.renames.hand_over(old, new, found):
                 runtime.wake([""])
         if activities := [pause.activity for pause in store.names.pauses() if pause.name == old]:
-            store.names.resume(old, activities)
+            store.names.resume(old, activities, runtime.now())

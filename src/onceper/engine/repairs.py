@@ -6,13 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import NamedTuple
 
 from onceper.engine import second_sends
 from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
 from onceper.model import transitions, trouble
 from onceper.model.history import noted
-from onceper.model.job import GOING, Row, State, Version
+from onceper.model.job import GOING, MADE_GOOD, Row, State, Version
 from onceper.model.transitions import Action
 from onceper.store.periods import Copy, PeriodRef
 from onceper.support.redact import storable
@@ -32,9 +34,19 @@ class Repair:
     follows_into: tuple[State, ...] = ()
 
 
+class Instead(StrEnum):
+    """What may come of a repair, other than what its name says."""
+
+    BROUGHT_FORWARD = auto()  # it was waiting, and is due now
+    STOPPING = auto()  # it was running, and its worker has yet to cut it off
+    IN_DOUBT = auto()  # it is tried no more, but may have happened
+    MADE_GOOD = auto()  # it is done, since another send is
+
+
 @dataclass
 class Repaired:
     changed: int = 0
+    instead: Counter[str] = field(default_factory=Counter)  # some of the changed, by what came of them
     left: Counter[str] = field(default_factory=Counter)  # how many were left alone, by reason
 
 
@@ -82,10 +94,22 @@ def apply(
     return report
 
 
-def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, report: Repaired) -> dict[str, Version]:
-    """Try once, and return the jobs whose write did not apply."""
-    now, rows = runtime.now(), list(runtime.store.jobs.get(list(jobs), payloads=False).values())
-    report.left += Counter({"there is no such job": len(jobs) - len(rows)})
+def refusals(runtime: Runtime, repair: Repair, jobs: Sequence[Version]) -> Counter[str]:
+    """How many of these jobs `apply` would leave alone, by reason. It changes nothing."""
+    return _decide(runtime, repair, {job.key: job for job in jobs}, runtime.now()).left
+
+
+class _Decided(NamedTuple):
+    before: dict[str, Row]
+    repaired: dict[str, Row]
+    copies: dict[str, list[Copy]]  # the sends that each job's subject has in its period
+    left: Counter[str]
+
+
+def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: float) -> _Decided:
+    before = runtime.store.jobs.get(list(jobs), payloads=False)
+    rows = list(before.values())
+    left = +Counter({"there is no such job": len(jobs) - len(rows)})
     copies = second_sends.others(runtime, [row for row in rows if row.state not in GOING])
     busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])
     repaired: dict[str, Row] = {}
@@ -100,9 +124,18 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
             elif new.state == State.QUEUED:
                 _check_alone(row, copies.get(row.key, []), repaired)
                 _take_turn(row, busy)
-            repaired[row.key] = noted(new, now, what=repair.name, outcome=repair.outcome, by=by)
+            repaired[row.key] = new
         except Refused as reason:
-            report.left[str(reason)] += 1
+            left[str(reason)] += 1
+    return _Decided(before, repaired, copies, left)
+
+
+def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, report: Repaired) -> dict[str, Version]:
+    """Try once, and return the jobs whose write did not apply."""
+    now = runtime.now()
+    before, decided, copies, left = _decide(runtime, repair, jobs, now)
+    report.left += left
+    repaired = {key: noted(row, now, what=repair.name, outcome=repair.outcome, by=by) for key, row in decided.items()}
     changes = [trouble.change(row, now) for row in repaired.values()]
     beside_others = [
         (PeriodRef(row.name, row.period or "", tick=row.tick), row, copy)
@@ -113,11 +146,22 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
     fence = runtime.store.periods.fence_out(beside_others)
     written = runtime.store.jobs.exchange(changes=changes, first=fence).written if changes else set()
     report.changed += len(written)
+    report.instead.update(filter(None, (_instead(repair, before[key], repaired[key]) for key in written)))
     runtime.wake(row.lane for row in repaired.values() if row.state == State.QUEUED)
     with_others = [row for row in repaired.values() if row.state == State.DONE and len(copies.get(row.key, ())) > 1]
     for name, period in {(row.name, row.period or "") for row in with_others}:
         second_sends.close_made_good(runtime, name, period)
     return {key: jobs[key] for key in repaired.keys() - written}
+
+
+def _instead(repair: Repair, before: Row, after: Row) -> Instead | None:
+    if repair in (RETRY, RETRY_MANY) and before.state == State.QUEUED:
+        return Instead.BROUGHT_FORWARD
+    if after.state == State.RUNNING:
+        return Instead.STOPPING
+    if after.state == State.UNKNOWN:
+        return Instead.IN_DOUBT
+    return Instead.MADE_GOOD if after.error_class == MADE_GOOD else None
 
 
 def _check_alone(row: Row, copies: list[Copy], repaired: dict[str, Row]) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from onceper.model import keys, trouble
 from onceper.model.job import MISSED, OVERLAP, Follower, Kind, Lane, NewJob, State
+from onceper.model.pauses import PastPause, was_held
 from onceper.model.ticks import STILL_RUNNING, after, owed, schedule_of
 from onceper.schedule import Schedule
 from onceper.support.instants import to_datetime
@@ -72,7 +73,13 @@ def from_now(rule: RuleRow, now: float) -> RuleRow:
 
 
 def caught_up(
-    rule: RuleRow, now: float, *, is_busy: bool, grace: float | None = None, may_wait: bool = True
+    rule: RuleRow,
+    now: float,
+    *,
+    is_busy: bool,
+    grace: float | None = None,
+    may_wait: bool = True,
+    past_pauses: Sequence[PastPause] = (),
 ) -> tuple[RuleRow, list[NewJob]]:
     """A due rule's next state, and the jobs that go with it. Of a gap, the newest missed occurrence is recorded.
 
@@ -85,7 +92,10 @@ def caught_up(
         why = f"the rule cannot be read, and is set aside: {describe(error)}"
         failed = occurrence(rule, rule.next_at or now, now).failed("bad_rule", why)
         return rule._replace(state=RuleState.BROKEN.value, next_at=None, error=why), [failed]
-    missed = [occurrence(rule, tick, now).skipped(MISSED, debt.why_missed(tick)) for tick in debt.missed]
+    missed = []
+    for tick in debt.missed:
+        why = debt.why_missed(tick, was_paused=was_held(past_pauses, Kind.RULE, [rule.name], tick))
+        missed.append(occurrence(rule, tick, now).skipped(MISSED, why))
     room = len(debt.run) if rule.overlap else int(not is_busy)
     running, others = debt.run[:room], debt.run[room:]
     if running and others and may_wait:

@@ -73,9 +73,11 @@ class Owed(Generic[T]):
     missed: list[T]
     earlier: float | None = None
 
-    def why_missed(self, tick: T) -> str:
-        since = f", nor at any tick since {keys.instant(self.earlier)}" if self.earlier else ""
-        return f"no replica was scheduling at the time{since if tick == self.missed[0] else ''}"
+    def why_missed(self, tick: T, *, was_paused: bool) -> str:
+        why = "it was paused at the time" if was_paused else "no replica was scheduling at the time"
+        if self.earlier and tick == self.missed[0]:
+            return f"{why}, and every earlier tick since {keys.instant(self.earlier)} was missed too"
+        return why
 
 
 def after(schedule: Schedule, instant: float) -> float | None:

@@ -401,6 +401,12 @@ def repair(row: Row, action: Action, now: float) -> Row:
     match action:
         case Action.RETRY_AMONG_MANY if row.kind == Kind.CRON:
             raise Refused("it is a cron's old tick: run the cron now, or retry the tick by its key")
+        case Action.RETRY_AMONG_MANY if row.state == State.QUEUED and row.doubt_since is None:
+            if row.failing_since is None:
+                raise Refused("it has not failed, and waits for its own time")
+            if row.run_at <= now:
+                raise Refused("it is due already")
+            return _brought_forward(row, now)
         case Action.RETRY | Action.RETRY_AMONG_MANY:
             return _retried(row, now)
         case Action.CANCEL:
@@ -430,7 +436,7 @@ def _retried(row: Row, now: float) -> Row:
     if row.doubt_since is not None and row.state != State.RUNNING:
         raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
     if row.state == State.QUEUED:
-        return row._replace(run_at=min(now, row.run_at))
+        return _brought_forward(row, now) if row.run_at > now else row
     if row.state not in (State.FAILED, State.CANCELLED):
         raise Refused(f"it is {row.state}")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
@@ -438,6 +444,11 @@ def _retried(row: Row, now: float) -> Row:
     if policy.has_lookup and not policy.delivers and row.error_class == Cause.CANCELLED:
         return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
     return _afresh(row, now)
+
+
+def _brought_forward(row: Row, now: float) -> Row:
+    """The early try is an extra one, or hurrying a job while its receiver is down would use up its attempts."""
+    return row._replace(run_at=now, spent=max(0, row.spent - 1))
 
 
 def _cancelled(row: Row, now: float) -> Row:

@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 
 from onceper.engine import repairs
-from onceper.engine.repairs import Repair
+from onceper.engine.repairs import Instead, Repair, Repaired
+from onceper.ops.selection import Forecast
+from onceper.ops.words import left_alone, plural
+
+_INSTEAD: dict[str, str] = {
+    Instead.BROUGHT_FORWARD: "Brought {} forward, with no attempt spent.",
+    Instead.STOPPING: "Told the worker to stop {}. What has begun may still finish, or end in doubt.",
+    Instead.IN_DOUBT: "Stopped trying {}. An earlier try may have had its effect, so that is left in doubt.",
+    Instead.MADE_GOOD: "Marked {} as done, since another send has reached the subject.",
+}
 
 
 @dataclass(frozen=True)
@@ -17,12 +26,28 @@ class Action:
     warning: str = ""  # the command adds it to the question
     grave: bool = False
 
+    def asked(self, forecast: Forecast) -> str:
+        return self.question.format(f"{'up to ' * (not forecast.is_exact)}{plural(forecast.changed)}")
 
-_AFRESH = "Each gets a fresh set of attempts, and keeps its key."
+    def told(self, done: Repaired, key: str | None = None) -> list[str]:
+        """What came of it, a sentence or two for each outcome. `key` names the job, if there was just that one."""
+        as_asked = done.changed - done.instead.total()
+        outcomes = {self.did: as_asked} | {_INSTEAD[outcome]: count for outcome, count in done.instead.items()}
+        changes = [words.format(key or plural(count)) for words, count in outcomes.items() if count]
+        return [*changes, *left_alone(done.left)] or ["No job matches, so nothing was changed."]
+
+
 _TWICE = "Any that did happen will happen twice."
 
-RETRY = Action(repairs.RETRY, "Retry {}", "Queued {} again.", f"{_AFRESH} A waiting job becomes due now.")
-REPLAY = Action(repairs.REPLAY, "Replay {}", "Queued {} again.", _AFRESH)
+RETRY = Action(
+    repairs.RETRY,
+    "Retry {}",
+    "Queued {} again.",
+    "One that has ended gets a fresh set of attempts. One that awaits a retry is tried now, and spends no attempt.",
+)
+REPLAY = Action(
+    repairs.REPLAY, "Replay {}", "Queued {} again.", "Each gets a fresh set of attempts, and keeps its key."
+)
 CANCEL = Action(
     repairs.CANCEL,
     "Cancel {}",

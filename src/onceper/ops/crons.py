@@ -3,12 +3,14 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.repairs import operator
 from onceper.errors import CronRunning, NotFound, Refused
 from onceper.model import edits, keys
-from onceper.model.job import Kind, Lane, State
+from onceper.model.job import Kind, Lane, Row, State
+from onceper.model.pauses import holds
 from onceper.model.records import JobRecord, moment, record
 from onceper.model.retention import NameRow
 from onceper.model.ticks import ScheduleRow, run_by_hand, schedule_of
@@ -26,9 +28,12 @@ class CronRecord:
     function: str
     target: str  # the job that a fan-out makes
     retired: bool  # no worker has it in its code any more
+    paused: bool  # a pause holds it, so it will not run at `next_run_at`
     next_run_at: datetime | None
-    last_run_at: datetime | None
+    last_run_at: datetime | None  # these four are about the last run that started
     last_outcome: State | None
+    last_error: str | None
+    last_key: str | None  # None once that run has been pruned
     recent: tuple[JobRecord, ...]  # newest first, with skipped and missed ticks
 
     @property
@@ -36,6 +41,13 @@ class CronRecord:
         with suppress(ValueError):
             return schedule_of(self.spec, "UTC").describe()
         return self.spec
+
+
+class _LastRun(NamedTuple):
+    at: datetime | None = None
+    outcome: State | None = None
+    error: str | None = None
+    key: str | None = None
 
 
 def schedules(registry: Registry) -> dict[str, ScheduleRow]:
@@ -53,8 +65,12 @@ def all_crons(registry: Registry) -> list[CronRecord]:
 
 
 def crons_in_code(registry: Registry) -> list[CronRecord]:
-    timers = registry.build().timers
-    return crons(registry, [row for name, row in schedules(registry).items() if name in timers])
+    """With this code's schedules, which may have been edited since a replica last stored them."""
+    if not registry.build().timers:
+        return []
+    stored, now = registry.runtime.store.schedules.get(), registry.runtime.now()
+    app, timers = registry.stored_timers()
+    return crons(registry, [one.row for one in edits.enrolled(list(timers.values()), stored, app, now).values()])
 
 
 def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list[CronRecord]:
@@ -65,42 +81,48 @@ def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list
         if name in names_of:
             names_of[name].append(other)
     ticks = store.search.newest(sorted({name for names in names_of.values() for name in names}), recent)
-    name_rows = store.names.all()
+    # Skipped and missed ticks may hide the last run, so it is looked for further back.
+    hidden = [name for name, jobs in ticks.items() if not any(job.started_at for job in jobs)]
+    runs = ticks | (store.search.newest(hidden, 1, started=True) if hidden else {})
+    name_rows, pauses = store.names.all(), store.names.pauses()
     found = []
     for row in sorted(rows):
-        names = names_of[row.name]
-        own_ticks = [job for name in names for job in ticks.get(name, ())]
-        own_ticks.sort(key=lambda job: job.key.partition(":")[2], reverse=True)  # after its name, a key sorts by time
-        pruned = [last for name in names if (last := _last_pruned(name_rows.get(name)))]
-        found.append(_cron_record(row, tuple(map(record, own_ticks[:recent])), max(pruned, default=None)))
+        names, retired = names_of[row.name], row.retired_at is not None
+        started = [job for job in _newest_first(runs, names) if job.started_at]
+        last = _last_run(started[0] if started else None, [name_rows[name] for name in names if name in name_rows])
+        found.append(
+            CronRecord(
+                name=row.name,
+                kind=row.kind,
+                spec=row.spec,
+                zone=row.zone,
+                function=row.function,
+                target=row.target,
+                retired=retired,
+                paused=any(holds(pause.name, pause.activity, row.kind, (row.name, row.target)) for pause in pauses),
+                next_run_at=None if retired else moment(row.next_at),
+                last_run_at=last.at,
+                last_outcome=last.outcome,
+                last_error=last.error,
+                last_key=last.key,
+                recent=tuple(map(record, _newest_first(ticks, names)[:recent])),
+            )
+        )
     return found
 
 
-def _cron_record(
-    row: ScheduleRow, recent: tuple[JobRecord, ...], last_pruned: tuple[datetime, State] | None
-) -> CronRecord:
-    last_run = next(((job.tick, job.state) for job in recent if job.started_at), last_pruned)
-    last_run_at, last_outcome = last_run or (None, None)
-    retired = row.retired_at is not None
-    return CronRecord(
-        name=row.name,
-        kind=row.kind,
-        spec=row.spec,
-        zone=row.zone,
-        function=row.function,
-        target=row.target,
-        retired=retired,
-        next_run_at=None if retired else moment(row.next_at),
-        last_run_at=last_run_at,
-        last_outcome=last_outcome,
-        recent=recent,
-    )
+def _newest_first(jobs: dict[str, list[Row]], names: list[str]) -> list[Row]:
+    own = [job for name in names for job in jobs.get(name, ())]
+    return sorted(own, key=lambda job: job.key.partition(":")[2], reverse=True)  # after its name, a key sorts by time
 
 
-def _last_pruned(name: NameRow | None) -> tuple[datetime, State] | None:
-    if not (name and name.pruned_key and name.pruned_state):
-        return None
-    return keys.tick_in(name.pruned_key.partition(":")[2]), State(name.pruned_state)
+def _last_run(kept: Row | None, names: list[NameRow]) -> _LastRun:
+    """Failed runs are kept for longer than others, so one that has been pruned may be the newer."""
+    runs = [_LastRun(moment(kept.tick), State(kept.state), kept.error, kept.key)] if kept else []
+    for name in names:
+        if name.pruned_key and name.pruned_state:
+            runs.append(_LastRun(keys.tick_in(name.pruned_key.partition(":")[2]), State(name.pruned_state)))
+    return max(runs, key=lambda run: run.at.timestamp() if run.at else 0, default=_LastRun())
 
 
 def _named(registry: Registry, name: str) -> ScheduleRow:

@@ -10,7 +10,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.log import process_ended as log_process_ended
 from onceper.engine.log import request_failed as log_request_failed
-from onceper.engine.repairs import operator
+from onceper.engine.repairs import Repaired, operator
 from onceper.ops import (
     browsing,
     code,
@@ -29,7 +29,7 @@ from onceper.ops import (
 from onceper.ops import pauses as pausing
 from onceper.registry import Registry
 
-__all__ = ["Enqueued", "Ops", "log_process_ended", "log_request_failed", "operator"]
+__all__ = ["Enqueued", "Ops", "Repaired", "log_process_ended", "log_request_failed", "operator"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -100,6 +100,7 @@ class Ops:
     # Pauses
     pause = _method(pausing.pause)
     resume = _method(pausing.resume)
+    end_rest = _method(pausing.end_rest)
     pauses = _method(pausing.pauses)
     newest_subject_pauses = _method(pausing.newest_subject_pauses)
 

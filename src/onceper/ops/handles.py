@@ -7,10 +7,10 @@ from onceper.engine.enqueueing import Enqueued
 from onceper.errors import NotFound
 from onceper.jobs import Job
 from onceper.model import keys
+from onceper.model.pauses import EVERYTHING
 from onceper.model.payloads import Json
 from onceper.registry import Registry
 from onceper.schedule import Duration
-from onceper.store.names import EVERYTHING
 from onceper.support.suggest import nearest
 
 

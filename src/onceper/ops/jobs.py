@@ -100,7 +100,10 @@ class Jobs:
     def retry(
         self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
     ) -> int:
-        """Give failed or cancelled jobs a fresh set of attempts, or make a waiting one due now."""
+        """Give failed or cancelled jobs a fresh set of attempts, or make a waiting one due now, spending none.
+
+        A filter brings forward only the waiting jobs that have failed before.
+        """
         return self._repair(repairs.RETRY, key, by, seen, where)
 
     def cancel(

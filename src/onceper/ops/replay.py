@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from onceper.engine import enrolment
 from onceper.engine.repairs import operator
@@ -16,6 +16,7 @@ from onceper.fanouts import FanOut, Rejects
 from onceper.jobs import Job
 from onceper.model import history, keys
 from onceper.model.job import Kind, Lane, NewJob, Row
+from onceper.ops.words import left_alone, plural
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store.jobs import NewJobs
@@ -84,10 +85,38 @@ def listings(registry: Registry, job: str | Job[Any], label: str | Period) -> li
 @dataclass
 class Replayed(Filled):
     rejects: Rejects = field(default_factory=Rejects)
+    seen: str | None = None  # of a preview: given to the replay, it keeps that from queueing more than was counted
 
     @property
     def queued(self) -> int:
         return self.new + self.retried
+
+
+def told(done: Replayed) -> list[str]:
+    """What came of a replay, a sentence for each outcome."""
+    if done.queued:
+        queued = f"Queued {plural(done.queued)}: {done.new:,} new, {done.retried:,} that had failed."
+    else:
+        queued = "Queued nothing." if done.left else "Queued nothing: the fan-out lists no subject that it can use."
+    return [queued, *left_alone(done.left)]
+
+
+class _Counted(NamedTuple):
+    """What a preview counted, and when."""
+
+    jobs: int
+    at: float
+
+    def __str__(self) -> str:
+        return f"{self.jobs}@{self.at!r}"
+
+    @classmethod
+    def parse(cls, seen: str) -> "_Counted":
+        jobs, _, at = seen.partition("@")
+        try:
+            return cls(int(jobs), float(at))
+        except ValueError:
+            raise InvalidInput("seen must be the text that a preview gave, unchanged") from None
 
 
 def replay(
@@ -99,9 +128,19 @@ def replay(
     again: str | None = None,
     by: str | None = None,
     preview: bool = False,
+    seen: str | None = None,
     progress: Callable[[int], None] = lambda count: None,
 ) -> Replayed:
-    """With `preview`, count what it would do and queue nothing."""
+    """With `preview`, count what it would do and queue nothing.
+
+    With a preview's `seen`, it leaves the jobs that have failed since, and refuses if more are missing by now.
+    """
+    counted = None if seen is None else _Counted.parse(seen)
+    failed_by = counted.at if counted else None
+    if counted and not preview:
+        would_queue = replay(registry, job, period, subject, again=again, preview=True, seen=seen).queued
+        if would_queue > counted.jobs:
+            raise Refused(f"nothing was queued: it would now be {plural(would_queue)}, not {counted.jobs:,}")
     label = "" if again is None else keys.checked(again, "again", MAX_LABEL_BYTES)
     found = listings(registry, job, period)
     names = _prepare(registry, found)
@@ -110,7 +149,7 @@ def replay(
         filler = listing.fan_out.filler(registry.runtime, listing.period, listing.tick, label, operator(by))
         filler.check_unsealed()
         if subject is None and not preview:
-            _replay_whole(listing, names[listing.fan_out.name], filler, report, progress)
+            _replay_whole(listing, names[listing.fan_out.name], filler, report, progress, failed_by)
             continue
         if subject is None:
             chunks = listing.chunks(report.rejects)
@@ -118,10 +157,12 @@ def replay(
             chunks = _one_subject(listing, filler, keys.subject_text(subject))
         for chunk in chunks:
             listed = True
-            filler.replay(chunk, report, preview=preview)
+            filler.replay(chunk, report, preview=preview, failed_by=failed_by)
             progress(len(chunk))
     if subject is not None and not listed:
         raise NotFound(f"{subject!r} has no job for {period}, and the fan-out does not list it")
+    if preview:
+        report.seen = str(_Counted(report.queued, registry.runtime.now()))
     return report
 
 
@@ -167,7 +208,12 @@ def _one_subject(listing: Listing, filler: Filler, subject: str) -> Iterator[Sub
 
 
 def _replay_whole(
-    listing: Listing, fan_out: str, filler: Filler, report: Replayed, progress: Callable[[int], None]
+    listing: Listing,
+    fan_out: str,
+    filler: Filler,
+    report: Replayed,
+    progress: Callable[[int], None],
+    failed_by: float | None,
 ) -> None:
     """If this process dies halfway, a worker finishes the replay.
 
@@ -194,7 +240,7 @@ def _replay_whole(
         for chunk in listing.chunks(report.rejects):
             begun = True
             periods.postpone_replay(key, runtime.now() + TAKE_OVER_SECONDS)
-            filler.replay(chunk, report)
+            filler.replay(chunk, report, failed_by=failed_by)
             progress(len(chunk))
     except BaseException as error:
         if begun and not isinstance(error, Refused):

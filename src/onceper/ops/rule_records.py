@@ -8,7 +8,8 @@ from typing import Any
 
 from onceper.engine.runtime import Runtime
 from onceper.model import keys
-from onceper.model.job import State
+from onceper.model.job import Kind, State
+from onceper.model.pauses import holds
 from onceper.model.payloads import plain_text
 from onceper.model.records import JobRecord, moment, record
 from onceper.model.rules import RuleRow, RuleState
@@ -31,6 +32,7 @@ class Rule:
     attempts: int | None  # None: as many as its job states, or else one
     overlap: bool
     state: RuleState
+    held: bool  # it is active, but a pause of its job or of everything holds it
     created_at: datetime
     next_run_at: datetime | None
     last_run_at: datetime | None
@@ -63,11 +65,13 @@ def described(runtime: Runtime, session: Session, rows: Sequence[RuleRow]) -> li
     outcomes = runtime.store.rules.outcomes(session, [_keys_that_count(row) for row in rows])
     live = runtime.store.workers.live_names(runtime.now(), session)
     worked_on = {name for name, version in live if version}
+    pauses = runtime.store.names.pauses(session)
     rules = []
     for row in rows:
         last, failures = outcomes.get(row.id, (None, 0))
         is_stuck = row.name in worked_on and (row.name, row.version) not in live
-        rules.append(_rule(row, record(last) if last else None, failures, is_stuck=is_stuck))
+        is_held = any(holds(pause.name, pause.activity, Kind.RULE, [row.name]) for pause in pauses)
+        rules.append(_rule(row, record(last) if last else None, failures, is_stuck=is_stuck, is_held=is_held))
     return rules
 
 
@@ -77,7 +81,7 @@ def _keys_that_count(row: RuleRow) -> tuple[str, str]:
     return f"{prefix}:{row.pruned_success or ''}", f"{prefix};"
 
 
-def _rule(row: RuleRow, last_job: JobRecord | None, failures: int, *, is_stuck: bool) -> Rule:
+def _rule(row: RuleRow, last_job: JobRecord | None, failures: int, *, is_stuck: bool, is_held: bool) -> Rule:
     last_run_at, last_outcome, last_error = None, None, None
     if last_job:
         last_run_at, last_outcome, last_error = last_job.tick, last_job.state, last_job.error
@@ -93,6 +97,7 @@ def _rule(row: RuleRow, last_job: JobRecord | None, failures: int, *, is_stuck: 
         attempts=row.attempts or None,
         overlap=bool(row.overlap),
         state=RuleState(row.state),
+        held=is_held and row.state == RuleState.ACTIVE,
         created_at=to_datetime(row.created_at),
         next_run_at=moment(row.next_at),
         last_run_at=last_run_at,

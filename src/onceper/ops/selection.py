@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from onceper.engine import repairs
 from onceper.engine.repairs import Repair, Repaired
@@ -12,6 +13,18 @@ from onceper.model import seen
 from onceper.model.job import Kind, Row, State, Version
 from onceper.store.periods import PeriodRef
 from onceper.store.search import Filter
+
+MOST_CHECKED = 2000  # jobs that are read whole before a question, to tell whether the repair applies to them
+
+
+class Forecast(NamedTuple):
+    changed: int
+    left: Counter[str]  # by reason
+    is_exact: bool  # if not, fewer may change
+
+
+def _among_many(repair: Repair) -> Repair:
+    return repairs.RETRY_MANY if repair is repairs.RETRY else repair
 
 
 @dataclass(frozen=True)
@@ -25,13 +38,12 @@ class Selection:
 
     @classmethod
     def matching(cls, runtime: Runtime, repair: Repair, where: Filter) -> "Selection":
-        repair = repairs.RETRY_MANY if repair is repairs.RETRY else repair
-        return cls(runtime, repair, runtime.store.search.versions(where), where)
+        return cls(runtime, _among_many(repair), runtime.store.search.versions(where), where)
 
     @classmethod
     def of_keys(cls, runtime: Runtime, repair: Repair, keys: Sequence[str]) -> "Selection":
         rows = runtime.store.jobs.get(keys, payloads=False)
-        return cls(runtime, repair, [Version.of(rows[key]) for key in dict.fromkeys(keys) if key in rows])
+        return cls(runtime, _among_many(repair), [Version.of(rows[key]) for key in dict.fromkeys(keys) if key in rows])
 
     @property
     def keys(self) -> list[str]:
@@ -52,6 +64,11 @@ class Selection:
         no_longer_match, were_not_shown = len(shown) - len(jobs), len(self.jobs) - len(jobs)
         return replace(self, jobs=jobs, changed=0 if self.strict else no_longer_match + were_not_shown)
 
+    def forecast(self) -> Forecast:
+        """What `apply` would come to."""
+        left = repairs.refusals(self.runtime, self.repair, self.jobs[:MOST_CHECKED])
+        return Forecast(len(self.jobs) - left.total(), left, len(self.jobs) <= MOST_CHECKED)
+
     def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
         listings = self._stop_listings(by)
         jobs = [job for job in self.jobs if job.key not in listings]
@@ -67,7 +84,9 @@ class Selection:
             for period in set(listings.values()):
                 where = replace(self.where, period=period, states=states, kind=Kind.SUBJECT)
                 later = [job for job in self.runtime.store.search.versions(where) if job.key not in chosen]
-                report.changed += repairs.apply(self.runtime, self.repair, later, by=by).changed
+                more = repairs.apply(self.runtime, self.repair, later, by=by)
+                report.changed += more.changed
+                report.instead += more.instead
         return report
 
     def _stop_listings(self, by: str | None) -> dict[str, str]:

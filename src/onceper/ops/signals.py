@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from onceper.model.job import HELD, MADE_GOOD, Kind, Lane, State, Total
+from onceper.model.pauses import EVERYTHING
 from onceper.ops.attendance import attendance
 from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, newest_subject_pauses, pauses
@@ -14,7 +15,6 @@ from onceper.ops.trouble import Trouble, troubles
 from onceper.registry import Registry
 from onceper.store import Store
 from onceper.store.jobs import Running
-from onceper.store.names import EVERYTHING
 from onceper.store.workers import WorkerRow
 from onceper.support.instants import to_datetime
 

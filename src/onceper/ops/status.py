@@ -11,6 +11,7 @@ from onceper.ops.crons import CronRecord
 from onceper.ops.signals import Facts, Signals, gather
 from onceper.ops.thresholds import Thresholds
 from onceper.ops.trouble import MOST_COUNTED, Trouble
+from onceper.ops.words import plural
 from onceper.registry import Registry
 from onceper.schedule import format_duration, seconds
 
@@ -54,8 +55,11 @@ def status(registry: Registry, limits: Thresholds) -> Status:
     return Status(**vars(facts), problems=problems)
 
 
+HEALTHY = "Healthy"
 _START = "Start a worker that schedules, or read the log of one that should."
-_HURRY = "Fix the cause; `onceper retry KEY` then makes a waiting job due, as does a filter with --state queued."
+_HURRY = (
+    "Fix the cause; `onceper retry KEY` then brings one forward, and a filter with --state queued all that have failed."
+)
 
 
 def age(length: float) -> str:
@@ -64,8 +68,13 @@ def age(length: float) -> str:
     return format_duration(length // grain * grain)
 
 
-def plural(count: int, noun: str = "job") -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def verdict(found: Status) -> str:
+    if not found.healthy:
+        return plural(len(found.problems), "problem")
+    caveats = ["something is paused"] if found.pauses or found.subject_pauses else []
+    if not found.workers:
+        caveats.append("no worker is live")
+    return f"Healthy so far, but {' and '.join(caveats)}" if caveats else HEALTHY
 
 
 def classes(counts: Counter[str]) -> str:
@@ -197,15 +206,12 @@ def _unscheduled(name: str) -> Problem:
 def _unfired(cron: CronRecord, tick: datetime, facts: Facts) -> Iterator[Problem]:
     message, retire = f"the tick at {_when(tick)} has not fired", _command("retire", cron.name)
     is_cron = cron.kind == Kind.CRON
-    # A cron runs as it is scheduled, so either pause holds it.
-    pauses = [pause for pause in facts.pauses if is_cron or pause.activity == "scheduling"]
-    is_held = any(pause.name in (None, cron.name, cron.target) for pause in pauses)
-    if is_held and is_cron:  # it is doing as it was told, whereas a paused fan-out keeps its subjects waiting
+    if cron.paused and is_cron:  # it is doing as it was told, whereas a paused fan-out keeps its subjects waiting
         return
     if cron.name in facts.abandoned:
         advice = "No live worker has it. If it was removed for good, retire it. If not, start its app."
         yield Problem("missed_tick", cron.name, message, advice, retire)
-    elif is_held:
+    elif cron.paused:
         yield Problem("missed_tick", cron.name, message, "It is paused: `onceper resume` when it is safe.")
     else:
         yield Problem("missed_tick", cron.name, message, f"{_START} If it was removed for good: `{retire}`.")
@@ -220,10 +226,12 @@ def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Pro
         advice = f"Run it if it cannot wait for the next, or let it go with `{_command('dismiss', latest.key)}`."
         yield Problem("missed_tick", cron.name, message, advice, _command("run-now", cron.name))
     last = next((job for job in cron.recent if job.finished_at and job.state != State.SKIPPED), None)
+    advice = "Fix the cause and `onceper run-now`, or dismiss that run with `onceper cancel`."
     if is_cron and last and last.state == State.FAILED:
-        advice = "Fix the cause and `onceper run-now`, or dismiss that run with `onceper cancel`."
         message = f"its last run failed ({last.error_class})"
         yield Problem("cron_failed", cron.name, message, advice, _command("show", last.key))
+    elif is_cron and not last and cron.last_outcome == State.FAILED and cron.last_key:
+        yield Problem("cron_failed", cron.name, "its last run failed", advice, _command("show", cron.last_key))
     elif is_cron and not last and cron.last_outcome == State.FAILED:
         message, advice = "its last run failed, and has been pruned", "Fix the cause and run it."
         yield Problem("cron_failed", cron.name, message, advice, _command("run-now", cron.name))

@@ -7,9 +7,9 @@ from onceper.errors import BuildError
 from onceper.model import keys, rests
 from onceper.model.job import Part, State
 from onceper.model.limits import NO_LIMITS, Limits
+from onceper.model.pauses import EVERYTHING
 from onceper.model.records import JobRecord
 from onceper.registry import Registry
-from onceper.store.names import EVERYTHING
 
 
 def why_waiting(registry: Registry, jobs: Sequence[JobRecord]) -> dict[str, str]:

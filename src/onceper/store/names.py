@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from onceper.model.pauses import PastPause
 from onceper.model.retention import NameRow
 from onceper.store.columns import typed
-from onceper.store.database import Database, pack
-
-EVERYTHING = "*"  # the name of a pause that holds every name
+from onceper.store.database import Database, Session, pack
 
 
 class PauseRow(NamedTuple):
@@ -47,10 +46,17 @@ class Names:
         sql = "INSERT INTO onceper_pauses VALUES (:name, :activity, :at, :by) ON CONFLICT DO NOTHING"
         self._db.batch([(sql, pause._asdict()) for pause in pauses])
 
-    def resume(self, name: str, activities: Sequence[str]) -> None:
-        sql = "DELETE FROM onceper_pauses WHERE activity = :activity AND name = :name"
-        self._db.batch([(sql, {"name": name, "activity": activity}) for activity in activities])
+    def resume(self, name: str, activities: Sequence[str], now: float) -> None:
+        its_pause = "FROM onceper_pauses WHERE activity = :activity AND name = :name"
+        remember = f"""INSERT INTO onceper_past_pauses SELECT name, activity, paused_at, :now {its_pause}
+            ON CONFLICT (name, activity) DO UPDATE SET paused_at = excluded.paused_at, resumed_at = :now"""
+        given = [{"name": name, "activity": activity, "now": now} for activity in activities]
+        self._db.batch([(sql, params) for params in given for sql in (remember, f"DELETE {its_pause}")])
 
-    def pauses(self) -> list[PauseRow]:
+    def past_pauses(self) -> list[PastPause]:
+        sql = "SELECT name, activity, paused_at, resumed_at FROM onceper_past_pauses"
+        return list(map(PastPause._make, self._db.read(sql)))
+
+    def pauses(self, session: Session | None = None) -> list[PauseRow]:
         sql = "SELECT name, activity, paused_at, paused_by FROM onceper_pauses ORDER BY 1, 2"
-        return list(map(PauseRow._make, self._db.read(sql)))
+        return list(map(PauseRow._make, (session or self._db.read)(sql, {})))

@@ -66,13 +66,14 @@ class Rests:
         return self._db.read(f"""SELECT name, {scope}, error_class, count(*) FROM onceper_rests
             WHERE since IS NOT NULL GROUP BY 1, 2, 3""")
 
-    def end(self, name: str | None, targets: Sequence[str]) -> None:
-        """Without a name, under all names. Without targets, of all targets."""
+    def end(self, name: str | None, targets: Sequence[str]) -> int:
+        """Without a name, under all names. Without targets, of all targets. Returns how many had begun to rest."""
         terms = ["name = :name"] if name else []
         if targets:
             terms.append(f"target IN (SELECT target FROM {self._db.rows(target=str)})")
         params = {"name": name, "rows": pack([[target] for target in targets])}
-        self._db.batch([(f"DELETE FROM onceper_rests WHERE {' AND '.join(terms) or 'TRUE'}", params)])
+        sql = f"DELETE FROM onceper_rests WHERE {' AND '.join(terms) or 'TRUE'} RETURNING since, quiet_until"
+        return sum(since is not None or quiet_until > 0 for since, quiet_until in self._db.batch([(sql, params)])[0])
 
     def forget(self, before: float) -> None:
         """Delete the rows of targets that nothing has been sent to since then."""

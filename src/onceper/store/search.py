@@ -81,10 +81,10 @@ class Search:
                 found |= self._jobs.get(keys[start : start + 1000])
         return [found[key] for key in keys if key in found]
 
-    def newest(self, names: Sequence[str], count: int) -> dict[str, list[Row]]:
+    def newest(self, names: Sequence[str], count: int, *, started: bool = False) -> dict[str, list[Row]]:
         """The last jobs of each name in the order of their keys, which for ticks is that of time."""
         last = f"""SELECT key FROM onceper_jobs WHERE key > r.name || ':' AND key < r.name || ';'
-            AND kind <> 'replay' ORDER BY key DESC LIMIT {int(count)}"""
+            AND kind <> 'replay' {"AND started_at IS NOT NULL" * started} ORDER BY key DESC LIMIT {int(count)}"""
         sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(name=str)}"
         lists = self._db.read(sql, {"rows": pack([[name] for name in names])})
         found: dict[str, list[Row]] = {}

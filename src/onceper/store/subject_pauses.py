@@ -32,9 +32,10 @@ class SubjectPauses:
         rows = self._db.read(sql, {"rows": pack([[subject] for subject in subjects])}) if subjects else []
         return list(map(SubjectPause._make, rows))
 
-    def newest(self, limit: int) -> list[SubjectPause]:
-        sql = f"{_SELECT} ORDER BY paused_at DESC LIMIT :limit"
-        return list(map(SubjectPause._make, self._db.read(sql, {"limit": limit})))
+    def newest(self, limit: int, name: str | None = None) -> list[SubjectPause]:
+        of_name = "WHERE name IN ('*', :name)" if name else ""
+        sql = f"{_SELECT} {of_name} ORDER BY paused_at DESC LIMIT :limit"
+        return list(map(SubjectPause._make, self._db.read(sql, {"limit": limit, "name": name})))
 
     def counts(self) -> dict[str, int]:
         return dict(self._db.read("SELECT name, count(*) FROM onceper_subject_pauses GROUP BY name"))

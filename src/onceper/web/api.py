@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Callable
 from typing import Annotated, Any, get_type_hints
 
@@ -300,6 +299,7 @@ def _page(
 def _repair(app: App, by: str, action: actions.Action, chosen: schemas.Chosen) -> schemas.Changed:
     selection = app.jobs.select(action.repair, chosen.key, _where(app, chosen)).as_seen(chosen.seen)
     if chosen.preview:
-        return schemas.Changed(len(selection.jobs), 0, Counter(), selection.seen)
+        forecast = selection.forecast()
+        return schemas.Changed(len(selection.jobs), 0, forecast.left, f"{action.asked(forecast)}?", selection.seen)
     done = selection.apply(by)
-    return schemas.Changed(len(selection.jobs), done.changed, done.left)
+    return schemas.Changed(len(selection.jobs), done.changed, done.left, " ".join(action.told(done)))

@@ -154,6 +154,7 @@ class Replay(OnePeriod):
     subject: str | StrictInt | None = None
     again: str | None = Field(None, description="The label of a deliberate second send, which happens once.")
     preview: Preview = False
+    seen: Text | None = Field(None, description="From a preview: refuse to queue more than that counted.")
 
 
 class Rehearsal(OnePeriod):
@@ -221,6 +222,7 @@ class Changed:
     matched: int
     changed: int
     left: Counter[str]  # by reason
+    summary: str  # what came of it; of a preview, the question to ask
     seen: str | None = None  # of a preview
 
 

@@ -19,6 +19,7 @@ CHORE_SECONDS = 5
 PRUNE_SECONDS = 30
 FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
 REST_SECONDS = 2 * 86400  # for how long unanswered tries are remembered when nothing more is sent
+CHART_SECONDS = 7 * 86400  # the longest span of the dashboard's charts
 REPLY_SECONDS = 86400  # for how long a form or an API call that is sent again gets its first answer
 
 
@@ -122,6 +123,7 @@ class Upkeep:
             return
         store = self._runtime.store
         store.replies.trim(now - REPLY_SECONDS)
+        store.minutes.trim(now - CHART_SECONDS)
         store.rests.forget(now - REST_SECONDS)
         store.jobs.claims.forget_rates(now - PRUNE_SECONDS)
         if prune(self._runtime, 0.5):

@@ -17,8 +17,8 @@ from onceper.engine.worker.worker import Worker
 from onceper.model import keys, trouble
 from onceper.model.job import MISSED, OVERLAP, Follower, Kind, Lane, NewJob
 from onceper.model.outcome import Result
+from onceper.model.pauses import holds, was_held
 from onceper.model.ticks import STILL_RUNNING, ScheduleRow, Tick, Timer, after, having_run, run_by_hand
-from onceper.store.names import EVERYTHING
 from onceper.support.functions import Mistakes
 
 LOOK_SECONDS = 0.5  # how soon a step of the clock, or the end of a pause, is noticed
@@ -143,7 +143,10 @@ class Scheduler:
             row = self._progress(timer, stored[timer.name], now, present)
             debt = timer.owed(row, now)
             runs += [Firing(timer, tick) for tick in debt.run]
-            missed += [Skip(timer, tick, timer.key(tick), debt.why_missed(tick)) for tick in debt.missed]
+            past_pauses = store.names.past_pauses() if debt.missed else []
+            for tick in debt.missed:
+                was_paused = was_held(past_pauses, timer.kind, (timer.name, timer.target), tick.at)
+                missed.append(Skip(timer, tick, timer.key(tick), debt.why_missed(tick, was_paused=was_paused)))
             moved.append(timer.moved_to(having_run(row, debt.run), now - timer.offset))
         self._record_missed(missed, now)
         if self._lock_client:
@@ -269,6 +272,5 @@ def _wakes(row: ScheduleRow) -> float:
 
 
 def _paused(timer: Timer, pauses: set[tuple[str, str]]) -> bool:
-    """A cron runs as it is scheduled, so either pause holds it. A paused tick stays owed, as in any downtime."""
-    activities = ["scheduling", "working"] if timer.kind == Kind.CRON else ["scheduling"]
-    return any((name, activity) in pauses for name in (EVERYTHING, timer.name, timer.target) for activity in activities)
+    """A paused tick stays owed, as in any downtime."""
+    return any(holds(name, activity, timer.kind, (timer.name, timer.target)) for name, activity in pauses)

@@ -26,9 +26,9 @@ def make_due(runtime: Runtime, trouble_hooks: Sequence[str], late: float = 0, gr
     rules: list[RuleRow] = []
     jobs: list[NewJob] = []
     hooks: list[Follower] = []
-    size = 0
+    size, past_pauses = 0, store.names.past_pauses()
     for due, is_busy in _due(runtime, now - late):
-        rule, made = caught_up(due.rule, now, is_busy=is_busy, grace=grace)
+        rule, made = caught_up(due.rule, now, is_busy=is_busy, grace=grace, past_pauses=past_pauses)
         rules.append(rule)
         jobs += made
         hooks += hooks_for(rule, made, trouble_hooks, now)

@@ -8,9 +8,9 @@ from onceper.engine.runtime import Runtime
 from onceper.engine.worker.slots import Slots
 from onceper.engine.worker.turns import Turns
 from onceper.model.job import HELD, Lane, Part, Row
+from onceper.model.pauses import EVERYTHING
 from onceper.store.claims import Claim
 from onceper.store.database import NOTIFY_GAP
-from onceper.store.names import EVERYTHING
 
 BUSY_POLL = 0.04
 IDLE_POLL = 0.32

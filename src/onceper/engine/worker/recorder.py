@@ -89,12 +89,11 @@ class Recorder:
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
             if self._applied(attempt, written):
-                if result.cause is not Cause.UNSTARTED:
-                    self._meter.ended(row.state, now)
+                if row.state == State.QUEUED and result.cause is not Cause.UNSTARTED:
+                    self._meter.retried(now)
                 attempt.result = result
                 self._settle(attempt, row)
         successes = [one for one in writes.successes if one.row.key in written or self._applied(one, written)]
-        self._meter.ended(State.DONE, now, len(successes))
         if log.successes():
             for attempt in successes:
                 log.attempt(
@@ -137,7 +136,7 @@ class Recorder:
         for attempt, result in list(self._endings.items()):
             row = attempt.row
             if not self._owns(attempt):
-                if ending := self._decide_late(attempt, result, worker, now):
+                if ending := self._decide_late(attempt, result, now):
                     endings[row.key] = ending
                 continue
             if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
@@ -151,12 +150,10 @@ class Recorder:
                 endings[row.key] = Ending(attempt, result, new)
         return successes, list(endings.values())
 
-    def _decide_late(self, attempt: Attempt, result: Result, worker: str, now: float) -> Ending | None:
+    def _decide_late(self, attempt: Attempt, result: Result, now: float) -> Ending | None:
         """The job is no longer this attempt's: it was taken back, or the handler's own transaction has finished it."""
         row = attempt.row
         if not (new := transitions.late(row, result, now)):
-            if row.state == State.DONE and row.worker == worker:
-                self._meter.ended(State.DONE, now)
             self._settle(attempt, row if row.state == State.DONE else None)
             return None
         newer = self.held.get(row.key, attempt)

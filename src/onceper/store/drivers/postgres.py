@@ -253,7 +253,14 @@ class Postgres(Database):
         fold = f"""
             WITH changes AS (
                 DELETE FROM onceper_total_changes
-                WHERE (SELECT pg_try_advisory_xact_lock(hashtext('onceper_totals'))) RETURNING *)
+                WHERE (SELECT pg_try_advisory_xact_lock(hashtext('onceper_totals'))) RETURNING *),
+            charted AS (
+                INSERT INTO onceper_minutes AS m
+                SELECT minute, 0, 0, sum(jobs * CAST(state = 'done' AS integer)), 0,
+                    sum(jobs * CAST(state <> 'done' AS integer))
+                FROM changes WHERE minute IS NOT NULL AND jobs > 0 AND state IN ('done', 'failed', 'unknown')
+                GROUP BY minute ORDER BY minute
+                ON CONFLICT (minute) DO UPDATE SET done = m.done + excluded.done, failed = m.failed + excluded.failed)
             INSERT INTO onceper_totals AS t
             SELECT {group}, sum(jobs), sum(pruned) FROM changes GROUP BY {group}
             ON CONFLICT ({group}) DO UPDATE SET jobs = t.jobs + excluded.jobs, pruned = t.pruned + excluded.pruned"""

@@ -79,6 +79,7 @@ ALTER TABLE onceper_rules ADD COLUMN missed TEXT COLLATE "C";
 ALTER TABLE onceper_rules ADD COLUMN subject TEXT;
 ALTER TABLE onceper_rules ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
+CREATE INDEX onceper_rules_by_subject ON onceper_rules (subject, id) WHERE subject IS NOT NULL;
 
 CREATE TABLE onceper_apps (
     id TEXT COLLATE "C" NOT NULL PRIMARY KEY,
@@ -106,6 +107,15 @@ CREATE TABLE onceper_subject_pauses (
     paused_at DOUBLE PRECISION NOT NULL,
     paused_by TEXT NOT NULL,
     PRIMARY KEY (subject, name)
+);
+
+-- The last pause of each name that has ended, to tell why ticks were missed.
+CREATE TABLE onceper_past_pauses (
+    name TEXT COLLATE "C" NOT NULL,
+    activity TEXT COLLATE "C" NOT NULL,
+    paused_at DOUBLE PRECISION NOT NULL,
+    resumed_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (name, activity)
 );
 
 -- model/rests.py explains the columns.
@@ -137,6 +147,29 @@ CREATE TABLE onceper_replies (
 );
 CREATE INDEX onceper_replies_by_age ON onceper_replies (created_at);
 
+-- The charts count a job's end in the transaction that records it, so a worker that is killed loses none.
+ALTER TABLE onceper_total_changes ADD COLUMN minute BIGINT;
+CREATE OR REPLACE FUNCTION onceper_count_changes() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO onceper_total_changes
+    SELECT name, kind, coalesce(period, ''), again, state, coalesce(error_class, ''), sum(change), 0, minute
+    FROM (
+        SELECT name, kind, period, again, state, error_class, floor(finished_at / 60) AS minute, 1 AS change
+        FROM new_jobs
+        UNION ALL
+        SELECT name, kind, period, again, state, error_class, floor(finished_at / 60), -1 FROM old_jobs
+    ) AS changes
+    GROUP BY name, kind, period, again, state, error_class, minute HAVING sum(change) <> 0;
+    RETURN NULL;
+END $$;
+DROP TRIGGER onceper_count_update ON onceper_jobs;
+CREATE TRIGGER onceper_count_update AFTER UPDATE ON onceper_jobs
+    REFERENCING OLD TABLE AS old_jobs NEW TABLE AS new_jobs FOR EACH STATEMENT EXECUTE FUNCTION onceper_count_changes();
+
+CREATE VIEW onceper_activity AS SELECT * FROM onceper_minutes UNION ALL
+    SELECT minute, 0, 0, jobs * CAST(state = 'done' AS integer), 0, jobs * CAST(state <> 'done' AS integer)
+    FROM onceper_total_changes WHERE minute IS NOT NULL AND jobs > 0 AND state IN ('done', 'failed', 'unknown');
+
 DO $$
 DECLARE
     exposed TEXT;
@@ -163,7 +196,8 @@ BEGIN
         WHERE pg_class.oid = CAST('onceper_jobs' AS regclass) AND grantee <> relowner
     LOOP
         EXECUTE format(
-            'GRANT %s ON onceper_apps, onceper_renames, onceper_replies, onceper_rests, onceper_subject_pauses TO %I',
+            'GRANT %s ON onceper_activity, onceper_apps, onceper_past_pauses, onceper_renames, onceper_replies, '
+            'onceper_rests, onceper_subject_pauses TO %I',
             given.privilege_type, given.rolname
         );
     END LOOP;

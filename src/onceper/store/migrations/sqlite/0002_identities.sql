@@ -156,6 +156,7 @@ ALTER TABLE onceper_rules ADD COLUMN missed TEXT;
 ALTER TABLE onceper_rules ADD COLUMN subject TEXT;
 ALTER TABLE onceper_rules ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
+CREATE INDEX onceper_rules_by_subject ON onceper_rules (subject, id) WHERE subject IS NOT NULL;
 
 CREATE TABLE onceper_apps (
     id TEXT NOT NULL PRIMARY KEY,
@@ -183,6 +184,15 @@ CREATE TABLE onceper_subject_pauses (
     paused_at REAL NOT NULL,
     paused_by TEXT NOT NULL,
     PRIMARY KEY (subject, name)
+);
+
+-- The last pause of each name that has ended, to tell why ticks were missed.
+CREATE TABLE onceper_past_pauses (
+    name TEXT NOT NULL,
+    activity TEXT NOT NULL,
+    paused_at REAL NOT NULL,
+    resumed_at REAL NOT NULL,
+    PRIMARY KEY (name, activity)
 );
 
 -- model/rests.py explains the columns.
@@ -213,5 +223,14 @@ CREATE TABLE onceper_replies (
     reply TEXT
 );
 CREATE INDEX onceper_replies_by_age ON onceper_replies (created_at);
+
+-- The charts count a job's end in the transaction that records it, so a worker that is killed loses none.
+CREATE TRIGGER onceper_count_end AFTER UPDATE OF state ON onceper_jobs
+WHEN new.finished_at IS NOT NULL AND new.state <> old.state AND new.state IN ('done', 'failed', 'unknown') BEGIN
+    INSERT INTO onceper_minutes
+    VALUES (CAST(new.finished_at / 60 AS integer), 0, 0, new.state = 'done', 0, new.state <> 'done')
+    ON CONFLICT DO UPDATE SET done = done + excluded.done, failed = failed + excluded.failed;
+END;
+CREATE VIEW onceper_activity AS SELECT * FROM onceper_minutes;
 
 UPDATE onceper_schema SET version = 2, oldest_code = 2;
