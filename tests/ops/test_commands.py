@@ -263,8 +263,10 @@ def test_enqueue_and_rules_work_from_the_database_alone(cli, app, shop):
 def test_pause_and_resume(cli, monday):
     assert [pause["activity"] for pause in cli("pause", "digest", "--json")["pauses"]] == ["scheduling", "working"]
     assert "paused: scheduling of digest" in cli("resume", "digest", "--working")
-    assert "Still paused. To end that: onceper resume digest" in cli("resume")
-    assert "Nothing is paused" in cli("resume", "digest")
+    said = cli("resume")
+    assert said.startswith("Nothing changed. Still paused: the scheduling of digest.\n")
+    assert said.endswith("To end those: onceper resume digest\n")
+    assert cli("resume", "digest") == "Resumed the scheduling of digest.\n"
 
 
 def test_prune_counts_and_asks(cli, app, shop, virtual):

@@ -97,7 +97,7 @@ def test_repairs_by_key_and_by_filter_can_be_counted_first(app, client, shop):
     assert [problem["kind"] for problem in client.get("/api/status?failed=1").json()["problems"]] == ["in_doubt"]
     before = app.jobs.counts()
     preview = post(client, "jobs/retry", name="digest", preview=True)
-    assert preview.pop("seen") and preview == {"matched": 1, "changed": 0, "left": {}}
+    assert preview.pop("seen") and preview == {"matched": 1, "changed": 0, "left": {}, "summary": "Retry 1 job?"}
     assert refusal(client.post("/api/jobs/retry", json={"key": "digest:doubtful:2026-W43"}))[0] == 409
     assert app.jobs.counts() == before
     assert post(client, "jobs/retry", error_class="permanent")["changed"] == 1
