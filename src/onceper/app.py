@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
 from onceper.delivery.request import Request
 from onceper.engine import log, process, tracing
+from onceper.engine.carry import Carry
 from onceper.engine.clock import Clock
 from onceper.engine.plan import Plan
 from onceper.engine.runtime import Runtime
@@ -74,6 +76,7 @@ class App:
     It may also be a function that returns one, which is called for each connection to PostgreSQL.
 
     `name` tells the app from others on its database. `defaults` are job options, which each job may override.
+    The values that the context variables in `carry` have at an `enqueue` are set in that job's runs.
 
     Making an app opens nothing. With `crons=False` this replica works on jobs but schedules nothing.
     With `dev=True` each run's SQL, log lines and error are recorded, for the toolbar and the dashboard.
@@ -85,6 +88,7 @@ class App:
         *,
         name: str | None = None,
         defaults: DeliveryOptions | None = None,
+        carry: Iterable[ContextVar[Any]] = (),
         zone: str | ZoneInfo | None = None,
         clock: Clock | None = None,
         crons: bool = True,
@@ -102,6 +106,7 @@ class App:
             origin=self._origin(None if name is None else keys.checked_name(name), sys._getframe(1)),
             zone=zone,
             defaults=dict(defaults or {}),
+            carry=Carry(carry),
             ready={App: self},
             has_started=lambda: self._engine is not None,
         )

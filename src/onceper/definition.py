@@ -121,6 +121,7 @@ OPTIONS = {
     "subject_concurrency": Option(_optional(whole), JOB | DELIVERY),
     "subject_rate": Option(_optional(_seconds_between_starts), JOB | DELIVERY),
     "ordered": Option(_flag, JOB | DELIVERY),
+    "expires": Option(_optional(_positive_seconds), JOB | DELIVERY),
     "catch_up": Option(one_of(get_args(CatchUp)), CRON | FAN_OUT),
     "timeout": Option(_optional(_positive_seconds), ANY_JOB | CRON | FAN_OUT),
     "settle": Option(_optional(seconds), ANY_JOB),

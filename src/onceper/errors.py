@@ -1,7 +1,11 @@
-"""The exceptions that onceper raises, and the three that a handler raises to have its say."""
+"""The exceptions that onceper raises, and those that a handler raises to have its say."""
 
 from collections.abc import Sequence
 from datetime import timedelta
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onceper.model.records import JobRecord
 
 
 class OnceperError(Exception):
@@ -47,6 +51,18 @@ class JobLost(OnceperError):
     """The job no longer belongs to this run, so the transaction must roll back."""
 
 
+class JobFailed(OnceperError):
+    """A job that was waited for has ended without being done. If its state is `unknown`, it may have happened."""
+
+    def __init__(self, record: "JobRecord") -> None:
+        super().__init__(record)
+        self.record = record
+
+    def __str__(self) -> str:
+        job = self.record
+        return f"{job.key} ended {job.state}" + (f": {job.error}" if job.error else "")
+
+
 class CronRunning(OnceperError):
     """The cron's previous run is still going, here or on another replica."""
 
@@ -65,6 +81,13 @@ class Retry(Exception):
     def __init__(self, *args: object, after: timedelta | float | str | None = None) -> None:
         super().__init__(*args)
         self.after = after
+
+
+class Snooze(Retry):
+    """Raise it in a handler to run again after this long. It is no failure, and spends no attempt."""
+
+    def __init__(self, after: timedelta | float | str) -> None:
+        super().__init__(after, after=after)
 
 
 class Unknown(Exception):

@@ -8,11 +8,12 @@ from uuid import UUID
 
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
 from onceper.engine import log
+from onceper.engine.carry import Carry
 from onceper.engine.effects import Conclude, Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
 from onceper.engine.handler import BadPayload, Handler, Postponed, Step
+from onceper.engine.results import Code
 from onceper.engine.run import Run
-from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
 from onceper.inject.injected import Injected
 from onceper.model import keys, transitions
@@ -57,15 +58,14 @@ class JobOptions(HookOptions, total=False):
     subject_concurrency: int | None
     subject_rate: str | None
     ordered: bool
+    expires: Duration | None
 
 
-class Owner(FanOuts, Protocol):
+class Owner(FanOuts, Code, Protocol):
     """What a job needs of the registry that holds it."""
 
     defaults: Mapping[str, Any]
-
-    @property
-    def runtime(self) -> Runtime: ...
+    carry: Carry
 
     def begin_change(self) -> None: ...
 
@@ -105,9 +105,14 @@ class Job(Definition, Generic[T]):
         priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
+        expires: Duration | None = None,
+        debounce: str | None = None,
         connection: object = None,
     ) -> Enqueued:
-        """Queue one job. With `connection`, it commits or rolls back with that connection's transaction."""
+        """Queue one job. With `connection`, it commits or rolls back with that connection's transaction.
+
+        With `debounce`, a job that has this label and has not started takes this payload and time instead.
+        """
         text = self.codec.encode(payload)
         return self.queue.add(
             text,
@@ -116,8 +121,10 @@ class Job(Definition, Generic[T]):
             priority=priority,
             at=at,
             delay=delay,
+            expires=expires,
+            debounce=debounce,
             connection=connection,
-        )
+        ).of(self.owner)
 
     def enqueue_many(
         self,
@@ -128,6 +135,7 @@ class Job(Definition, Generic[T]):
         priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
+        expires: Duration | None = None,
         connection: object = None,
     ) -> int:
         """Queue a job for each payload and return how many were new. If one is bad, none is written."""
@@ -144,6 +152,7 @@ class Job(Definition, Generic[T]):
             priority=priority,
             at=at,
             delay=delay,
+            expires=expires,
             connection=connection,
         )
 
@@ -152,7 +161,8 @@ class Job(Definition, Generic[T]):
 
     @property
     def queue(self) -> Queue:
-        return Queue(self.owner.runtime, self.lane, self.owner, self.priority, self.options.get("ordered") is True)
+        owner = self.owner
+        return Queue(owner.runtime, self.lane, owner, owner.carry, self.priority, self.options.get("ordered") is True)
 
     @functools.cached_property
     def priority(self) -> int:
@@ -236,7 +246,19 @@ class Job(Definition, Generic[T]):
         work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
         limits = _limits(options, mistakes)
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
-        return Built(Handler(self.name, policy, work, lookup, versions, limits, options.get("keep"), own_backoff))
+        handler = Handler(
+            self.name,
+            policy,
+            work,
+            lookup,
+            versions,
+            limits,
+            keep=options.get("keep"),
+            backoff=own_backoff,
+            expires=options.get("expires"),
+            keeps_result=options.get("result", False),
+        )
+        return Built(handler)
 
     def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         timeout, window = options.get("timeout"), options.get("dedupes_for")

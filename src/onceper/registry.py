@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from onceper.crons import lock_type
 from onceper.definition import TROUBLE_HOOK, Definition, Setting, check_defaults
 from onceper.engine import capture, enrolment
+from onceper.engine.carry import Carry
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.run import Run
@@ -57,13 +58,15 @@ class Registry:
         origin: Origin,
         zone: str | ZoneInfo | None,
         defaults: Mapping[str, Any],
+        carry: Carry,
         ready: Mapping[Any, Any],
         has_started: Callable[[], bool],
     ) -> None:
         self.zone = zone
         self.defaults = defaults
         self.definitions: list[Definition] = []
-        self.middleware: list[Middleware] = []
+        self.carry = carry
+        self.middleware: list[Middleware] = [carry.middleware] if carry else []
         self.records: Records | None = None  # only in development
         self.sandboxed = False
         self.event_loop = EventLoop()
@@ -120,6 +123,9 @@ class Registry:
                 if definition.name == row.name:
                     return record(row, definition.result_codec.read)
         return record(row)
+
+    def keeps_result(self, name: str) -> bool | None:
+        return next((one.options.get("result") is True for one in self.definitions if one.name == name), None)
 
     @property
     def fan_outs(self) -> list[FanOut]:

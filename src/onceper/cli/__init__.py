@@ -22,7 +22,8 @@ def main() -> None:
 _COMMANDS: list[list[click.Command]] = [
     [run.run, crontab.crontab, status.status, web.web, demo.demo],
     [crons.check, crons.crons, crons.run_now, crons.retire, crons.next_runs],
-    [jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.dismiss, jobs.resolve, jobs.ask, jobs.enqueue],
+    [jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.dismiss, jobs.resolve, jobs.ask],
+    [jobs.enqueue, jobs.reschedule],
     [periods.replay, periods.dry_run, rules.rules],
     [database.pause, database.resume, database.migrate, database.prune],
 ]

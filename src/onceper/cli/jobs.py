@@ -75,6 +75,7 @@ def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
         period=job.period,
         subject=job.subject,
         priority=job.priority or None,
+        debounce=job.debounce,
         origin=job.origin,
         again=job.again,
         rule=job.rule_id,
@@ -84,6 +85,7 @@ def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
         waits_because=why_waiting,
         worker=job.worker if job.state == "running" else None,
         started=job.started_at if job.state == "running" else None,
+        progress=job.progress and _in_words(*job.progress),
         ended=job.finished_at,
         in_doubt_since=job.in_doubt_since,
         error_class=job.error_class,
@@ -113,6 +115,11 @@ def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
             say(heading if entry.output else f"{heading}, no output", "bold")
             for line in (entry.output or "").splitlines():
                 say(f"  {line}".expandtabs())
+
+
+def _in_words(done: float, total: float | None, note: str | None) -> str:
+    amount = f"{round(done, 2):,}" if total is None else f"{round(done, 2):,} of {round(total, 2):,}"
+    return f"{amount}: {note}" if note else amount
 
 
 def _repair(action: actions.Action, key: str | None, yes: bool, where: Any) -> None:
@@ -215,6 +222,25 @@ def resolve(key: str | None, happened: bool, not_happened: bool, yes: bool, **wh
 
 @click.command()
 @options.common
+@click.argument("key")
+@click.option("--at", type=options.INSTANT, help="To this instant.")
+@click.option("--delay", type=options.DURATION, help="To this long from now.")
+def reschedule(key: str, at: datetime | None, delay: float | None) -> None:
+    """Move a waiting job to another time.
+
+    \b
+    Example: onceper reschedule reminder:order-12 --delay 2h
+    """
+    if (at is None) == (delay is None):
+        raise click.UsageError("give either --at or --delay")
+    app = open_app()
+    app.jobs.reschedule(key, at=at, delay=delay)
+    job = app.jobs.require(key)
+    report(job, lambda: facts(key=job.key, due=job.run_at))
+
+
+@click.command()
+@options.common
 @click.argument("job")
 @click.argument("payload", type=options.JSON, default="null")
 @click.option("--key", help="With the same key again, nothing is queued.")
@@ -222,6 +248,8 @@ def resolve(key: str | None, happened: bool, not_happened: bool, yes: bool, **wh
 @click.option("--delay", type=options.DURATION, help="Not before this long from now.")
 @click.option("--subject", help="Whom it is for. With --app, the job's own subject= can tell.")
 @click.option("--priority", type=int, help="From -100 to 100; higher runs first.")
+@click.option("--expires", type=options.DURATION, help="Skip it if it has not started this long after it was due.")
+@click.option("--debounce", metavar="LABEL", help="Replace the payload and time of the job that waits with this label.")
 def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay: float | None, **placing: Any) -> None:
     """Queue one job. PAYLOAD is JSON, or - to read it from standard input.
 
@@ -232,6 +260,9 @@ def enqueue(job: str, payload: Json, key: str | None, at: datetime | None, delay
     """
     ops = open_app_to_add_work().ops
     queued = ops.enqueue(job, payload, key, at, delay, operator(), **placing)
-    report(queued, lambda: say_queued(queued))
+    if placing["debounce"] and not queued.created:
+        report(queued, lambda: say(f"{queued.key} was waiting with this label, and now has this payload"))
+    else:
+        report(queued, lambda: say_queued(queued))
     if ops.awaits_first_worker(job):
         click.echo("No worker has had this name in its code yet, so the job waits for one.", err=True)

@@ -27,6 +27,7 @@ class Clock:
 
     def __init__(self) -> None:
         self.sleepers: list[Sleeper] = []
+        self.before_use: Callable[[], None] = lambda: None  # A sandbox starts its app when a test first waits.
         self._offset: float | None = None  # from the monotonic clock to the server's
         self._lead = time.time() - time.monotonic()  # how far ahead of the monotonic clock it was when last read
         # These three are on the monotonic clock.

@@ -114,7 +114,7 @@ class Drain:
         if result.cause is Cause.TOO_EARLY:
             # A worker believes a lookup's "no" only once it has run for a while. No later drain would be any older.
             self._stays_until = max(self._stays_until, time.monotonic() + (result.after or 0) + 0.5)
-        elif result.parking or result.cause not in (*SUCCESSES, Cause.UNSTARTED, Cause.ASKED_TO_RETRY):
+        elif result.parking or result.cause not in (*SUCCESSES, Cause.UNSTARTED, Cause.ASKED_TO_RETRY, Cause.SNOOZED):
             self._erred.add(run.row.key)
 
     def _stuck(self) -> str | None:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from operator import itemgetter
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from onceper.engine import tracing
+from onceper.engine.carry import Carry
 from onceper.engine.effects import current
+from onceper.engine.results import Enqueued as Enqueued
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Calendar, spelled_by
 from onceper.errors import InvalidInput, Refused
@@ -26,13 +28,9 @@ T = TypeVar("T")
 
 CHUNK_JOBS = 2000
 CHUNK_BYTES = 4 << 20
+DEBOUNCE_DELAYS = 10  # A debounced job runs at the latest this many times its first delay after the first call.
 
 _Item = tuple[str, str, str | None]  # a job's key, payload and subject
-
-
-class Enqueued(NamedTuple):
-    key: str
-    created: bool  # false if a job with this key exists, in any state
 
 
 class FanOuts(Protocol):
@@ -51,6 +49,7 @@ class Queue:
     runtime: Runtime
     lane: Lane
     fan_outs: FanOuts
+    carry: Carry
     priority: int = 0  # of the jobs that are given none
     ordered: bool = False
 
@@ -63,17 +62,28 @@ class Queue:
         priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
+        expires: Duration | None = None,
+        debounce: str | None = None,
         connection: object = None,
         by: str | None = None,
     ) -> Enqueued:
         """Queue a payload that is already JSON. `by` is the operator, if one did it."""
+        if self.ordered and debounce is not None:
+            raise InvalidInput(f"{self.lane.name} is ordered, so its jobs take no debounce=")
         whole_key = self._generated() if key is None else keys.given(self.lane.name, key)
-        job = self._new(key is not None, priority, at, delay, whole_key, payload, subject)
+        job = self._new(key is not None, priority, at, delay, expires, whole_key, payload, subject)
+        if debounce is not None:
+            job = self._debounced(job, debounce)
         if self.ordered:
             _check_has_subject(whole_key, subject)
         if by:
             job = job._replace(history=history.begun(job.created_at, what="enqueue", by=by))
         session = self.runtime.joined(connection)
+        if debounce is not None:
+            stored_key = self.runtime.store.jobs.debounce(job, session)
+            if not session:
+                self.runtime.wake([str(job.placed)])
+            return Enqueued(stored_key, stored_key == whole_key)
         if key is not None and keys.subject_and_period(whole_key):
             created = self._insert(job, [(whole_key, payload, subject)], self._calendars([whole_key], session), session)
         elif (created := self.runtime.store.jobs.add(NewJobs.like(job), session)) and not session:
@@ -90,11 +100,12 @@ class Queue:
         priority: int | None,
         at: datetime | None,
         delay: Duration | None,
+        expires: Duration | None,
         connection: object,
     ) -> int:
         if isinstance(payloads, str | bytes | Mapping) or not (key is None or callable(key)):
             raise InvalidInput("enqueue_many takes an iterable of payloads, and as key= a function of a payload")
-        self._new(key is not None, priority, at, delay)  # which checks them, before the first payload is read
+        self._new(key is not None, priority, at, delay, expires)  # which checks them, before the first payload is read
         import tempfile
 
         # The chunks wait on disk until the last payload has passed, so memory stays flat.
@@ -125,7 +136,8 @@ class Queue:
             for rows in itertools.chain((marshal.loads(spool.read(n)) for n in sizes), [chunk] if chunk else []):
                 if not self.ordered:
                     rows.sort(key=itemgetter(0))  # in one order everywhere, so that two callers cannot deadlock
-                added += self._insert(self._new(key is not None, priority, at, delay), rows, calendars, session)
+                like = self._new(key is not None, priority, at, delay, expires)
+                added += self._insert(like, rows, calendars, session)
         return added
 
     def _calendars(self, whole_keys: Iterable[str], session: Session | None) -> list[Calendar]:
@@ -181,6 +193,12 @@ class Queue:
             self.runtime.wake(map(str, lanes))
         return added
 
+    def _debounced(self, job: NewJob, label: object) -> NewJob:
+        if job.kind == Kind.KEYED:
+            raise InvalidInput("give key= or debounce=, not both: a key runs once, and a label again and again")
+        until = job.created_at + DEBOUNCE_DELAYS * max(0, job.run_at - job.created_at)
+        return job._replace(debounce=keys.checked(label, "debounce"), debounce_until=round(until, 6), revision=1)
+
     def _generated(self) -> str:
         return f"{self.lane.name}:{keys.unique()}"
 
@@ -190,6 +208,7 @@ class Queue:
         priority: int | None,
         at: datetime | None,
         delay: Duration | None,
+        expires: Duration | None,
         key: str = "",
         payload: str = "",
         subject: str | None = None,
@@ -197,15 +216,10 @@ class Queue:
         if self.ordered and (priority, at, delay) != (None, None, None):
             raise InvalidInput(f"{self.lane.name} is ordered, so its jobs take no priority=, at= or delay=")
         priority = self.priority if priority is None else checked_priority(priority)
-        if at is not None and delay is not None:
-            raise InvalidInput("give at= or delay=, not both")
-        if at is not None and not isinstance(at, datetime):
-            raise InvalidInput(f"at must be a datetime, not {type(at).__name__}")
-        if at is not None and at.utcoffset() is None:
-            raise InvalidInput("at is a naive datetime: give it a time zone, as in datetime.now(UTC)")
-        if at is not None and not 1970 < at.year < 9999:
-            raise InvalidInput("at must be in the years 1971 to 9998")
-        wait = 0 if delay is None else seconds(delay, "delay")
+        lasts = None if expires is None else seconds(expires, "expires")
+        if lasts == 0:
+            raise InvalidInput("expires must be longer than zero")
+        wait, carried = checked_wait(at, delay), self.carry.values()
         now, kind = self.runtime.now(), Kind.KEYED if keyed else Kind.JOB
         attempt = current.get()
         # What a trouble hook enqueues may fail and call the hook again, so it must know how long that chain is.
@@ -222,7 +236,25 @@ class Queue:
             subject=subject,
             trace=tracing.traceparent(),
             depth=depth,
+            carried=carried,
+            expires=lasts,
+            revision=1 if carried or lasts else 0,
         )
+
+
+def checked_wait(at: datetime | None, delay: Duration | None) -> float:
+    """Check both ways to say when a job is due, and return the seconds of `delay`."""
+    if at is None:
+        return 0 if delay is None else seconds(delay, "delay")
+    if delay is not None:
+        raise InvalidInput("give at= or delay=, not both")
+    if not isinstance(at, datetime):
+        raise InvalidInput(f"at must be a datetime, not {type(at).__name__}")
+    if at.utcoffset() is None:
+        raise InvalidInput("at is a naive datetime: give it a time zone, as in datetime.now(UTC)")
+    if not 1970 < at.year < 9999:
+        raise InvalidInput("at must be in the years 1971 to 9998")
+    return 0
 
 
 def _check_has_subject(key: str, subject: str | None) -> None:

@@ -36,6 +36,8 @@ class Handler:
     is_cron: bool = False
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run
+    expires: float | None = None  # for the jobs that were given none of their own
+    keeps_result: bool = False
 
 
 class BadPayload(Exception):

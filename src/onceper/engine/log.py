@@ -105,6 +105,8 @@ def attempt(ran: Row, stored: Row | None, result: Result, elapsed: float) -> Non
         return
     is_cron = ran.kind == Kind.CRON
     level, ending = _ending(stored)
+    if result.cause is Cause.SNOOZED and stored and stored.state == State.QUEUED:
+        level, ending = INFO, "snoozed"
     if level == INFO and result.detail:  # it is done, but not all went well
         level = WARNING
     if is_cron and level == INFO:

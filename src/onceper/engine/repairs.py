@@ -30,6 +30,7 @@ class Repair:
     outcome: str | None = None
     # The states in which it still applies to a job that has moved on since it was seen.
     follows_into: tuple[State, ...] = ()
+    to: float | None = None  # the instant that a job is rescheduled for
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Repaired:
 
 RETRY = Repair("retry", Action.RETRY, (State.FAILED,))
 RETRY_MANY = Repair("retry", Action.RETRY_AMONG_MANY, (State.FAILED,))
+RESCHEDULE = Repair("reschedule", Action.RESCHEDULE, (State.QUEUED,))
 CANCEL = Repair("cancel", Action.CANCEL, (*GOING, State.FAILED), follows_into=GOING)
 DISMISS = Repair("dismiss", Action.DISMISS, (State.FAILED, State.UNKNOWN))
 HAPPENED = Repair("resolve", Action.HAPPENED, (State.UNKNOWN,), "happened")
@@ -94,7 +96,11 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
         try:
             if row.id != seen.id or (row.revision != seen.revision and row.state not in repair.follows_into):
                 raise Refused(CHANGED)
-            new = transitions.repair(row, repair.action, now)
+            new = (
+                transitions.repair(row, repair.action, now)
+                if repair.to is None
+                else transitions.rescheduled(row, repair.to)
+            )
             if repair is NOT_HAPPENED and second_sends.was_made_good(row, copies.get(row.key, [])):
                 new = transitions.made_good(new, now)
             elif new.state == State.QUEUED:

@@ -11,6 +11,7 @@ from onceper.errors import JobLost
 from onceper.model.job import Row
 from onceper.model.keys import wire_key
 from onceper.model.outcome import Cause
+from onceper.model.progress import RunProgress
 from onceper.schedule import Duration, Period, seconds
 from onceper.support.instants import to_datetime
 from onceper.support.threads import twin
@@ -72,13 +73,14 @@ class Cancellation:
 class Run:
     """Annotate a handler's parameter with it to be given one."""
 
-    __slots__ = ("_completing", "_row", "_runtime", "cancelled")
+    __slots__ = ("_completing", "_progress", "_row", "_runtime", "cancelled")
 
     def __init__(self, row: Row, runtime: Runtime, cancelled: Cancellation) -> None:
         self._row = row
         self._runtime = runtime
         self.cancelled = cancelled
         self._completing = False  # a transaction of the handler's has marked the job done
+        self._progress: RunProgress | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.key} attempt {self.attempt}>"
@@ -121,13 +123,20 @@ class Run:
         """The period that holds the tick. None unless a fan-out made the job."""
         return Period.parse(self._row.period, self._row.zone) if self._row.period and self._row.zone else None
 
+    def progress(self, done: float, total: float | None = None, note: str | None = None) -> None:
+        """Say how far the run has come. It never waits: the worker stores the latest report about once a second."""
+        self._progress = RunProgress.checked(done, total, note)
+
+    def _with_progress(self, row: Row) -> Row:
+        return row._replace(progress=self._progress.stored()) if self._progress else row
+
     def complete_in(self, connection: object) -> None:
         """Mark the job done inside the connection's transaction, so that its effects there happen exactly once.
 
         Raises `JobLost` if the job is no longer this run's. Let that roll the transaction back.
         """
-        store = self._runtime.store
-        if not store.jobs.complete(store.join(connection, atomic=True), self._row, self._runtime.clock.time()):
+        store, row = self._runtime.store, self._with_progress(self._row)
+        if not store.jobs.complete(store.join(connection, atomic=True), row, self._runtime.clock.time()):
             raise JobLost(f"{self.key} is no longer held by this run: roll the transaction back")
         self._completing = True
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 
 from onceper.engine.clock import Clock
+from onceper.engine.waiters import Waiters
 from onceper.errors import DatabaseError
 from onceper.store import Store
 from onceper.store.address import Address
@@ -16,7 +17,8 @@ class Runtime:
         self.address = address
         self.clock = clock or Clock()
         self.migrate = migrate
-        self.listeners: list[Callable[[str], None]] = []  # this process's workers
+        self.listeners: list[Callable[[str], None]] = []  # this process's workers, and those who wait for results
+        self._waiters = Waiters(self)
         self._store: Store | None = None
         self._lock = threading.Lock()
 
@@ -38,6 +40,12 @@ class Runtime:
                 self._store = self._store or Store(address, migrate=self.migrate)
         return self._store
 
+    @property
+    def waiters(self) -> Waiters:
+        if self._waiters.process != os.getpid():
+            self._waiters = Waiters(self)
+        return self._waiters
+
     def joined(self, connection: object) -> Session | None:
         """The caller's transaction that a write belongs in, or None if it commits by itself."""
         return None if connection is None else self.store.join(connection)
@@ -58,5 +66,6 @@ class Runtime:
             return
 
     def close(self) -> None:
+        self.waiters.stop_if_unused()
         if self._store:
             self._store.database.close()

@@ -59,7 +59,7 @@ def _traced(run: Observed) -> Iterator[None]:
     span.set_attribute("onceper.outcome", result.word)
     if result.host:
         span.set_attribute("onceper.host", result.host)
-    if result.error or result.cause not in _FINE:
+    if result.cause is not Cause.SNOOZED and (result.error or result.cause not in _FINE):
         # An exception's own text may hold a secret. The result's detail is the redacted form.
         span.set_attribute("error.type", result.error_class or result.word)
         span.set_status(trace.StatusCode.ERROR, result.detail)

@@ -38,12 +38,13 @@ class Kind(StrEnum):
 
 # Why a tick or an occurrence was skipped.
 MISSED, OVERLAP = "missed", "overlap"
+EXPIRED = "expired"  # the class of a job that was skipped because it had not started in time
 MADE_GOOD = "made_good"  # the class of a job that is done because another send was
 SECOND_SEND_FIRST = "second_send_first"  # the class of an original that only holds its key
 
 # Both marks only save work. A column with neither is read by every claim and written by every change.
 Fixed = Annotated[T, "fixed"]  # no transition changes it, so none writes it
-Later = Annotated[T, "later"]  # it is None or 0 in a new job, so that job's first claim need not read it
+Later = Annotated[T, "later"]  # it is None or 0 at revision 0, so a claim of such a job need not read it
 
 
 class Row(NamedTuple):
@@ -63,6 +64,8 @@ class Row(NamedTuple):
     priority: Fixed[int]
     trace: Fixed[str | None]  # the W3C traceparent of the span that enqueued it
     depth: Fixed[int]  # how many trouble hooks lie in the chain of jobs that led to it, itself included
+    carried: Fixed[Later[str | None]]  # JSON: the values that the app's `carry` variables had at its enqueueing
+    debounce: Fixed[Later[str | None]]  # its label
 
     # What it was scheduled for.
     tick: Fixed[float | None]
@@ -85,6 +88,9 @@ class Row(NamedTuple):
     error_class: Later[str | None]
     error: Later[str | None]
     result: Later[str | None]  # what it returned, stored as a payload is; only with `result=True`
+    progress: Later[str | None]  # JSON: what a run last reported
+    expires: Later[float | None]  # seconds after `run_at`. None leaves it to the handler's option, and 0 means never.
+    debounce_until: Later[float | None]  # how far later calls may put it off; None once it absorbs no more of them
 
     # Why it is set aside.
     origin: Later[str | None]  # the scheme, host and port that its handler last asked for
@@ -128,15 +134,16 @@ class Part(StrEnum):
 
     PLAIN = ""  # it has no subject
     TURNS = "turns"  # it has a subject, and is due
-    LATER = "later"  # it has a subject, and is moved to the turns once it is due
+    LATER = "later"  # it has a subject or a debounce label, and is moved to another lane once it is due
     # The others are due, but set aside until something releases them.
     BUSY = "busy"  # its origin has as many requests in flight as it may
     RESTING = "resting"  # its subject or its origin rests
     PAUSED = "paused"  # its subject is paused
     BEHIND = "behind"  # it is ordered, and an earlier job of its subject has long to wait
+    NEXT = "next"  # an earlier job with its debounce label has not ended
 
 
-HELD = (Part.RESTING, Part.PAUSED, Part.BEHIND)  # no free worker would get these going
+HELD = (Part.RESTING, Part.PAUSED, Part.BEHIND, Part.NEXT)  # no free worker would get these going
 
 
 class Lane(NamedTuple):
@@ -163,7 +170,9 @@ class Lane(NamedTuple):
     def beside(self, part: Part) -> "Lane":
         return Lane(self.name, self.version, self.suspect, part)
 
-    def for_job(self, has_subject: bool, priority: int, is_due: bool) -> "Lane":
+    def for_job(self, has_subject: bool, priority: int, is_due: bool, is_debounced: bool = False) -> "Lane":
+        if is_debounced:  # Leaving that lane is where it is checked against the earlier jobs with its label.
+            return self.beside(Part.LATER)
         if has_subject:
             return self.beside(Part.TURNS if is_due else Part.LATER)
         return Lane(self.name, self.version, self.suspect, Part.PLAIN, priority)
@@ -190,6 +199,13 @@ class NewJob(NamedTuple):
     depth: int = 0
     history: str | None = None
 
+    # Few jobs have these. One that has any is born at revision 1, which makes its claim read the whole row.
+    carried: str | None = None
+    expires: float | None = None
+    debounce: str | None = None
+    debounce_until: float | None = None
+    revision: int = 0
+
     tick: float | None = None
     next_tick: float | None = None
     period: str | None = None
@@ -215,7 +231,8 @@ class NewJob(NamedTuple):
 
     @property
     def placed(self) -> Lane:
-        return self.lane.for_job(self.subject is not None, self.priority, self.run_at <= self.created_at)
+        is_due = self.run_at <= self.created_at
+        return self.lane.for_job(self.subject is not None, self.priority, is_due, self.debounce is not None)
 
     def skipped(self, error_class: str, why: str) -> "NewJob":
         """A record that it was not run."""

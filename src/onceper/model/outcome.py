@@ -19,6 +19,7 @@ class Cause(StrEnum):
     RETRY = auto()  # it may work later
     ASKED_TO_RETRY = auto()  # the handler raised `Retry`, so any wait that it gave replaces the backoff
     PERMANENT = auto()  # it never will
+    SNOOZED = auto()  # the handler raised `Snooze`, which is no failure
 
     # Nothing is known for certain.
     ERROR = auto()  # the handler raised something that says nothing about its effect
@@ -32,7 +33,7 @@ class Cause(StrEnum):
 
     # Nothing was tried.
     UNSTARTED = auto()  # claimed, then handed back before it could have any effect
-    MISSED = auto()  # a tick that waited too long to be run
+    MISSED = auto()  # a tick, or a job that expires, waited too long to be run
     HOLD = auto()  # in doubt from an earlier attempt, with no safe way to try again
 
     RESTED_OUT = auto()  # its receiver has rested for a day

@@ -11,6 +11,7 @@ from onceper.model import history
 from onceper.model.job import HELD, Lane, Part, Row, State
 from onceper.model.keys import wire_key
 from onceper.model.payloads import plain_text
+from onceper.model.progress import RunProgress
 from onceper.model.results import as_plain_json
 from onceper.model.seen import token
 from onceper.support.instants import to_datetime
@@ -25,7 +26,7 @@ WAYS_OUT = (
 class Entry:
     """One thing that happened to a job."""
 
-    what: str  # "attempt", "lookup", "hold", "late", or an operator's "retry", "cancel", "resolve", and so on
+    what: str  # "attempt", "lookup", "snooze", "hold", "late", or an operator's "retry", "cancel", "resolve", and so on
     at: datetime  # when it ended
     state: str  # the job's, afterwards
     outcome: str | None = None  # "ok", an error class, or a lookup's answer
@@ -68,7 +69,9 @@ class JobRecord:
     subject: str | None
     priority: int
     origin: str | None  # the scheme, host and port that a delivery last went to, or waits for
-    set_aside: str | None  # why a queued job is out of the queue: "paused", "resting", "busy" or "behind"
+    set_aside: str | None  # why a queued job is out of the queue: "paused", "resting", "busy", "behind" or "next"
+    debounce: str | None  # its label
+    progress: RunProgress | None  # what a run last reported
     again: str | None
     rule_id: str | None
     worker: str | None
@@ -148,6 +151,8 @@ def record(row: Row, read_result: Callable[[str], Any] = as_plain_json) -> JobRe
         priority=row.priority,
         origin=row.origin,
         set_aside=_set_aside(row),
+        debounce=row.debounce,
+        progress=RunProgress.restored(row.progress) if row.progress else None,
         again=row.again or None,
         rule_id=row.rule_id,
         worker=row.worker,

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from onceper.errors import Refused
 from onceper.model.history import noted
-from onceper.model.job import MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
+from onceper.model.job import EXPIRED, MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
 from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Parking, Result
 from onceper.model.policy import Policy
 
@@ -24,7 +24,9 @@ _BLAMELESS = (Cause.STOPPED, Cause.WORKER_LOST, Cause.WITHHELD)
 
 
 def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
-    lane = Lane(row.name, row.version, suspect).for_job(row.subject is not None, row.priority, is_due=False)
+    lane = Lane(row.name, row.version, suspect).for_job(
+        row.subject is not None, row.priority, is_due=False, is_debounced=row.debounce is not None
+    )
     return row._replace(
         state=State.QUEUED,
         lane=str(lane),
@@ -34,6 +36,8 @@ def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
         sending=0,
         cancelling=0,
         finished_at=None,
+        # Once it has left the queue, another job may have taken its place as the one that absorbs.
+        debounce_until=row.debounce_until if row.state == State.QUEUED else None,
     )
 
 
@@ -115,6 +119,27 @@ def ended(row: Row, now: float) -> Row:
     return row._replace(state=state, finished_at=now, sending=0, failing_since=None)
 
 
+def skipped(row: Row, result: Result, now: float) -> Row:
+    return row._replace(state=State.SKIPPED, finished_at=now, error_class=result.error_class, error=result.detail)
+
+
+# Jobs that expire.
+
+TOO_LATE = Result(Cause.MISSED, EXPIRED, "it had not started by the time that it expired")
+
+
+def has_expired(row: Row, usual: float | None, now: float) -> bool:
+    """For a job that is queued or has just been claimed. `usual` is its handler's `expires`."""
+    expires = usual if row.expires is None else row.expires
+    earlier_runs = row.attempt - (row.state == State.RUNNING)
+    return bool(expires and not earlier_runs and row.doubt_since is None and now >= row.run_at + expires)
+
+
+def _uncounted(row: Row) -> Row:
+    """The run is taken off the count of attempts. The job has started all the same, so it no longer expires."""
+    return row._replace(attempt=row.attempt - 1, expires=0)
+
+
 # The end of a run.
 
 
@@ -127,11 +152,13 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     """The next state of a running job."""
     match result.cause:
         case Cause.MISSED:
-            return _missed(row, result, now)
+            return skipped(row._replace(attempt=row.attempt - 1, started_at=None), result, now)
         case Cause.UNSTARTED:
             return _handed_back(row, result, policy, now)
         case _ if is_lookup(row, policy):
             what, new = "lookup", _after_lookup(row, result, policy, now)
+        case Cause.SNOOZED:
+            what, new = "snooze", _snoozed(row, result, now)
         case Cause.HOLD:
             what, new = "hold", ended(row._replace(attempt=row.attempt - 1, error=result.detail), now)
         case Cause.RESTED_OUT:
@@ -176,9 +203,11 @@ def late(row: Row, result: Result, now: float) -> Row | None:
     return None
 
 
-def _missed(row: Row, result: Result, now: float) -> Row:
-    unstarted = row._replace(attempt=row.attempt - 1, started_at=None)
-    return unstarted._replace(state=State.SKIPPED, finished_at=now, error_class=MISSED, error=result.detail)
+def _snoozed(row: Row, result: Result, now: float) -> Row:
+    if row.doubt_since is None:  # It is no longer failing, whatever its earlier runs did.
+        row = row._replace(failing_since=None, error_class=None, error=None)
+    row = _uncounted(row)
+    return ended(row, now) if row.cancelling else queued(row, now + (result.after or 0))
 
 
 def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
@@ -270,7 +299,7 @@ def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
         return _given_up(row, policy, now)
     match cause:
         case Cause.STOPPED:
-            return queued(row if in_doubt else row._replace(attempt=row.attempt - 1), row.run_at)
+            return queued(row if in_doubt else _uncounted(row), row.run_at)
         case Cause.WORKER_LOST:
             return queued(row, row.run_at, suspect=row.lost >= SUSPECT_FROM and not row.sending)
         case Cause.WITHHELD:
@@ -301,6 +330,8 @@ def failures_after(row: Row, result: Result, policy: Policy) -> int:
         Cause.HAPPENED,
         Cause.PERMANENT,
         Cause.UNSTARTED,
+        Cause.SNOOZED,
+        Cause.MISSED,
         Cause.TOO_EARLY,
         Cause.RESTED_OUT,
     ):
@@ -387,6 +418,7 @@ _RESOLVE = "resolve it as happened or not happened"
 class Action(Enum):
     RETRY = auto()
     RETRY_AMONG_MANY = auto()  # the job was chosen by a filter, not by its key
+    RESCHEDULE = auto()  # it needs a time too, so `rescheduled` does it
     CANCEL = auto()
     DISMISS = auto()
     HAPPENED = auto()
@@ -425,13 +457,24 @@ def _afresh(row: Row, now: float) -> Row:
     return queued(row._replace(only_asking=0, doubt_since=None), now)
 
 
+def rescheduled(row: Row, at: float) -> Row:
+    """Raises `Refused`, as `repair` does."""
+    if row.state != State.QUEUED:
+        raise Refused(f"it is {row.state}")
+    if row.doubt_since is not None:
+        raise Refused(f"it is in doubt, and its time is chosen to keep a repeat safe: {_RESOLVE}")
+    if row.debounce_until is not None:
+        row = row._replace(debounce_until=max(row.debounce_until, at))
+    return queued(row._replace(gives_up_at=None), at, suspect=Lane.parse(row.lane).suspect)
+
+
 def _retried(row: Row, now: float) -> Row:
     policy = Policy.restored(row.terms)
     if row.doubt_since is not None and row.state != State.RUNNING:
         raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
     if row.state == State.QUEUED:
         return row._replace(run_at=min(now, row.run_at))
-    if row.state not in (State.FAILED, State.CANCELLED):
+    if row.state not in (State.FAILED, State.CANCELLED) and (row.state, row.error_class) != (State.SKIPPED, EXPIRED):
         raise Refused(f"it is {row.state}")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
         raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")

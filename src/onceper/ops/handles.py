@@ -36,11 +36,15 @@ def enqueue_by_name(
     *,
     subject: str | int | None = None,
     priority: int | None = None,
+    expires: Duration | None = None,
+    debounce: str | None = None,
 ) -> Enqueued:
     target = handle(registry, job)
     text = target.codec.encode(payload)
     whose = target.subject_of(payload, text, subject)
-    return target.queue.add(text, key, subject=whose, priority=priority, at=at, delay=delay, by=by)
+    return target.queue.add(
+        text, key, subject=whose, priority=priority, at=at, delay=delay, expires=expires, debounce=debounce, by=by
+    )
 
 
 def awaits_first_worker(registry: Registry, job: str) -> bool:

@@ -3,18 +3,21 @@
 import builtins
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from onceper.engine import repairs
+from onceper.engine import repairs, results
+from onceper.engine.enqueueing import checked_wait
 from onceper.engine.repairs import Repair
-from onceper.errors import InvalidInput, NotFound
+from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.model import keys
 from onceper.model.job import MADE_GOOD, State, Version
 from onceper.model.records import JobRecord
 from onceper.ops.selection import Selection
 from onceper.registry import Registry
-from onceper.schedule import Period
+from onceper.schedule import Duration, Period
 from onceper.store.periods import PeriodRef
 from onceper.store.search import Filter
 from onceper.support.redact import storable
@@ -100,7 +103,7 @@ class Jobs:
     def retry(
         self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
     ) -> int:
-        """Give failed or cancelled jobs a fresh set of attempts, or make a waiting one due now."""
+        """Give failed, cancelled or expired jobs a fresh set of attempts, or make a waiting one due now."""
         return self._repair(repairs.RETRY, key, by, seen, where)
 
     def cancel(
@@ -135,7 +138,33 @@ class Jobs:
         """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
         return self._repair(repairs.ASK, key, by, seen, where)
 
+    def reschedule(
+        self,
+        key: str,
+        *,
+        at: datetime | None = None,
+        delay: Duration | None = None,
+        by: str | None = None,
+        seen: str | None = None,
+    ) -> int:
+        """Move a waiting job to `at`, or to `delay` from now."""
+        wait, name = checked_wait(at, delay), key.partition(":")[0]
+        if at is None and delay is None:
+            raise InvalidInput("reschedule needs at= or delay=")
+        if any(one.name == name and one.options.get("ordered") for one in self._registry.definitions):
+            raise Refused(f"cannot reschedule {key}: {name} is ordered, so its jobs run as they were enqueued")
+        to = at.timestamp() if at else round(self._registry.runtime.now() + wait, 6)
+        return self._repair(replace(repairs.RESCHEDULE, to=to), key, by, seen, {})
+
+    def result(self, key: str, timeout: Duration | None = None) -> Any:
+        """Wait for the value of a job that has `result=True`. Raises `JobFailed` or `TimeoutError`."""
+        return results.result(self._registry, key, timeout)
+
+    async def aresult(self, key: str, timeout: Duration | None = None) -> Any:
+        return await results.aresult(self._registry, key, timeout)
+
     aget = twin(get)
+    areschedule = twin(reschedule)
     alist = twin(list)
     acounts = twin(counts)
     aretry = twin(retry)

@@ -211,12 +211,12 @@ class Rules:
             )
             if self._is_busy(session, row) or not store.jobs.add(NewJobs.like(job), session):
                 if occasion and (earlier := store.jobs.on_occasions([(schedule, occasion)], session)):
-                    return Enqueued(earlier[schedule, occasion], False)
+                    return Enqueued(earlier[schedule, occasion], False).of(self._registry)
                 raise Refused(f"the rule {row.id} may not overlap, and has a job waiting or running")
             store.rules.ran_by_hand(session, row.id)
         if not joined:
             runtime.wake([str(job.placed)])
-        return Enqueued(job.key, True)
+        return Enqueued(job.key, True).of(self._registry)
 
     acreate = twin(create)
     aget = twin(get)

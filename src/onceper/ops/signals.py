@@ -19,6 +19,7 @@ from onceper.store.workers import WorkerRow
 from onceper.support.instants import to_datetime
 
 LINES = 5  # subjects or origins that are named for one job
+RUNS_NAMED = 3
 OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
 # So much must have failed since a name's last success to say that all of its attempts fail.
 FAILED_ATTEMPTS = 3
@@ -43,6 +44,7 @@ class Signals:
     unknown: Counter[str] = field(default_factory=Counter)
     past_lease: int = 0
     past_timeout: int = 0
+    past_timeout_runs: dict[str, str] = field(default_factory=dict)  # the worker of each of the first few, by its key
     broken_rules: int = 0
     missed_rules: int = 0  # those whose newest occurrence was missed
     missed_rule_id: str | None = None  # of one of them
@@ -120,7 +122,10 @@ def gather(registry: Registry, recent: int) -> Facts:
         elif run.deadline is None and run.worker in live:
             job.longest_run = max(length, job.longest_run or 0)
         job.past_lease += run.worker not in live
-        job.past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
+        if run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now:
+            job.past_timeout += 1
+            if job.past_timeout <= RUNS_NAMED:
+                job.past_timeout_runs[run.key] = run.worker
     for name, periods in progress(store, totals, schedules.values()).items():
         job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
         job.current_period = next(iter(firsts), None)

@@ -171,8 +171,11 @@ def _of_job(job: Signals, limits: Thresholds) -> Iterator[Problem]:
         message = f"{plural(job.past_lease, 'run')} past the worker's lease"
         yield problem("past_lease", message, "Their worker is gone. Any live worker takes them back.", "running")
     if job.past_timeout:
-        message = f"{plural(job.past_timeout, 'run')} past the timeout"
-        yield problem("past_timeout", message, "A thread cannot be killed: restart its worker if it hangs.", "running")
+        named = [f"{key} on {worker}" for key, worker in job.past_timeout_runs.items()]
+        others = f" and {job.past_timeout - len(named):,} more" * (job.past_timeout > len(named))
+        message = f"{plural(job.past_timeout, 'run')} past the timeout: {', '.join(named)}{others}"
+        advice = "A thread cannot be killed: restart its worker if it hangs. With isolate=True, a timeout ends the run."
+        yield problem("past_timeout", message, advice, "running")
     if job.broken_rules:
         message, command = f"{plural(job.broken_rules, 'rule')} cannot be read", _command("rules", "list", "--state")
         yield Problem("broken_rule", job.name, message, "Update or delete them.", f"{command} broken")

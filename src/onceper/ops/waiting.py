@@ -57,6 +57,8 @@ class _Reasons:
             return "no live worker has its name and version"
         if job.set_aside == Part.BUSY:
             return f"{job.origin} has as many requests in flight as it may"
+        if job.set_aside == Part.NEXT:
+            return "another job with its debounce label has not ended"
         first = self._firsts.get(job.name, {}).get(job.subject or "")
         if first and first.key != job.key:
             return f"it is ordered behind {first.key}"

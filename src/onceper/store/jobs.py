@@ -19,6 +19,7 @@ class Running(NamedTuple):
     worker: str
     started_at: float | None
     deadline: float | None
+    key: str
 
 
 COLUMNS = ", ".join(Row._fields)
@@ -36,6 +37,14 @@ _HELD = "j.state || '' = 'running' AND j.worker = :worker"
 _COUNT_RUNNING = """SELECT (SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND name = :name)
     + (SELECT count(*) FROM onceper_jobs WHERE state = 'running' AND kind = 'cron' AND name <> :name
         AND coalesce(schedule_id, name) = (SELECT id FROM onceper_schedules WHERE name = :name))"""
+
+_REPLACED = ("version", "payload", "subject", "priority", "trace", "depth", "carried", "expires", "lane")
+# The conflict must be spelled as the index `onceper_jobs_debounced` is.
+_ABSORB = f"""(name, debounce, (CASE WHEN state = 'queued' AND debounce_until IS NOT NULL THEN 0 ELSE id END))
+    WHERE debounce IS NOT NULL AND finished_at IS NULL
+    DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _REPLACED)}, revision = onceper_jobs.revision + 1,
+        run_at = CASE WHEN excluded.run_at < onceper_jobs.debounce_until THEN excluded.run_at
+            ELSE onceper_jobs.debounce_until END"""
 
 _TYPES = typed(NewJob) | typed(Row)
 _DEFAULTS = {name: NewJob._field_defaults.get(name, ...) for name in NewJob._fields}
@@ -77,10 +86,17 @@ class Exchanged(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _insert_sql(shared: tuple[str, ...], columns: tuple[str, ...], source: str, condition: str, returning: str) -> str:
+def _insert_sql(
+    shared: tuple[str, ...],
+    columns: tuple[str, ...],
+    source: str,
+    condition: str,
+    returning: str,
+    on_conflict: str = "DO NOTHING",
+) -> str:
     values = ", ".join([*(f":{name}" for name in shared), *(f"r.{name}" for name in columns)])
     return f"""INSERT INTO onceper_jobs ({", ".join(shared + columns)}) SELECT {values} {source} WHERE {condition}
-        ON CONFLICT DO NOTHING RETURNING {returning}"""
+        ON CONFLICT {on_conflict} RETURNING {returning}"""
 
 
 class Jobs:
@@ -116,6 +132,16 @@ class Jobs:
         """Insert the jobs whose keys are free, and count them."""
         statement = self.insertion(jobs, f"{schema.serves()} AND {condition}", returning="1", **params)
         return len(schema.guarded(self._db, session or self._db.write, *statement))
+
+    def debounce(self, job: NewJob, session: Session | None = None) -> str:
+        """Insert the job, or have the one that waits under its label take it over. Returns the key that has it.
+
+        It is one statement, so the database decides any race with another caller or with a claim.
+        """
+        values = NewJobs.like(job).shared
+        sql = _insert_sql(tuple(values), (), "", schema.serves(), "key", _ABSORB)
+        [(key,)] = schema.guarded(self._db, session or self._db.write, sql, values)
+        return str(key)
 
     def add_now(self, jobs: Sequence[NewJob], followers: Sequence[Follower] = ()) -> set[str]:
         """Insert the jobs whose keys are free, without waiting long for anyone's transaction. Returns those keys."""
@@ -184,11 +210,29 @@ class Jobs:
 
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""
-        sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now
+        sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now, progress = :progress
             WHERE key = :key AND id = :id AND attempt = :attempt AND {_HELD}
               AND {schema.serves()} RETURNING 1"""
         run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker}
-        return bool(schema.guarded(self._db, session, sql, {**run, "now": now}))
+        return bool(schema.guarded(self._db, session, sql, {**run, "now": now, "progress": row.progress}))
+
+    def store_progress(self, rows: Sequence[Row], worker: str) -> set[str]:
+        """Of running jobs, whose revision it leaves alone. Returns the keys of those that it reached."""
+        db = self._db
+        sql = f"""UPDATE onceper_jobs AS j SET progress = r.progress FROM {db.rows(key=str, id=int, progress=str)}
+            WHERE j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})
+              AND j.id = r.id AND {_HELD} RETURNING {db.returned("j", "key")}"""
+        params = {"rows": pack([(row.key, row.id, row.progress) for row in rows]), "worker": worker}
+        return {key for (key,) in db.batch([(sql, params)], urgent=True)[0]}
+
+    def expired(self, now: float, lanes: Mapping[str, float], limit: int) -> list[str]:
+        """The keys of waiting jobs that are past their own `expires`, or else past the one given for their lane."""
+        unstarted = "SELECT key FROM onceper_jobs WHERE state = 'queued' AND attempt = 0"
+        own = f"{unstarted} AND expires > 0 AND (run_at + expires) <= :now LIMIT :limit"
+        usual = f"{unstarted} AND lane = :lane AND run_at <= :due AND expires IS NULL ORDER BY run_at LIMIT :limit"
+        statements: list[Statement] = [(own, {"now": now, "limit": limit})]
+        statements += [(usual, {"lane": lane, "due": now - after, "limit": limit}) for lane, after in lanes.items()]
+        return [key for rows in self._db.read_many(statements) for (key,) in rows]
 
     def get(self, keys: Sequence[str], *, payloads: bool = True) -> dict[str, Row]:
         """A change never writes a job's payload, so whoever only changes jobs need not read it."""
@@ -200,6 +244,11 @@ class Jobs:
     def existing(self, keys: Sequence[str]) -> set[str]:
         sql = f"SELECT key FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"
         return {key for (key,) in self._db.read(sql, {"rows": pack([[key] for key in keys])})}
+
+    def going(self, keys: Sequence[str]) -> set[str]:
+        """Those of these jobs that have not ended."""
+        sql = f"""SELECT key, finished_at FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"""
+        return {key for key, at in self._db.read(sql, {"rows": pack([[key] for key in keys])}) if at is None}
 
     def on_occasions(
         self, occasions: Sequence[tuple[str, str]], session: Session | None = None
@@ -217,7 +266,7 @@ class Jobs:
         return dict(self._db.read(sql, urgent=True))
 
     def running(self) -> list[Running]:
-        sql = "SELECT name, kind, worker, started_at, deadline FROM onceper_jobs WHERE state = 'running'"
+        sql = "SELECT name, kind, worker, started_at, deadline, key FROM onceper_jobs WHERE state = 'running'"
         return list(map(Running._make, self._db.read(sql)))
 
     def held_by(self, worker: str) -> dict[str, bool]:

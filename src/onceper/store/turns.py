@@ -20,8 +20,13 @@ IN_GROUP = f"{_IN_LANE} AND {_HOLDER} = {{held_by}}"
 
 _GROUP = IN_GROUP.format(held_by=":held_by")
 # This is `Lane.for_job` for a job that is due, where `:plain` is its name's plain lane.
-_RELEASED = """held_by = NULL, release_at = NULL, lane = CAST(:plain AS text)
-    || CASE WHEN subject IS NOT NULL THEN ':turns' WHEN priority <> 0 THEN ':' || priority ELSE '' END"""
+_PART = "CASE WHEN subject IS NOT NULL THEN ':turns' WHEN priority <> 0 THEN ':' || priority ELSE '' END"
+_RELEASED = f"held_by = NULL, release_at = NULL, lane = CAST(:plain AS text) || {_PART}"
+_IS_NEXT = """debounce IS NOT NULL AND EXISTS (SELECT 1 FROM onceper_jobs other
+    WHERE other.name = onceper_jobs.name AND other.debounce = onceper_jobs.debounce AND other.debounce IS NOT NULL
+      AND other.finished_at IS NULL AND (other.id < onceper_jobs.id OR other.state || '' = 'running'))"""
+_COME_DUE = f"""held_by = NULL, release_at = NULL,
+    lane = CAST(:plain AS text) || CASE WHEN {_IS_NEXT} THEN ':next' ELSE {_PART} END"""
 
 
 def rank(row: Row) -> float:
@@ -110,6 +115,12 @@ class Turns:
         column = _due_by(lane)
         which = f"state = 'queued' AND lane = :lane AND {column} <= :now ORDER BY {column}"
         params = {"lane": str(lane), "plain": str(lane.beside(Part.PLAIN)), "now": now, "limit": limit}
+        return list(map(Moved._make, self._db.batch([(self._moving(which, _COME_DUE), params)], urgent=True)[0]))
+
+    def release_next(self, lane: Lane, limit: int) -> list[Moved]:
+        """The same for the debounced jobs that no longer have another with their label to wait for."""
+        which = f"state = 'queued' AND lane = :lane AND NOT ({_IS_NEXT}) ORDER BY run_at"
+        params = {"lane": str(lane), "plain": str(lane.beside(Part.PLAIN)), "limit": limit}
         return list(map(Moved._make, self._db.batch([(self._moving(which, _RELEASED), params)], urgent=True)[0]))
 
     def next_release(self, lane: Lane, after: float) -> float | None:

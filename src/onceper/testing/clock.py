@@ -26,7 +26,6 @@ class Clock(clock.Clock):
 
     def __init__(self, start: Instant | None = None) -> None:
         super().__init__()
-        self.before_use: Callable[[], None] = lambda: None
         self._time = instant(start or datetime.now(UTC).replace(microsecond=0))
         self._skipped = 0.0
 

@@ -95,12 +95,8 @@ def list_jobs(app: TheApp, query: Annotated[schemas.JobQuery, Query()]) -> schem
 def enqueue(app: TheApp, who: Who, job: schemas.NewJob, response: Response) -> schemas.Queued:
     """Queue one job. With a key, it is safe to send again."""
     payload = schemas.as_json(job.payload)
-    queued = _queued(
-        app.ops.enqueue(
-            job.name, payload, job.key, job.at, job.delay, who.name, subject=job.subject, priority=job.priority
-        ),
-        response,
-    )
+    placing = job.model_dump(include={"subject", "priority", "expires", "debounce"})
+    queued = _queued(app.ops.enqueue(job.name, payload, job.key, job.at, job.delay, who.name, **placing), response)
     if app.ops.awaits_first_worker(job.name):
         queued.warning = "no worker has had this name in its code yet, so the job waits"
     return queued
@@ -110,6 +106,13 @@ def enqueue(app: TheApp, who: Who, job: schemas.NewJob, response: Response) -> s
 def retry(app: TheApp, who: Who, chosen: schemas.Chosen) -> schemas.Changed:
     """Give failed jobs a fresh set of attempts. It refuses jobs in doubt."""
     return _repair(app, who.name, actions.RETRY, chosen)
+
+
+@_route("POST", "/jobs/reschedule")
+def reschedule(app: TheApp, who: Who, asked: schemas.NewTime) -> JobRecord:
+    """Move a waiting job to `at`, or to `delay` from now."""
+    app.jobs.reschedule(**asked.model_dump(), by=who.name)
+    return app.jobs.require(asked.key)
 
 
 @_route("POST", "/jobs/cancel")

@@ -43,7 +43,7 @@ def shape(kind: Any) -> Any:
         return list.__class_getitem__(shape(inner[0]))
     if origin in (dict, Counter):
         return dict.__class_getitem__((str, int if origin is Counter else shape(inner[1])))
-    return _model(kind) if hasattr(kind, "__dataclass_fields__") else kind
+    return _model(kind) if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "_fields") else kind
 
 
 @functools.cache
@@ -127,6 +127,15 @@ class NewJob(Given):
     delay: Length | None = None
     subject: str | StrictInt | None = None
     priority: StrictInt | None = None
+    expires: Length | None = None
+    debounce: str | None = Field(None, description="The job that waits with this label takes the payload and time.")
+
+
+class NewTime(Given):
+    key: Text
+    at: AwareDatetime | None = None
+    delay: Length | None = None
+    seen: Text | None = Field(None, description="From the job's record: move it only if it is still as that showed.")
 
 
 class Chosen(JobFilter):

@@ -94,10 +94,11 @@ class RunRecord:
 
     def end(self, result: Result) -> None:
         self._ended = time.perf_counter()
-        self.stack = _stack(result.error) if result.error else None
+        is_fine = result.cause in (*SUCCESSES, Cause.SNOOZED, Cause.HAPPENED, Cause.NOT_HAPPENED)
+        self.stack = _stack(result.error) if result.error and not is_fine else None
         self.error = result.detail
         self.outcome = result.word
-        self.state = "ok" if result.cause in (*SUCCESSES, Cause.HAPPENED, Cause.NOT_HAPPENED) else "error"
+        self.state = "ok" if is_fine else "error"
 
 
 def _stack(error: BaseException) -> str:

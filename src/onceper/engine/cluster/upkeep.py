@@ -10,7 +10,7 @@ from onceper.engine.handler import Handler
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.model import transitions, trouble
-from onceper.model.job import Change, State
+from onceper.model.job import Change, Lane, State
 from onceper.model.outcome import Cause, cut_off
 from onceper.model.policy import Policy
 from onceper.store.search import Filter
@@ -18,6 +18,7 @@ from onceper.store.search import Filter
 CHORE_SECONDS = 5
 PRUNE_SECONDS = 30
 FOLLOWER_SECONDS = 60  # a follower tidies now and then too, in case the leader is stuck
+EXPIRED_A_PASS = 500  # jobs of one lane
 REST_SECONDS = 2 * 86400  # for how long unanswered tries are remembered when nothing more is sent
 REPLY_SECONDS = 86400  # for how long a form or an API call that is sent again gets its first answer
 
@@ -35,6 +36,25 @@ def rescue(runtime: Runtime) -> int:
             log.attempt(row, new, lost, now - (row.started_at or now))
     runtime.wake(new.lane for new, _ in changes)
     return len(rows) - len(written)
+
+
+def skip_expired(runtime: Runtime, handlers: Mapping[str, Handler]) -> int:
+    """End the waiting jobs that have expired, and count them.
+
+    A claim would do that too, but a pause may put the claim off, and a rate would be spent on it.
+    """
+    jobs, now = runtime.store.jobs, runtime.now()
+    usual = {name: handler.expires for name, handler in handlers.items() if handler.expires}
+    lanes = {lane: usual[name] for lane in (jobs.lanes() if usual else ()) if (name := Lane.parse(lane).name) in usual}
+    keys = jobs.expired(now, lanes, EXPIRED_A_PASS)
+    rows = jobs.get(keys, payloads=False).values() if keys else []
+    late = [row for row in rows if row.state == State.QUEUED and transitions.has_expired(row, usual.get(row.name), now)]
+    skipped = [transitions.skipped(row, transitions.TOO_LATE, now) for row in late]
+    written = jobs.exchange(changes=list(map(Change, skipped))).written if skipped else set()
+    for row in skipped:
+        if row.key in written:
+            log.attempt(row, row, transitions.TOO_LATE, 0)
+    return len(written)
 
 
 def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
@@ -80,7 +100,8 @@ class Upkeep:
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
         self._done_at = began
-        chores = [self._rescue, self._ask, self._finish_renames, self.close_made_good, self._restate_keeps]
+        chores = [self._rescue, self._expire, self._ask]
+        chores += [self._finish_renames, self.close_made_good, self._restate_keeps]
         if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)
         if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
@@ -101,6 +122,10 @@ class Upkeep:
     def _rescue(self) -> None:
         if rescue(self._runtime):
             self._done_at = 0
+
+    def _expire(self) -> None:
+        if skip_expired(self._runtime, self._handlers) >= EXPIRED_A_PASS:
+            self.hurry()
 
     def _ask(self) -> None:
         while self._asking:

@@ -182,8 +182,8 @@ class Claims:
 
     def _bring_due_jobs_in(self, lane: Lane, now: float) -> None:
         moved = self._runtime.store.turns.release_due(lane, now, COME_DUE_A_ROUND)
-        if moved:
-            self.expect(str(lane.beside(Part.TURNS)), now)
+        for text, at in {job.lane: job.run_at for job in sorted(moved, key=lambda job: -job.run_at)}.items():
+            self.expect(text, at)
         if len(moved) < COME_DUE_A_ROUND:
             self._due[lane] = self._runtime.store.turns.next_release(lane, after=now) or math.inf
 

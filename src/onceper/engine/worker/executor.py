@@ -55,6 +55,8 @@ def _reason_not_to_run(attempt: Attempt) -> Result | None:
         return Result(Cause.HOLD, detail=reason)
     if handler.is_stale and handler.is_stale(row):
         return Result(Cause.MISSED, "missed", "no replica could start it within its grace")
+    if (row.expires or handler.expires) and transitions.has_expired(row, handler.expires, row.started_at or 0):
+        return transitions.TOO_LATE
     return None
 
 

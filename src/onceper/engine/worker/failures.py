@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from onceper.engine.handler import BadPayload, Postponed
 from onceper.engine.worker.attempt import Attempt, Phase
-from onceper.errors import BadAddress, Permanent, Retry, Unknown
+from onceper.errors import BadAddress, Permanent, Retry, Snooze, Unknown
 from onceper.model.client_errors import Shown, evidence
 from onceper.model.outcome import SUCCESSES, UNSTARTED, Cause, Result, cut_off
 from onceper.schedule import seconds
@@ -52,6 +52,8 @@ def result_of(error: BaseException, attempt: Attempt) -> Result:
 
 def _asked_for_retry(error: Retry, detail: str) -> Result:
     try:
+        if isinstance(error, Snooze):
+            return Result(Cause.SNOOZED, after=seconds(error.args[0], "Snooze()"), error=error)
         after = None if error.after is None else seconds(error.after, "Retry(after=)")
     except (ValueError, TypeError) as bad:
         return Result(Cause.RETRY, "error", describe(bad), error=error)

@@ -89,7 +89,7 @@ class Recorder:
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
             if self._applied(attempt, written):
-                if result.cause is not Cause.UNSTARTED:
+                if result.cause not in (Cause.UNSTARTED, Cause.SNOOZED):
                     self._meter.ended(row.state, now)
                 attempt.result = result
                 self._settle(attempt, row)
@@ -140,9 +140,11 @@ class Recorder:
                 if ending := self._decide_late(attempt, result, worker, now):
                     endings[row.key] = ending
                 continue
-            if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
-                result = UNCOMMITTED  # if the commit did happen, the fence stops this write
-            if (result is OK or result.is_plain_success) and row.worker == worker:
+            if attempt.run:
+                row = attempt.run._with_progress(row)
+                if result.cause in SUCCESSES and attempt.relies_on_a_commit:
+                    result = UNCOMMITTED  # if the commit did happen, the fence stops this write
+            if (result is OK or result.is_plain_success) and row.worker == worker and row is attempt.row:
                 if result.value:
                     attempt.row = row._replace(result=result.value)
                 successes.append(attempt)

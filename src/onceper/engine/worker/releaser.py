@@ -39,6 +39,9 @@ class Releaser:
         for lane in map(Lane.parse, store.jobs.lanes()):
             if lane.part not in HELD or lane.name not in self._handlers:
                 continue
+            if lane.part is Part.NEXT:
+                freed += store.turns.release_next(lane, A_PASS)
+                continue
             if lane.part is Part.RESTING:
                 freed += store.turns.release_due(lane, now, A_PASS)
                 free, probes, opening = self._under_rests(lane, now)

@@ -19,6 +19,7 @@ class Slots:
         self.size = size
         self.running: Counter[str] = Counter()
         self.busy = 0
+        self._written_off = 0
         self._suspects: dict[str, float] = {}  # when each name's running suspect started
         self._turn = 0  # counts the slots that were shared out
         self._last_turn: dict[Lane, int] = {}
@@ -32,11 +33,19 @@ class Slots:
         elif lane.suspect and count < 0:
             self._suspects.pop(lane.name, None)
 
+    def write_off(self, count: int) -> None:
+        """Note that runs which were cut off go on or, with a negative count, that they have ended after all.
+
+        They count against their own name alone. So other names get their slots, and the threads stay bounded.
+        """
+        self.busy -= count
+        self._written_off += count
+
     def share(self, lanes: Sequence[Lane]) -> dict[Lane, int]:
         """How many jobs to claim from each lane. The next slot always goes to the name with the fewest running."""
         lanes = [*(lane for lane in lanes if not lane.suspect), *self._next_suspect(lanes)]
         free = self.size - self.busy
-        if len(lanes) == 1 and free > 0 and not lanes[0].suspect:
+        if len(lanes) == 1 and free > 0 and not lanes[0].suspect and not self._written_off:
             return {lanes[0]: free}
 
         # Among equals, the lane that has waited longest for a slot goes first.
@@ -48,6 +57,8 @@ class Slots:
             running_when_queued, _, lane = heapq.heappop(queue)
             running = self.running[lane.name] + given[lane.name]
             if free <= 0 and running:  # Only spare slots are left.
+                continue
+            if running >= self.size:  # Some of its runs have been written off.
                 continue
             # The counts differ if another lane of this name got a slot meanwhile. This one then queues again.
             if running_when_queued == running:

@@ -17,11 +17,13 @@ from onceper.engine.middleware import Middleware
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
+from onceper.engine.waiters import news_of
 from onceper.engine.worker import executor
 from onceper.engine.worker.attempt import Attempt, Report, Wish, WorkerContext, give
 from onceper.engine.worker.claims import Claims
 from onceper.engine.worker.departures import Departures
 from onceper.engine.worker.meter import Meter
+from onceper.engine.worker.progress import ProgressWriter
 from onceper.engine.worker.recorder import Recorder
 from onceper.inject.services import Services
 from onceper.model import transitions, trouble
@@ -82,6 +84,9 @@ class Worker:
         self._handlers = handlers
         self._recorder = Recorder(runtime, lease, self.meter)
         self._runs: dict[Attempt, bool] = {}  # until each is recorded; true if it takes a slot
+        self._written_off: set[Attempt] = set()  # They were cut off and go on, in slots that other names may use.
+        self._progress = ProgressWriter(runtime)
+        self._awaited = {name for name, handler in handlers.items() if handler.keeps_result}
         self._inbox: deque[tuple[Attempt, Report] | tuple[None, _Message]] = deque()
         self._is_woken = False  # a message has asked for a round that has not yet read the inbox
         self._announced: set[str] = set()  # the lanes that have a message in the inbox
@@ -192,6 +197,9 @@ class Worker:
     def _free_slots(self, attempts: Sequence[Attempt]) -> None:
         holding = [attempt for attempt in attempts if self._runs[attempt]]
         self._runs.update(dict.fromkeys(holding, False))
+        if self._written_off:
+            self.claims.slots.write_off(-len(self._written_off.intersection(holding)))
+            self._written_off.difference_update(holding)
         for lane, count in Counter(attempt.claimed.lane for attempt in holding).items():
             self.claims.slots.take(Lane.parse(lane), -count)
 
@@ -257,7 +265,8 @@ class Worker:
         self._recorder.confirm(writes, written, now)
 
     def _release_settled(self) -> None:
-        for attempts, stored in self._recorder.take_settled():
+        settled = self._recorder.take_settled()
+        for attempts, stored in settled:
             if stored and stored.state == State.QUEUED:
                 self.claims.expect(stored.lane, stored.run_at)
                 if stored.held_by:
@@ -269,6 +278,9 @@ class Worker:
                 del self._runs[attempt]
                 if attempt.recorded and attempt.result:
                     attempt.recorded.set_result(attempt.result)
+        if self._awaited:
+            names = {attempt.handler.name for attempts, _ in settled for attempt in attempts}
+            self._runtime.wake(map(news_of, names & self._awaited))
 
     def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
         handler, context = self._handlers[claim.lane.name], self.context
@@ -301,6 +313,8 @@ class Worker:
         for key in stored.keys() & ours.keys():
             if stored[key]:
                 ours[key].cut(Cause.CANCELLED)
+        self._write_off_stuck_runs()
+        self._progress.write(ours.values(), self._lease.id)
         if self._inserting:
             return
         if strays := stored.keys() - ours.keys():
@@ -312,3 +326,9 @@ class Worker:
                 attempt.end(UNSTARTED)
         self._audit_at = self._runtime.clock.monotonic() + AUDIT_SECONDS
         self.meter.flush()
+
+    def _write_off_stuck_runs(self) -> None:
+        """A thread cannot be killed, so a run that was cut off may hold its slot for good."""
+        stuck = {attempt for attempt, takes_slot in self._runs.items() if takes_slot and attempt.cancelled.reason}
+        self.claims.slots.write_off(len(stuck - self._written_off))
+        self._written_off |= stuck

@@ -50,6 +50,11 @@ CREATE TABLE onceper_jobs (
     doubted INTEGER NOT NULL DEFAULT 0,
     only_asking INTEGER NOT NULL DEFAULT 0,
     depth INTEGER NOT NULL DEFAULT 0,
+    carried TEXT,
+    progress TEXT,
+    expires REAL,
+    debounce TEXT,
+    debounce_until REAL,
     next_tick REAL,
     priority INTEGER NOT NULL DEFAULT 0,
     origin TEXT,
@@ -96,6 +101,12 @@ CREATE INDEX onceper_jobs_finished_by_subject ON onceper_jobs (subject, name, st
 CREATE INDEX onceper_jobs_turns
     ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
     WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
+CREATE INDEX onceper_jobs_expiring ON onceper_jobs ((run_at + expires))
+    WHERE expires > 0 AND state = 'queued' AND attempt = 0;
+-- It finds a label's jobs that have not ended. Those that absorb later calls all have 0, so there can be only one.
+CREATE UNIQUE INDEX onceper_jobs_debounced
+    ON onceper_jobs (name, debounce, (CASE WHEN state = 'queued' AND debounce_until IS NOT NULL THEN 0 ELSE id END))
+    WHERE debounce IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
