@@ -29,7 +29,12 @@ def test_a_later_call_replaces_the_payload_and_the_time(app, virtual, placing):
         run_until(app, start + 60 * MINUTE)
         assert index.enqueue("again", debounce="doc-1", **placing).created
         wait(app)
-    assert runs == [("another label", MINUTE), ("another name", 2 * MINUTE), ("new", 9 * MINUTE), ("again", 60 * MINUTE)]
+    assert runs == [
+        ("another label", MINUTE),
+        ("another name", 2 * MINUTE),
+        ("new", 9 * MINUTE),
+        ("again", 60 * MINUTE),
+    ]
     assert (first.created, app.jobs.get(first.key).debounce, app.jobs.counts()) == (True, "doc-1", {"done": 4})
 
 
@@ -58,12 +63,12 @@ def test_one_that_has_started_absorbs_nothing_and_the_next_waits_for_its_end(mak
         until(lambda: runs)
         following = job.enqueue("replaced", debounce="doc")
         until(lambda: app.jobs.get(following.key).set_aside == "next")
+        assert "debounce label" in app.ops.why_waiting([app.jobs.get(following.key)])[following.key]
         go_on.set()
         until(lambda: app.jobs.counts() == {"queued": 2})
         assert job.enqueue("last", debounce="doc") == (following.key, False)
         virtual.advance("10m")
         until(lambda: app.jobs.get(following.key).set_aside == "next")
-        assert "debounce label" in app.ops.why_waiting([app.jobs.get(following.key)])[following.key]
         assert runs == ["running"]
         virtual.advance("2d")
         until(lambda: app.jobs.counts() == {"done": 2})

@@ -77,7 +77,7 @@ def test_threads_past_their_timeout_hold_up_their_own_name_alone(make_app, virtu
             other.enqueue_many(range(12))
             until(lambda: app.jobs.counts(other) == {"done": 12})
             assert len(stuck) == 6
-            [problem] = [one for one in app.status().problems if one.kind == "past_timeout"]
+            [problem] = until(lambda: [one for one in app.status().problems if one.kind == "past_timeout"])
             assert problem.message.startswith("6 runs past the timeout: hang:")
             assert problem.message.endswith(f" on {app.engine.lease.id} and 3 more")
         finally:

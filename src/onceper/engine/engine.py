@@ -250,4 +250,6 @@ class Engine:
         now = self.runtime.clock.time()
         lapses = [w.seen_at + w.lease for w in self.runtime.store.workers.busy() if w.id != self.lease.id]
         due = [self.worker.claims.next_due(now), self.rules.next_event(), self.releaser.next_at]
-        return min(*self.ticks(), *due, *(at for at in lapses if at > now))
+        # From an announcement until its next look, the worker takes a lane for due now. So the store is asked too.
+        queued = [at for lane, at in self.runtime.store.jobs.lanes().items() if self.worker.claims.own(lane)]
+        return min(*self.ticks(), *due, *(at for at in (*lapses, *queued) if at > now))
