@@ -36,7 +36,7 @@ def test_a_worker_elsewhere_wakes_the_caller(make_app, monkeypatch):
     worker.job(lambda rows: go_on.wait() and {"rows": rows}, name="report", result=True)
     with worker:
         queued = job.enqueue(3, key="three")
-        with pytest.raises(TimeoutError, match="report:three has not ended after 0.05s"):
+        with pytest.raises(TimeoutError, match=r"report:three has not ended after 0\.05s"):
             queued.result(timeout=0.05)
         go_on.set()
         assert [job.enqueue(n).result(20) for n in range(20)] == list(map(Report, range(20)))
