@@ -83,13 +83,14 @@ class Recorder:
         for attempt, mark in writes.marks:
             if self._applied(attempt, written):
                 attempt.row = mark._replace(revision=mark.revision + 1)
-                answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
+                deadline = writes.decided_at + attempt.handler.policy.time_to_answer(mark.origin)
+                answers.append((self._marks.pop(attempt), deadline))
         give(answers)
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
             if self._applied(attempt, written):
-                if row.state == State.QUEUED and result.cause is not Cause.UNSTARTED:
+                if row.state == State.QUEUED and result.cause not in (Cause.UNSTARTED, Cause.SNOOZED):
                     self._meter.retried(now)
                 attempt.result = result
                 self._settle(attempt, row)
@@ -139,9 +140,11 @@ class Recorder:
                 if ending := self._decide_late(attempt, result, now):
                     endings[row.key] = ending
                 continue
-            if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
-                result = UNCOMMITTED  # if the commit did happen, the fence stops this write
-            if (result is OK or result.is_plain_success) and row.worker == worker:
+            if attempt.run:
+                row = attempt.run._with_progress(row)
+                if result.cause in SUCCESSES and attempt.relies_on_a_commit:
+                    result = UNCOMMITTED  # if the commit did happen, the fence stops this write
+            if (result is OK or result.is_plain_success) and row.worker == worker and row is attempt.row:
                 if result.value:
                     attempt.row = row._replace(result=result.value)
                 successes.append(attempt)
