@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
+from onceper.delivery.email import Email
 from onceper.delivery.request import Request
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.run import Run
@@ -13,12 +14,14 @@ from onceper.errors import (
     CronRunning,
     DatabaseError,
     InvalidInput,
+    JobFailed,
     JobLost,
     NotFound,
     OnceperError,
     Permanent,
     Refused,
     Retry,
+    Snooze,
     Unknown,
 )
 from onceper.jobs import Job
@@ -45,10 +48,12 @@ __all__ = [
     "CronLock",
     "CronRunning",
     "DatabaseError",
+    "Email",
     "Enqueued",
     "Event",
     "InvalidInput",
     "Job",
+    "JobFailed",
     "JobLost",
     "JobRecord",
     "MemoryCronLock",
@@ -61,6 +66,7 @@ __all__ = [
     "Retry",
     "Rule",
     "Run",
+    "Snooze",
     "SpecError",
     "State",
     "Unknown",

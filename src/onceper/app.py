@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +19,10 @@ from zoneinfo import ZoneInfo
 from onceper.crons import Cron, CronOptions, asking
 from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
-from onceper.delivery.request import Request
 from onceper.engine import log, process, tracing
+from onceper.engine.carry import Carry
 from onceper.engine.clock import Clock
+from onceper.engine.effects import Sendable
 from onceper.engine.plan import Plan
 from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
@@ -53,7 +55,7 @@ if TYPE_CHECKING:  # these are imported at their first use, which a process that
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-Sends = Request | Awaitable[Request | None] | None
+Sends = Sendable | Awaitable[Sendable | None] | None
 
 STOP_SECONDS = 25  # with what follows the wait, a stop then fits in the 30 seconds that Kubernetes gives
 
@@ -74,6 +76,7 @@ class App:
     It may also be a function that returns one, which is called for each connection to PostgreSQL.
 
     `name` tells the app from others on its database. `defaults` are job options, which each job may override.
+    The values that the context variables in `carry` have at an `enqueue` are set in that job's runs.
 
     Making an app opens nothing. With `crons=False` this replica works on jobs but schedules nothing.
     With `dev=True` each run's SQL, log lines and error are recorded, for the toolbar and the dashboard.
@@ -85,6 +88,7 @@ class App:
         *,
         name: str | None = None,
         defaults: DeliveryOptions | None = None,
+        carry: Iterable[ContextVar[Any]] = (),
         zone: str | ZoneInfo | None = None,
         clock: Clock | None = None,
         crons: bool = True,
@@ -102,6 +106,7 @@ class App:
             origin=self._origin(None if name is None else keys.checked_name(name), sys._getframe(1)),
             zone=zone,
             defaults=dict(defaults or {}),
+            carry=Carry(carry),
             ready={App: self},
             has_started=lambda: self._engine is not None,
         )
@@ -212,7 +217,7 @@ class App:
     @overload
     def delivery(self, /, **options: Unpack[DeliveryOptions]) -> DeliveryDecorator: ...
     def delivery(self, fn: Any = None, /, **options: Any) -> Any:
-        """Register a job whose handler returns the `Request` to send, or None if there is nothing to send."""
+        """Register a job whose handler returns what to send: a `Request`, an `Email`, a `Call`, or None for nothing."""
         return self._register(Delivery, fn, options)
 
     def _register(self, kind: type[Job[Any]], fn: Any, options: dict[str, Any]) -> Any:

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from onceper.crons import lock_type
 from onceper.definition import TROUBLE_HOOK, Definition, Setting, check_defaults
 from onceper.engine import capture, enrolment
+from onceper.engine.carry import Carry
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.run import Run
@@ -22,6 +23,8 @@ from onceper.inject.providers import Factory, Provider
 from onceper.inject.services import Services
 from onceper.jobs import Job
 from onceper.model.identity import Code, Origin
+from onceper.model.job import Row
+from onceper.model.records import JobRecord, record
 from onceper.model.ticks import Timer
 from onceper.schedule import get_zone, parse
 from onceper.support.functions import Mistakes
@@ -55,13 +58,15 @@ class Registry:
         origin: Origin,
         zone: str | ZoneInfo | None,
         defaults: Mapping[str, Any],
+        carry: Carry,
         ready: Mapping[Any, Any],
         has_started: Callable[[], bool],
     ) -> None:
         self.zone = zone
         self.defaults = defaults
         self.definitions: list[Definition] = []
-        self.middleware: list[Middleware] = []
+        self.carry = carry
+        self.middleware: list[Middleware] = [carry.middleware] if carry else []
         self.records: Records | None = None  # only in development
         self.sandboxed = False
         self.event_loop = EventLoop()
@@ -110,6 +115,17 @@ class Registry:
         if name not in jobs:
             raise NotFound(f"the app has no job named {name!r}{nearest(name, jobs)}")
         return jobs[name]
+
+    def record(self, row: Row) -> JobRecord:
+        """A job as users see it, with its result in the type that the code here declares."""
+        if row.result is not None:
+            for definition in self.definitions:
+                if definition.name == row.name:
+                    return record(row, definition.result_codec.read)
+        return record(row)
+
+    def keeps_result(self, name: str) -> bool | None:
+        return next((one.options.get("result") is True for one in self.definitions if one.name == name), None)
 
     @property
     def fan_outs(self) -> list[FanOut]:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from onceper.errors import Refused
 from onceper.model.history import noted
-from onceper.model.job import MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
+from onceper.model.job import EXPIRED, MADE_GOOD, MISSED, Kind, Lane, NewJob, Row, State
 from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Parking, Result
 from onceper.model.policy import Policy
 
@@ -24,7 +24,9 @@ _BLAMELESS = (Cause.STOPPED, Cause.WORKER_LOST, Cause.WITHHELD)
 
 
 def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
-    lane = Lane(row.name, row.version, suspect).for_job(row.subject is not None, row.priority, is_due=False)
+    lane = Lane(row.name, row.version, suspect).for_job(
+        row.subject is not None, row.priority, is_due=False, is_debounced=row.debounce is not None
+    )
     return row._replace(
         state=State.QUEUED,
         lane=str(lane),
@@ -34,6 +36,8 @@ def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
         sending=0,
         cancelling=0,
         finished_at=None,
+        # Once it has left the queue, another job may have taken its place as the one that absorbs.
+        debounce_until=row.debounce_until if row.state == State.QUEUED else None,
     )
 
 
@@ -76,7 +80,7 @@ def marked(row: Row, policy: Policy, now: float, destination: str, origin: str) 
     """A delivery whose request is about to leave. Once this is stored, the job may have happened."""
     return row._replace(
         sending=1,
-        deadline=now + (policy.timeout or 0),
+        deadline=now + policy.time_to_answer(origin),
         first_sent_at=now if row.first_sent_at is None else row.first_sent_at,
         destination=destination,
         origin=origin,
@@ -99,6 +103,11 @@ def done(row: Row, now: float, error_class: str | None = None) -> Row:
     )
 
 
+def succeeded(row: Row, result: Result, now: float) -> Row:
+    """A run's own success, with its value. It may come with a remark, such as that the value could not be kept."""
+    return done(row, now, result.error_class)._replace(error=result.detail, result=result.value)
+
+
 def ended(row: Row, now: float) -> Row:
     """The job gets no further try. Doubt outranks everything else that is known about it."""
     if row.doubt_since is not None:
@@ -108,6 +117,27 @@ def ended(row: Row, now: float) -> Row:
     else:
         state = State.FAILED
     return row._replace(state=state, finished_at=now, sending=0, failing_since=None)
+
+
+def skipped(row: Row, result: Result, now: float) -> Row:
+    return row._replace(state=State.SKIPPED, finished_at=now, error_class=result.error_class, error=result.detail)
+
+
+# Jobs that expire.
+
+TOO_LATE = Result(Cause.MISSED, EXPIRED, "it had not started by the time that it expired")
+
+
+def has_expired(row: Row, usual: float | None, now: float) -> bool:
+    """For a job that is queued or has just been claimed. `usual` is its handler's `expires`."""
+    expires = usual if row.expires is None else row.expires
+    earlier_runs = row.attempt - (row.state == State.RUNNING)
+    return bool(expires and not earlier_runs and row.doubt_since is None and now >= row.run_at + expires)
+
+
+def _uncounted(row: Row) -> Row:
+    """The run is taken off the count of attempts. The job has started all the same, so it no longer expires."""
+    return row._replace(attempt=row.attempt - 1, expires=0)
 
 
 # The end of a run.
@@ -122,11 +152,13 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     """The next state of a running job."""
     match result.cause:
         case Cause.MISSED:
-            return _missed(row, result, now)
+            return skipped(row._replace(attempt=row.attempt - 1, started_at=None), result, now)
         case Cause.UNSTARTED:
             return _handed_back(row, result, policy, now)
         case _ if is_lookup(row, policy):
             what, new = "lookup", _after_lookup(row, result, policy, now)
+        case Cause.SNOOZED:
+            what, new = "snooze", _snoozed(row, result, now)
         case Cause.HOLD:
             what, new = "hold", ended(row._replace(attempt=row.attempt - 1, error=result.detail), now)
         case Cause.RESTED_OUT:
@@ -136,8 +168,8 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
             why = "an earlier request may have arrived, and the handler now has nothing to send"
             what, new = "attempt", ended(row._replace(error=why), now)
         case Cause.OK | Cause.NOTHING_TO_SEND:
-            what, new = "attempt", done(row, now, result.error_class)
-            if result.exit_status is None:  # only a command's success is worth an entry in the history
+            what, new = "attempt", succeeded(row, result, now)
+            if result.exit_status is None and result.detail is None:  # so there is nothing to tell in the history
                 return new
         case _:
             what, new = "attempt", _after_failure(_counted(row, result, policy, now), result, policy, now)
@@ -164,13 +196,18 @@ def late(row: Row, result: Result, now: float) -> Row | None:
     is_being_settled = row.state == State.RUNNING and row.doubt_since is not None
     was_given_up = row.state in (State.FAILED, State.CANCELLED) and row.doubted
     if is_waiting or is_being_settled or was_given_up:
-        return noted(done(row, now), now, what="late", outcome="ok", host=result.host)
+        return noted(succeeded(row, result, now), now, what="late", outcome="ok", host=result.host)
+    if row.state == State.DONE and row.result is None and row.error_class is None and (result.value or result.detail):
+        # The handler's own transaction, a lookup or a person has finished the job, and none of them knew the value.
+        return succeeded(row, result, now)._replace(finished_at=row.finished_at)
     return None
 
 
-def _missed(row: Row, result: Result, now: float) -> Row:
-    unstarted = row._replace(attempt=row.attempt - 1, started_at=None)
-    return unstarted._replace(state=State.SKIPPED, finished_at=now, error_class=MISSED, error=result.detail)
+def _snoozed(row: Row, result: Result, now: float) -> Row:
+    if row.doubt_since is None:  # It is no longer failing, whatever its earlier runs did.
+        row = row._replace(failing_since=None, error_class=None, error=None)
+    row = _uncounted(row)
+    return ended(row, now) if row.cancelling else queued(row, now + (result.after or 0))
 
 
 def _handed_back(row: Row, result: Result, policy: Policy, now: float) -> Row:
@@ -262,7 +299,7 @@ def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
         return _given_up(row, policy, now)
     match cause:
         case Cause.STOPPED:
-            return queued(row if in_doubt else row._replace(attempt=row.attempt - 1), row.run_at)
+            return queued(row if in_doubt else _uncounted(row), row.run_at)
         case Cause.WORKER_LOST:
             return queued(row, row.run_at, suspect=row.lost >= SUSPECT_FROM and not row.sending)
         case Cause.WITHHELD:
@@ -293,6 +330,8 @@ def failures_after(row: Row, result: Result, policy: Policy) -> int:
         Cause.HAPPENED,
         Cause.PERMANENT,
         Cause.UNSTARTED,
+        Cause.SNOOZED,
+        Cause.MISSED,
         Cause.TOO_EARLY,
         Cause.RESTED_OUT,
     ):
@@ -351,7 +390,7 @@ def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = 
 def wait_before_no(row: Row, policy: Policy) -> float:
     """How long after the last sign of life of its run a lookup's "no" can be believed."""
     waits_for_deadline = policy.delivers or row.error_class == Cause.WORKER_LOST
-    until_deadline = (policy.timeout or 0) if waits_for_deadline else 0
+    until_deadline = policy.time_to_answer(row.origin) if waits_for_deadline else 0
     return until_deadline + (policy.settle or 0)
 
 
@@ -379,6 +418,7 @@ _RESOLVE = "resolve it as happened or not happened"
 class Action(Enum):
     RETRY = auto()
     RETRY_AMONG_MANY = auto()  # the job was chosen by a filter, not by its key
+    RESCHEDULE = auto()  # it needs a time too, so `rescheduled` does it
     CANCEL = auto()
     DISMISS = auto()
     HAPPENED = auto()
@@ -393,6 +433,12 @@ def repair(row: Row, action: Action, now: float) -> Row:
     match action:
         case Action.RETRY_AMONG_MANY if row.kind == Kind.CRON:
             raise Refused("it is a cron's old tick: run the cron now, or retry the tick by its key")
+        case Action.RETRY_AMONG_MANY if row.state == State.QUEUED and row.doubt_since is None:
+            if row.failing_since is None:
+                raise Refused("it has not failed, and waits for its own time")
+            if row.run_at <= now:
+                raise Refused("it is due already")
+            return _brought_forward(row, now)
         case Action.RETRY | Action.RETRY_AMONG_MANY:
             return _retried(row, now)
         case Action.CANCEL:
@@ -417,19 +463,35 @@ def _afresh(row: Row, now: float) -> Row:
     return queued(row._replace(only_asking=0, doubt_since=None), now)
 
 
+def rescheduled(row: Row, at: float) -> Row:
+    """Raises `Refused`, as `repair` does."""
+    if row.state != State.QUEUED:
+        raise Refused(f"it is {row.state}")
+    if row.doubt_since is not None:
+        raise Refused(f"it is in doubt, and its time is chosen to keep a repeat safe: {_RESOLVE}")
+    if row.debounce_until is not None:
+        row = row._replace(debounce_until=max(row.debounce_until, at))
+    return queued(row._replace(gives_up_at=None), at, suspect=Lane.parse(row.lane).suspect)
+
+
 def _retried(row: Row, now: float) -> Row:
     policy = Policy.restored(row.terms)
     if row.doubt_since is not None and row.state != State.RUNNING:
         raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
     if row.state == State.QUEUED:
-        return row._replace(run_at=min(now, row.run_at))
-    if row.state not in (State.FAILED, State.CANCELLED):
+        return _brought_forward(row, now) if row.run_at > now else row
+    if row.state not in (State.FAILED, State.CANCELLED) and (row.state, row.error_class) != (State.SKIPPED, EXPIRED):
         raise Refused(f"it is {row.state}")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
         raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")
     if policy.has_lookup and not policy.delivers and row.error_class == Cause.CANCELLED:
         return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
     return _afresh(row, now)
+
+
+def _brought_forward(row: Row, now: float) -> Row:
+    """The early try is an extra one, or hurrying a job while its receiver is down would use up its attempts."""
+    return row._replace(run_at=now, spent=max(0, row.spent - 1))
 
 
 def _cancelled(row: Row, now: float) -> Row:

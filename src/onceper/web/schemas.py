@@ -23,6 +23,7 @@ from onceper.errors import InvalidInput
 from onceper.model.payloads import MAX_DEPTH, Json
 from onceper.model.records import JobRecord
 from onceper.model.ticks import CatchUp
+from onceper.ops.plain import PERSONAL
 from onceper.ops.rule_records import Rule
 
 MAX_PAGE = 200
@@ -30,7 +31,7 @@ MAX_PAGE = 200
 Text = Annotated[str, Field(min_length=1)]  # a script's unset variable must not become a filter that matches all
 Length = Annotated[StrictFloat | str, Field(description='Seconds, or text such as "1h30m".')]
 Preview = Annotated[StrictBool, Field(description="Count, and change nothing.")]
-Payloads = Annotated[bool, Field(description="Include payloads.")]
+Payloads = Annotated[bool, Field(description="Include payloads and results.")]
 
 
 def shape(kind: Any) -> Any:
@@ -42,16 +43,17 @@ def shape(kind: Any) -> Any:
         return list.__class_getitem__(shape(inner[0]))
     if origin in (dict, Counter):
         return dict.__class_getitem__((str, int if origin is Counter else shape(inner[1])))
-    return _model(kind) if hasattr(kind, "__dataclass_fields__") else kind
+    return _model(kind) if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "_fields") else kind
 
 
 @functools.cache
 def _model(record: Any) -> type[BaseModel]:
     getters = {name: member.fget for name, member in vars(record).items() if isinstance(member, property)}
     hints = get_type_hints(record) | {name: get_type_hints(getter)["return"] for name, getter in getters.items()}
-    fields: dict[str, Any] = {name: (shape(hint), ...) for name, hint in hints.items() if name != "payload_json"}
-    if "payload" in fields:
-        fields["payload"] = Any, Field(None, description="Only with payloads=true.")
+    fields: dict[str, Any] = {name: (shape(hint), ...) for name, hint in hints.items()}
+    for name in PERSONAL:
+        if fields.pop(f"{name}_json", None):
+            fields[name] = Any, Field(None, description="Only with payloads=true.")
     return create_model("Finding" if record.__name__ == "Problem" else record.__name__, **fields)
 
 
@@ -125,6 +127,15 @@ class NewJob(Given):
     delay: Length | None = None
     subject: str | StrictInt | None = None
     priority: StrictInt | None = None
+    expires: Length | None = None
+    debounce: str | None = Field(None, description="The job that waits with this label takes the payload and time.")
+
+
+class NewTime(Given):
+    key: Text
+    at: AwareDatetime | None = None
+    delay: Length | None = None
+    seen: Text | None = Field(None, description="From the job's record: move it only if it is still as that showed.")
 
 
 class Chosen(JobFilter):
@@ -152,6 +163,7 @@ class Replay(OnePeriod):
     subject: str | StrictInt | None = None
     again: str | None = Field(None, description="The label of a deliberate second send, which happens once.")
     preview: Preview = False
+    seen: Text | None = Field(None, description="From a preview: refuse to queue more than that counted.")
 
 
 class Rehearsal(OnePeriod):
@@ -219,6 +231,7 @@ class Changed:
     matched: int
     changed: int
     left: Counter[str]  # by reason
+    summary: str  # what came of it; of a preview, the question to ask
     seen: str | None = None  # of a preview
 
 

@@ -83,18 +83,18 @@ class Recorder:
         for attempt, mark in writes.marks:
             if self._applied(attempt, written):
                 attempt.row = mark._replace(revision=mark.revision + 1)
-                answers.append((self._marks.pop(attempt), writes.decided_at + (attempt.handler.policy.timeout or 0)))
+                deadline = writes.decided_at + attempt.handler.policy.time_to_answer(mark.origin)
+                answers.append((self._marks.pop(attempt), deadline))
         give(answers)
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
             if self._applied(attempt, written):
-                if result.cause is not Cause.UNSTARTED:
-                    self._meter.ended(row.state, now)
+                if row.state == State.QUEUED and result.cause not in (Cause.UNSTARTED, Cause.SNOOZED):
+                    self._meter.retried(now)
                 attempt.result = result
                 self._settle(attempt, row)
         successes = [one for one in writes.successes if one.row.key in written or self._applied(one, written)]
-        self._meter.ended(State.DONE, now, len(successes))
         if log.successes():
             for attempt in successes:
                 log.attempt(
@@ -137,24 +137,26 @@ class Recorder:
         for attempt, result in list(self._endings.items()):
             row = attempt.row
             if not self._owns(attempt):
-                if ending := self._decide_late(attempt, result, worker, now):
+                if ending := self._decide_late(attempt, result, now):
                     endings[row.key] = ending
                 continue
-            if attempt.run and result.cause in SUCCESSES and attempt.relies_on_a_commit:
-                result = UNCOMMITTED  # if the commit did happen, the fence stops this write
-            if (result is OK or result.is_plain_success) and row.worker == worker:
+            if attempt.run:
+                row = attempt.run._with_progress(row)
+                if result.cause in SUCCESSES and attempt.relies_on_a_commit:
+                    result = UNCOMMITTED  # if the commit did happen, the fence stops this write
+            if (result is OK or result.is_plain_success) and row.worker == worker and row is attempt.row:
+                if result.value:
+                    attempt.row = row._replace(result=result.value)
                 successes.append(attempt)
             else:
                 new = transitions.decide(row, result, attempt.handler.policy, attempt.ended_at)
                 endings[row.key] = Ending(attempt, result, new)
         return successes, list(endings.values())
 
-    def _decide_late(self, attempt: Attempt, result: Result, worker: str, now: float) -> Ending | None:
+    def _decide_late(self, attempt: Attempt, result: Result, now: float) -> Ending | None:
         """The job is no longer this attempt's: it was taken back, or the handler's own transaction has finished it."""
         row = attempt.row
         if not (new := transitions.late(row, result, now)):
-            if row.state == State.DONE and row.worker == worker:
-                self._meter.ended(State.DONE, now)
             self._settle(attempt, row if row.state == State.DONE else None)
             return None
         newer = self.held.get(row.key, attempt)

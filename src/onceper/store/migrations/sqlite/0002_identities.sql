@@ -45,10 +45,16 @@ CREATE TABLE onceper_jobs (
     schedule_id TEXT,
     occasion TEXT,
     kept_from REAL,
+    result TEXT,
     repeats INTEGER NOT NULL DEFAULT 0,
     doubted INTEGER NOT NULL DEFAULT 0,
     only_asking INTEGER NOT NULL DEFAULT 0,
     depth INTEGER NOT NULL DEFAULT 0,
+    carried TEXT,
+    progress TEXT,
+    expires REAL,
+    debounce TEXT,
+    debounce_until REAL,
     next_tick REAL,
     priority INTEGER NOT NULL DEFAULT 0,
     origin TEXT,
@@ -95,6 +101,12 @@ CREATE INDEX onceper_jobs_finished_by_subject ON onceper_jobs (subject, name, st
 CREATE INDEX onceper_jobs_turns
     ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
     WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
+CREATE INDEX onceper_jobs_expiring ON onceper_jobs ((run_at + expires))
+    WHERE expires > 0 AND state = 'queued' AND attempt = 0;
+-- It finds a label's jobs that have not ended. Those that absorb later calls all have 0, so there can be only one.
+CREATE UNIQUE INDEX onceper_jobs_debounced
+    ON onceper_jobs (name, debounce, (CASE WHEN state = 'queued' AND debounce_until IS NOT NULL THEN 0 ELSE id END))
+    WHERE debounce IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 
@@ -155,6 +167,7 @@ ALTER TABLE onceper_rules ADD COLUMN missed TEXT;
 ALTER TABLE onceper_rules ADD COLUMN subject TEXT;
 ALTER TABLE onceper_rules ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
+CREATE INDEX onceper_rules_by_subject ON onceper_rules (subject, id) WHERE subject IS NOT NULL;
 
 CREATE TABLE onceper_apps (
     id TEXT NOT NULL PRIMARY KEY,
@@ -182,6 +195,15 @@ CREATE TABLE onceper_subject_pauses (
     paused_at REAL NOT NULL,
     paused_by TEXT NOT NULL,
     PRIMARY KEY (subject, name)
+);
+
+-- The last pause of each name that has ended, to tell why ticks were missed.
+CREATE TABLE onceper_past_pauses (
+    name TEXT NOT NULL,
+    activity TEXT NOT NULL,
+    paused_at REAL NOT NULL,
+    resumed_at REAL NOT NULL,
+    PRIMARY KEY (name, activity)
 );
 
 -- model/rests.py explains the columns.
@@ -212,5 +234,14 @@ CREATE TABLE onceper_replies (
     reply TEXT
 );
 CREATE INDEX onceper_replies_by_age ON onceper_replies (created_at);
+
+-- The charts count a job's end in the transaction that records it, so a worker that is killed loses none.
+CREATE TRIGGER onceper_count_end AFTER UPDATE OF state ON onceper_jobs
+WHEN new.finished_at IS NOT NULL AND new.state <> old.state AND new.state IN ('done', 'failed', 'unknown') BEGIN
+    INSERT INTO onceper_minutes
+    VALUES (CAST(new.finished_at / 60 AS integer), 0, 0, new.state = 'done', 0, new.state <> 'done')
+    ON CONFLICT DO UPDATE SET done = done + excluded.done, failed = failed + excluded.failed;
+END;
+CREATE VIEW onceper_activity AS SELECT * FROM onceper_minutes;
 
 UPDATE onceper_schema SET version = 2, oldest_code = 2;
