@@ -122,6 +122,7 @@ OPTIONS = {
     "subject_concurrency": Option(_optional(whole), JOB | DELIVERY),
     "subject_rate": Option(_optional(_seconds_between_starts), JOB | DELIVERY),
     "ordered": Option(_flag, JOB | DELIVERY),
+    "expires": Option(_optional(_positive_seconds), JOB | DELIVERY),
     "catch_up": Option(one_of(get_args(CatchUp)), CRON | FAN_OUT),
     "local": Option(_flag, FAN_OUT),
     "relist": Option(_positive_seconds, FAN_OUT),

@@ -37,6 +37,8 @@ class Handler:
     after_periods_of: str | None = None  # the job whose `after_period` hook it is
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run
+    expires: float | None = None  # for the jobs that were given none of their own
+    keeps_result: bool = False
 
 
 class BadPayload(Exception):

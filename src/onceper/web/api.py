@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -97,12 +96,8 @@ def list_jobs(app: TheApp, query: Annotated[schemas.JobQuery, Query()]) -> schem
 def enqueue(app: TheApp, who: Who, job: schemas.NewJob, response: Response) -> schemas.Queued:
     """Queue one job. With a key, it is safe to send again."""
     payload = schemas.as_json(job.payload)
-    queued = _queued(
-        app.ops.enqueue(
-            job.name, payload, job.key, job.at, job.delay, who.name, subject=job.subject, priority=job.priority
-        ),
-        response,
-    )
+    placing = job.model_dump(include={"subject", "priority", "expires", "debounce"})
+    queued = _queued(app.ops.enqueue(job.name, payload, job.key, job.at, job.delay, who.name, **placing), response)
     if app.ops.awaits_first_worker(job.name):
         queued.warning = "no worker has had this name in its code yet, so the job waits"
     return queued
@@ -112,6 +107,13 @@ def enqueue(app: TheApp, who: Who, job: schemas.NewJob, response: Response) -> s
 def retry(app: TheApp, who: Who, chosen: schemas.Chosen) -> schemas.Changed:
     """Give failed jobs a fresh set of attempts. It refuses jobs in doubt."""
     return _repair(app, who.name, actions.RETRY, chosen)
+
+
+@_route("POST", "/jobs/reschedule")
+def reschedule(app: TheApp, who: Who, asked: schemas.NewTime) -> JobRecord:
+    """Move a waiting job to `at`, or to `delay` from now."""
+    app.jobs.reschedule(**asked.model_dump(), by=who.name)
+    return app.jobs.require(asked.key)
 
 
 @_route("POST", "/jobs/cancel")
@@ -304,6 +306,7 @@ def _page(
 def _repair(app: App, by: str, action: actions.Action, chosen: schemas.Chosen) -> schemas.Changed:
     selection = app.jobs.select(action.repair, chosen.key, _where(app, chosen)).as_seen(chosen.seen)
     if chosen.preview:
-        return schemas.Changed(len(selection.jobs), 0, Counter(), selection.seen)
+        forecast = selection.forecast()
+        return schemas.Changed(len(selection.jobs), 0, forecast.left, f"{action.asked(forecast)}?", selection.seen)
     done = selection.apply(by)
-    return schemas.Changed(len(selection.jobs), done.changed, done.left)
+    return schemas.Changed(len(selection.jobs), done.changed, done.left, " ".join(action.told(done)))
