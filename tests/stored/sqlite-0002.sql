@@ -8,7 +8,7 @@ CREATE TABLE onceper_apps (
     contents TEXT,
     revision INTEGER NOT NULL DEFAULT 1
 );
-INSERT INTO "onceper_apps" VALUES('stored/shop',NULL,'stored/shop','/tmp/wt/screens/tests/stored/shop.py','host','{"jobs":["charge","digest","hook","index","mail","report"],"schedules":{"readers":["readers","fan_out","CRON_TZ=Europe/Paris 0 8 * * *","digest"],"purge":["purge","cron","CRON_TZ=Europe/Paris 0 3 * * *",""]}}',1);
+INSERT INTO "onceper_apps" VALUES('stored/shop',NULL,'stored/shop','/tmp/wt/local/tests/stored/shop.py','host','{"jobs":["charge","digest","hook","index","mail","report"],"schedules":{"readers":["readers","fan_out","CRON_TZ=Europe/Paris 0 8 * * *","digest"],"purge":["purge","cron","CRON_TZ=Europe/Paris 0 3 * * *",""]}}',1);
 CREATE TABLE onceper_events (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,
@@ -70,38 +70,50 @@ CREATE TABLE onceper_jobs (
     origin TEXT,
     held_by TEXT,
     release_at REAL,
+    listed_by TEXT,
+    listed_at REAL,
     gives_up_at REAL
 );
-INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-11308-739e2465',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792112400.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-11308-739e2465',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792130400.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-11308-739e2465',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792198800.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-11308-739e2465',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792216800.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-11308-739e2465',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792285200.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-11308-739e2465',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792303200.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-11308-739e2465',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-11308-739e2465',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge','2026-10-18T01:00:00Z',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792371600.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-11308-739e2465',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792389600.0,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-11308-739e2465',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-11308-739e2465',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-11308-739e2465',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-11308-739e2465','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11308-739e2465","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-11308-739e2465','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11308-739e2465","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-11308-739e2465','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11308-739e2465","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,NULL,0,1,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-11308-739e2465','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'cc0eac43222a89a6357b9067',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11308-739e2465","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:45749"}]',NULL,NULL,NULL,NULL,0,1,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:45749',NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-11308-739e2465','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'cc0eac43222a89a6357b9067',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-11308-739e2465","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:45749"}]',NULL,NULL,NULL,NULL,0,1,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:45749',NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-11308-739e2465','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-11308-739e2465','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-11308-739e2465','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-11308-739e2465','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'d4bc98fdc1281df9fe0a840f',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:45749',NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-11308-739e2465','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'d4bc98fdc1281df9fe0a840f',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:45749',NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792112400.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792130400.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792198800.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792216800.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792285200.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792303200.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge','2026-10-18T01:00:00Z',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792371600.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792389600.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-15710-9d96a93e',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-15710-9d96a93e','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-15710-9d96a93e","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-15710-9d96a93e','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-15710-9d96a93e","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-15710-9d96a93e','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-15710-9d96a93e","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,NULL,0,1,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-15710-9d96a93e','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'9f56cb42e50915515161c663',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-15710-9d96a93e","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:33723"}]',NULL,NULL,NULL,NULL,0,1,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33723',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-15710-9d96a93e','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'9f56cb42e50915515161c663',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-15710-9d96a93e","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:33723"}]',NULL,NULL,NULL,NULL,0,1,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33723',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-15710-9d96a93e','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-15710-9d96a93e','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-15710-9d96a93e','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-15710-9d96a93e','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'2156f43b5cf4df155b9fc1b5',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33723',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-15710-9d96a93e','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'2156f43b5cf4df155b9fc1b5',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33723',NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE onceper_limits (
     name TEXT NOT NULL PRIMARY KEY,
     next_at REAL NOT NULL
 );
+CREATE TABLE onceper_listings (
+    fan_out TEXT NOT NULL,
+    period TEXT NOT NULL,
+    began_at REAL NOT NULL,
+    PRIMARY KEY (fan_out, period)
+);
+INSERT INTO "onceper_listings" VALUES('readers','2026-10-15',1792044000.0);
+INSERT INTO "onceper_listings" VALUES('readers','2026-10-16',1792130400.0);
+INSERT INTO "onceper_listings" VALUES('readers','2026-10-17',1792216800.0);
+INSERT INTO "onceper_listings" VALUES('readers','2026-10-18',1792324800.0);
 CREATE TABLE onceper_minutes (
     minute BIGINT NOT NULL PRIMARY KEY,
     started BIGINT NOT NULL,
@@ -152,13 +164,13 @@ CREATE TABLE onceper_periods (
     name TEXT NOT NULL,
     period TEXT NOT NULL,
     again TEXT NOT NULL,
-    sealed INTEGER NOT NULL, listed INTEGER NOT NULL DEFAULT 0,
+    sealed INTEGER NOT NULL, listed INTEGER NOT NULL DEFAULT 0, stage INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (name, period, again)
 );
-INSERT INTO "onceper_periods" VALUES('digest','2026-10-15','',1,0);
-INSERT INTO "onceper_periods" VALUES('digest','2026-10-16','',1,0);
-INSERT INTO "onceper_periods" VALUES('digest','2026-10-17','',0,0);
-INSERT INTO "onceper_periods" VALUES('digest','2026-10-18','',0,0);
+INSERT INTO "onceper_periods" VALUES('digest','2026-10-15','',1,0,2);
+INSERT INTO "onceper_periods" VALUES('digest','2026-10-16','',1,0,2);
+INSERT INTO "onceper_periods" VALUES('digest','2026-10-17','',0,0,2);
+INSERT INTO "onceper_periods" VALUES('digest','2026-10-18','',0,0,2);
 CREATE TABLE onceper_renames (
     name TEXT NOT NULL,
     other TEXT NOT NULL,
@@ -188,8 +200,8 @@ CREATE TABLE onceper_rests (
     revision INTEGER NOT NULL,
     PRIMARY KEY (name, target)
 );
-INSERT INTO "onceper_rests" VALUES('charge','origin:http://127.0.0.1:45749',1,'charge:doubts','http://127.0.0.1:45749','cc0eac43222a89a6357b9067','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
-INSERT INTO "onceper_rests" VALUES('hook','origin:http://127.0.0.1:45749',1,'hook:doubts','http://127.0.0.1:45749','cc0eac43222a89a6357b9067','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
+INSERT INTO "onceper_rests" VALUES('hook','origin:http://127.0.0.1:33723',1,'hook:doubts','http://127.0.0.1:33723','9f56cb42e50915515161c663','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
+INSERT INTO "onceper_rests" VALUES('charge','origin:http://127.0.0.1:33723',1,'charge:doubts','http://127.0.0.1:33723','9f56cb42e50915515161c663','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
 CREATE TABLE onceper_rules (
     id TEXT NOT NULL PRIMARY KEY,
     name TEXT NOT NULL,
@@ -210,8 +222,8 @@ CREATE TABLE onceper_rules (
     pruned_success TEXT,
     writer TEXT
 , overlap INTEGER NOT NULL DEFAULT 1, missed TEXT, subject TEXT, priority INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "onceper_rules" VALUES('063d91cd6c79b4babd6b5004bee4143c','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',0,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL,NULL,0);
-INSERT INTO "onceper_rules" VALUES('063d91cd6d012dd70512c0bf1f7baed0','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',0,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL,NULL,0);
+INSERT INTO "onceper_rules" VALUES('063d91d39007798db9e589cc9ad71e54','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',0,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL,NULL,0);
+INSERT INTO "onceper_rules" VALUES('063d91d3900be09862ac288fe8a97e24','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',0,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL,NULL,0);
 CREATE TABLE onceper_schedules (
     name TEXT NOT NULL PRIMARY KEY,
     kind TEXT NOT NULL,
@@ -223,9 +235,9 @@ CREATE TABLE onceper_schedules (
     cursor REAL NOT NULL,
     next_at REAL,
     retired_at REAL
-, id TEXT NOT NULL DEFAULT '', position INTEGER NOT NULL DEFAULT 0, unit TEXT, carried TEXT, ran_for TEXT, not_before REAL, drained INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "onceper_schedules" VALUES('purge','cron','CRON_TZ=Europe/Paris 0 3 * * *','Europe/Paris','tests.stored.shop.purge','purge','stored/shop',1792324800.0,1792371600.0,NULL,'purge',1,NULL,NULL,'2026-10-15 2026-10-16 2026-10-17',NULL,0);
-INSERT INTO "onceper_schedules" VALUES('readers','fan_out','CRON_TZ=Europe/Paris 0 8 * * *','Europe/Paris','tests.stored.shop.<lambda>','digest','stored/shop',1792324800.0,1792389600.0,NULL,'readers',0,'day',NULL,'2026-10-15 2026-10-16 2026-10-17 2026-10-18',NULL,0);
+, id TEXT NOT NULL DEFAULT '', position INTEGER NOT NULL DEFAULT 0, unit TEXT, carried TEXT, ran_for TEXT, not_before REAL, drained INTEGER NOT NULL DEFAULT 0, local INTEGER NOT NULL DEFAULT 0, since REAL NOT NULL DEFAULT 0);
+INSERT INTO "onceper_schedules" VALUES('purge','cron','CRON_TZ=Europe/Paris 0 3 * * *','Europe/Paris','tests.stored.shop.purge','purge','stored/shop',1792324800.0,1792371600.0,NULL,'purge',1,NULL,NULL,'2026-10-15 2026-10-16 2026-10-17',NULL,0,0,1792022400.0);
+INSERT INTO "onceper_schedules" VALUES('readers','fan_out','CRON_TZ=Europe/Paris 0 8 * * *','Europe/Paris','tests.stored.shop.<lambda>','digest','stored/shop',1792324800.0,1792389600.0,NULL,'readers',0,'day',NULL,'2026-10-15 2026-10-16 2026-10-17 2026-10-18',NULL,0,0,1792022400.0);
 CREATE TABLE onceper_schema (
     version INTEGER NOT NULL,
     oldest_code INTEGER NOT NULL  -- code written for an earlier version than this is refused
@@ -277,14 +289,14 @@ CREATE TABLE onceper_worker_names (
     worker TEXT NOT NULL, spec TEXT,
     PRIMARY KEY (name, version, worker)
 );
-INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-11308-739e2465',NULL);
-INSERT INTO "onceper_worker_names" VALUES('index',1,'host-11308-739e2465',NULL);
-INSERT INTO "onceper_worker_names" VALUES('report',1,'host-11308-739e2465',NULL);
-INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-11308-739e2465',NULL);
-INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-11308-739e2465',NULL);
-INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-11308-739e2465',NULL);
-INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-11308-739e2465','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
-INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-11308-739e2465','CRON_TZ=Europe/Paris 0 3 * * *||purge');
+INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-15710-9d96a93e',NULL);
+INSERT INTO "onceper_worker_names" VALUES('index',1,'host-15710-9d96a93e',NULL);
+INSERT INTO "onceper_worker_names" VALUES('report',1,'host-15710-9d96a93e',NULL);
+INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-15710-9d96a93e',NULL);
+INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-15710-9d96a93e',NULL);
+INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-15710-9d96a93e',NULL);
+INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-15710-9d96a93e','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
+INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-15710-9d96a93e','CRON_TZ=Europe/Paris 0 3 * * *||purge');
 CREATE TABLE onceper_workers (
     id TEXT NOT NULL PRIMARY KEY,
     host TEXT NOT NULL,
@@ -296,7 +308,7 @@ CREATE TABLE onceper_workers (
     beats BIGINT NOT NULL,
     leader INTEGER NOT NULL
 , trouble TEXT);
-INSERT INTO "onceper_workers" VALUES('host-11308-739e2465','host',11308,20,1.0,1792022400.0,1792324800.0,4,2,NULL);
+INSERT INTO "onceper_workers" VALUES('host-15710-9d96a93e','host',15710,20,1.0,1792022400.0,1792022400.0,1,2,NULL);
 CREATE UNIQUE INDEX onceper_rules_by_key ON onceper_rules (key, name) WHERE key IS NOT NULL;
 CREATE INDEX onceper_rules_by_name ON onceper_rules (name, id);
 CREATE INDEX onceper_rules_due ON onceper_rules (next_at) WHERE state = 'active';
@@ -336,6 +348,8 @@ CREATE UNIQUE INDEX onceper_jobs_debounced
     ON onceper_jobs (name, debounce, (CASE WHEN state = 'queued' AND debounce_until IS NOT NULL THEN 0 ELSE id END))
     WHERE debounce IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
+CREATE INDEX onceper_jobs_listed ON onceper_jobs (listed_by, period, id)
+    WHERE listed_by IS NOT NULL AND state IN ('queued', 'failed');
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
 CREATE TRIGGER onceper_count_insert AFTER INSERT ON onceper_jobs BEGIN
     INSERT INTO onceper_totals
@@ -360,6 +374,7 @@ CREATE TRIGGER onceper_count_delete AFTER DELETE ON onceper_jobs BEGIN
         = (old.name, old.kind, coalesce(old.period, ''), old.again,
             iif(old.state = 'running', 'queued', old.state), coalesce(old.error_class, ''));
 END;
+CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
 CREATE INDEX onceper_rules_missed ON onceper_rules (missed) WHERE missed IS NOT NULL;
 CREATE INDEX onceper_rules_by_subject ON onceper_rules (subject, id) WHERE subject IS NOT NULL;
 CREATE INDEX onceper_rests_on ON onceper_rests (name, since) WHERE since IS NOT NULL;

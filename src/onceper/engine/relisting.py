@@ -11,9 +11,9 @@ from onceper.engine.handler import Postponed
 from onceper.engine.runtime import Runtime
 from onceper.model import keys, local_times, transitions
 from onceper.model.job import Change, Kind, Lane, NewJob, Row, State
+from onceper.model.pauses import holds
 from onceper.model.ticks import ScheduleRow, Timer
 from onceper.schedule import Period
-from onceper.store.names import EVERYTHING
 from onceper.store.periods import PeriodRef
 from onceper.store.search import Filter
 
@@ -36,8 +36,7 @@ def begin(runtime: Runtime, row: Row, job: str, period: Period, relist: float) -
 
 def _must_wait(runtime: Runtime, row: Row, job: str) -> bool:
     store = runtime.store
-    paused = {pause.name for pause in store.names.pauses() if pause.activity == "scheduling"}
-    if paused.intersection([EVERYTHING, row.name, job]):
+    if any(holds(pause.name, pause.activity, Kind.FAN_OUT, (row.name, job)) for pause in store.names.pauses()):
         return True
     return len(store.search.keys(Filter(row.name, (State.RUNNING,), row.period))) > MOST_AT_ONCE
 
