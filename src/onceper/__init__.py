@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
+from onceper.delivery.call import Call
 from onceper.delivery.email import Email
 from onceper.delivery.request import Request
+from onceper.delivery.response import Response
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.run import Run
 from onceper.errors import (
@@ -45,6 +47,7 @@ else:
 __all__ = [
     "App",
     "BuildError",
+    "Call",
     "CronLock",
     "CronRunning",
     "DatabaseError",
@@ -63,6 +66,7 @@ __all__ = [
     "Permanent",
     "Refused",
     "Request",
+    "Response",
     "Retry",
     "Rule",
     "Run",

@@ -68,7 +68,7 @@ class JobDecorator(Protocol):
 
 
 class DeliveryDecorator(Protocol):
-    def __call__(self, function: Callable[Concatenate[T, ...], Sends], /) -> Job[T]: ...
+    def __call__(self, function: Callable[Concatenate[T, ...], Sends], /) -> Delivery[T]: ...
 
 
 class App:
@@ -213,7 +213,9 @@ class App:
         return self._register(Job, fn, options)
 
     @overload
-    def delivery(self, fn: Callable[Concatenate[T, ...], Sends], /, **options: Unpack[DeliveryOptions]) -> Job[T]: ...
+    def delivery(
+        self, fn: Callable[Concatenate[T, ...], Sends], /, **options: Unpack[DeliveryOptions]
+    ) -> Delivery[T]: ...
     @overload
     def delivery(self, /, **options: Unpack[DeliveryOptions]) -> DeliveryDecorator: ...
     def delivery(self, fn: Any = None, /, **options: Any) -> Any:

@@ -228,8 +228,7 @@ class Definition(ABC):
         return checked
 
     def check_not_generator(self, mistakes: Mistakes) -> None:
-        body = inspect.unwrap(self.function.call)
-        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+        if self.function.is_generator:
             mistakes.add("it is a generator, so calling it would run nothing")
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """A job's handle, and how its options become a handler."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -9,7 +10,7 @@ from uuid import UUID
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
 from onceper.engine import log
 from onceper.engine.carry import Carry
-from onceper.engine.effects import Conclude, Underway
+from onceper.engine.effects import Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
 from onceper.engine.handler import BadPayload, Handler, Postponed, Step
 from onceper.engine.results import Code
@@ -243,7 +244,7 @@ class Job(Definition, Generic[T]):
         with mistakes.caught():
             versions = self._versions()
         policy = self.policy(options, setting, mistakes)
-        work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
+        work = self.concluding(Step(function, self.read if parameter else None), options, setting, mistakes)
         limits = _limits(options, mistakes)
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
         handler = Handler(
@@ -279,9 +280,9 @@ class Job(Definition, Generic[T]):
             trouble_hooks=setting.trouble_hooks,
         )
 
-    def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
-        """What turns the handler's return value into the run's result."""
-        return self.conclusion_of_return()
+    def concluding(self, work: Step, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Step:
+        """The handler's step, with what turns its return value into the run's result."""
+        return dataclasses.replace(work, conclude=self.conclusion_of_return())
 
     def _checked_payload_parameter(self, mistakes: Mistakes) -> str | None:
         with mistakes.caught():

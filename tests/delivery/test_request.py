@@ -109,7 +109,6 @@ def test_the_users_content_type_wins():
         ({"json": PRIVATE, "body": PRIVATE}, "not both"),
         ({"body": {PRIVATE: 1}}, "use json="),
         ({"method": f"POST /{PRIVATE}"}, "method"),
-        ({"headers": {"idempotency-KEY": PRIVATE}}, "job's key"),
         ({"headers": {"Content-Length": "1"}}, "Content-Length"),
         ({"headers": {"Token": PRIVATE + "\r\nA: b"}}, "Token header holds a line break"),
         ({"headers": {"Token": PRIVATE + "\ud800"}}, "Token"),

@@ -78,13 +78,9 @@ def local_id(key: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _server(url: str) -> Server:
-    what = "server's URL"
-    parts = urls.split(url, ("smtp", "smtps"), what)
-    if parts.path.strip("/") or parts.query or parts.fragment:
-        raise BadAddress(f"the {what} must end with its host or port: percent-escape a /, ? or # in its password")
-    name, port = urls.host_and_port(parts, what)
+    parts, name, port = urls.of_a_server(url, ("smtp", "smtps"), "server's URL")
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     if password and not user:
-        raise BadAddress(f"the {what} has a password and no user")
+        raise BadAddress("the server's URL has a password and no user")
     usual_port = 465 if parts.scheme == "smtps" else 587 if user else 25
     return Server(parts.scheme, name.strip("[]"), port or usual_port, user, password)

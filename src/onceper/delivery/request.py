@@ -1,22 +1,27 @@
 """What a delivery's handler returns. It is checked when made, and no error here repeats what it holds."""
 
+from __future__ import annotations
+
 import base64
 import re
 from collections.abc import Mapping
 from json import dumps
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes
 
 from onceper.delivery import urls
 from onceper.delivery.headers import SIGNATURE_HEADERS, Secret, signing_keys
+from onceper.delivery.tls import checked_context
 from onceper.engine.effects import Sendable
 from onceper.errors import BadAddress
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 _UNSET: Any = object()
 _METHODS = ("POST", "PUT", "PATCH", "DELETE", "GET", "HEAD", "OPTIONS")
 _OUR_HEADERS = {
-    "idempotency-key": "it is made from the job's key, so that it is the same on each attempt",
     "content-length": "it is worked out from the body",
     "transfer-encoding": "the body is sent whole",
     "expect": "the body is sent with the headers",
@@ -32,9 +37,24 @@ class Request(Sendable):
     `json` takes plain values, pydantic models, dataclasses and datetimes; `body` takes bytes or text.
     With `secret` (one, or a list during a rotation) the request is signed as Standard Webhooks specifies.
     A login in the URL moves to the Authorization header.
+
+    `tls` may trust a private certificate authority or hold a client certificate, and `proxy` is an HTTP proxy's URL.
+    The job's key goes in the header `key_header`, unless `headers` has a value for that.
     """
 
-    __slots__ = ("body", "headers", "host", "method", "origin", "secret", "signing_keys", "url")
+    __slots__ = (
+        "body",
+        "headers",
+        "host",
+        "key_header",
+        "method",
+        "origin",
+        "proxy",
+        "secret",
+        "signing_keys",
+        "tls",
+        "url",
+    )
 
     def __init__(
         self,
@@ -45,8 +65,14 @@ class Request(Sendable):
         body: bytes | str | None = None,
         headers: Mapping[str, str] | None = None,
         secret: Secret | None = None,
+        tls: SSLContext | None = None,
+        proxy: str | None = None,
+        key_header: str = "Idempotency-Key",
     ) -> None:
         self.method = _method(method)
+        self.tls = checked_context(tls)
+        self.proxy = None if proxy is None else _proxy(proxy)
+        self.key_header = _header_name(key_header, signed=secret is not None)
         self.secret = secret
         self.signing_keys = () if secret is None else signing_keys(secret)
         self.body, content_type = _content(json, body)
@@ -71,6 +97,17 @@ class Request(Sendable):
     def __repr__(self) -> str:
         return f"<Request {self.method} {self.host}>"
 
+    def headers_with(self, key: str) -> dict[str, str]:
+        """The headers as they are sent for the job with this idempotency key, but for the signature."""
+        has_own_key = self.key_header.lower() in map(str.lower, self.headers)
+        return {**self.headers} if has_own_key else {self.key_header: key, **self.headers}
+
+
+def _proxy(url: str) -> str:
+    parts, name, port = urls.of_a_server(url, ("http", "https"), "proxy's URL")
+    login = parts.netloc[: parts.netloc.rfind("@") + 1]
+    return f"{parts.scheme}://{login}{name}" + (f":{port}" if port else "")
+
 
 def _method(method: object) -> str:
     if not isinstance(method, str) or method.strip().upper() not in _METHODS:
@@ -78,16 +115,21 @@ def _method(method: object) -> str:
     return method.strip().upper()
 
 
+def _header_name(name: object, *, signed: bool) -> str:
+    if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+        raise ValueError("a header's name must be ASCII text with no space, colon or other separator")
+    if name.lower() in _OUR_HEADERS:
+        raise ValueError(f"leave out the {name} header: {_OUR_HEADERS[name.lower()]}")
+    if signed and name.lower() in SIGNATURE_HEADERS:
+        raise ValueError(f"leave out the {name} header: it is written for you when there is a secret")
+    return name
+
+
 def _headers(headers: Mapping[str, str], *, signed: bool) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise TypeError(f"headers must be a mapping of names to text, not {type(headers).__name__}")
     for name, value in headers.items():
-        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-            raise ValueError("a header's name must be ASCII text with no space, colon or other separator")
-        if name.lower() in _OUR_HEADERS:
-            raise ValueError(f"leave out the {name} header: {_OUR_HEADERS[name.lower()]}")
-        if signed and name.lower() in SIGNATURE_HEADERS:
-            raise ValueError(f"leave out the {name} header: it is written for you when there is a secret")
+        _header_name(name, signed=signed)
         if not isinstance(value, str):
             raise TypeError(f"the {name} header must be text, not {type(value).__name__}")
         if _BAD_IN_HEADER.search(value):

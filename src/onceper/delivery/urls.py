@@ -43,6 +43,14 @@ def host_and_port(parts: SplitResult, what: str = "URL") -> tuple[str, int | Non
     return name, port
 
 
+def of_a_server(url: object, schemes: tuple[str, str], what: str) -> tuple[SplitResult, str, int | None]:
+    """A URL that names only a host, with perhaps a login and a port."""
+    parts = split(url, schemes, what)
+    if parts.path.strip("/") or parts.query or parts.fragment:
+        raise BadAddress(f"the {what} must end with its host or port: percent-escape a /, ? or # in its password")
+    return parts, *host_and_port(parts, what)
+
+
 def host_name(name: str) -> str:
     """In ASCII, and an IPv6 address in brackets. Raises ValueError or OSError if it is malformed."""
     if ":" in name and "%" not in name:

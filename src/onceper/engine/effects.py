@@ -1,12 +1,13 @@
 """What a run's steps may know of it, and the effects that a delivery's handler asks for."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from onceper.engine.run import Cancellation
 from onceper.engine.runtime import Runtime
+from onceper.inject.injected import Instances
 from onceper.model.job import Row
 from onceper.model.outcome import Result
 from onceper.model.policy import Policy
@@ -62,11 +63,33 @@ class Sendable:
     __slots__ = ()
 
 
+class Sequel(ABC):
+    """A user's function that ends an effect: a `Call`, or `on_response`. It runs where the handler ran."""
+
+    deadline: float  # on the monotonic clock; a task is then cancelled, whereas a thread keeps its job until it returns
+    is_async: bool
+
+    @abstractmethod
+    def call(self, services: Instances, given: Mapping[Any, Any]) -> Any: ...
+
+    @abstractmethod
+    def returned(self, value: object) -> Result: ...
+
+    @abstractmethod
+    def raised(self, error: BaseException, said: Result | None) -> Result:
+        """`said` is what the error asks for, if it is a `Retry`, a `Permanent` or an `Unknown`."""
+
+    @abstractmethod
+    def cut_off(self, result: Result) -> Result: ...
+
+
 class Effect(ABC):
     """Something to send. It is performed on a loop of the engine's own, where no user's code can hold it up."""
 
+    has_sequel = False  # so that the run waits for it, as it does anyway if its step has a `sequel`
+
     @abstractmethod
-    async def perform(self, attempt: Underway) -> Result:
+    async def perform(self, attempt: Underway) -> Result | Sequel:
         """Have the attempt marked, and only then let anything leave.
 
         The result says one of four things: nothing was sent, it is done, it was refused, or it is in doubt.

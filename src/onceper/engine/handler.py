@@ -20,6 +20,7 @@ class Step:
     payload: Callable[[Row], Any] | None = None
     # Turns the function's value into the result. Without it, returning is success.
     conclude: Conclude | None = None
+    sequel: Injected | None = None  # what the effect that it returns may call afterwards, with services
     in_thread: bool = False  # even if the function is async, since the other two block
 
 

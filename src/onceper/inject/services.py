@@ -145,12 +145,16 @@ class RunServices:
     def get(self, kind: Any) -> Any:
         return self._instances[kind] if kind in self._instances else self._shared.get(kind)
 
-    async def open(self, function: Injected, given: Mapping[Any, Any]) -> None:
-        """Make what a function needs."""
+    async def prepare(self, function: Injected) -> list[Any]:
+        """Make the app's services that a function needs, and return the types of the run's."""
         of_the_app, of_the_run = self._shared.lacking(function)
         if of_the_app:
             await self._host.blocking(lambda: self._shared.prepare(function))
-        for kind in of_the_run:
+        return of_the_run
+
+    async def open(self, function: Injected, given: Mapping[Any, Any]) -> None:
+        """Make what a function needs."""
+        for kind in await self.prepare(function):
             if kind not in self._instances:
                 provider = self._shared.providers[kind]
                 instance, leave = await opened(provider, provider.make(self, given), self._host)

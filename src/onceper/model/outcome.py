@@ -24,6 +24,7 @@ class Cause(StrEnum):
     # Nothing is known for certain.
     ERROR = auto()  # the handler raised something that says nothing about its effect
     DOUBT = auto()  # something left, and it may have had its effect
+    UNJUDGED = auto()  # the receiver accepted it, and `on_response` failed to say whether that is a success
 
     # The run was cut off, so only the row can tell whether it may have happened.
     TIMEOUT = auto()

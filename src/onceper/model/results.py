@@ -16,16 +16,19 @@ class ResultCodec:
     """A value of a declared type reads back as it was, like a payload. Any other is kept as the JSON that it makes."""
 
     def __init__(self, annotation: Any = Any) -> None:
+        self._is_undeclared = annotation in (Any, object)
         try:
-            self._codec = Codec(annotation, exact=annotation not in (Any, object))
+            self._codec = Codec(annotation, exact=not self._is_undeclared)
         except InvalidInput:
-            self._codec = Codec(Any, exact=False)
+            self._codec, self._is_undeclared = Codec(Any, exact=False), True
 
     def success(self, value: object) -> Result:
         """The work is done whatever the value is, so this never raises."""
         try:
             if isinstance(value, Iterator):
                 raise InvalidInput("it is an iterator, which may never end: return a list")
+            if self._is_undeclared and callable(to_dict := getattr(value, "to_dict", None)):
+                value = to_dict()  # as the objects of many SDKs offer
             return Result(Cause.OK, value=self._codec.encode(value))
         except InvalidInput as error:
             why = redact(str(error).replace("payload", "result", 1)[:MAX_ERROR_CHARS])

@@ -275,7 +275,7 @@ def _counted(row: Row, result: Result, policy: Policy, now: float) -> Row:
 
 
 def _may_have_happened(row: Row, cause: Cause, policy: Policy) -> bool:
-    if cause is Cause.DOUBT:
+    if cause in (Cause.DOUBT, Cause.UNJUDGED):
         return True
     if row.kind == Kind.CRON:
         return False
@@ -289,7 +289,7 @@ def _may_have_happened(row: Row, cause: Cause, policy: Policy) -> bool:
 
 def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
     cause, in_doubt = result.cause, row.doubt_since is not None
-    if row.cancelling or cause is Cause.PERMANENT or (cause in CUT_OFF and row.kind == Kind.CRON):
+    if row.cancelling or cause in (Cause.PERMANENT, Cause.UNJUDGED) or (cause in CUT_OFF and row.kind == Kind.CRON):
         return ended(row, now)
     if in_doubt and policy.has_lookup:
         return queued(row, _time_to_ask(row, cause, policy, now))
@@ -329,6 +329,7 @@ def failures_after(row: Row, result: Result, policy: Policy) -> int:
         *SUCCESSES,
         Cause.HAPPENED,
         Cause.PERMANENT,
+        Cause.UNJUDGED,
         Cause.UNSTARTED,
         Cause.SNOOZED,
         Cause.MISSED,

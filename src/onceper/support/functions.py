@@ -55,6 +55,11 @@ class Function:
         ]
 
     @property
+    def is_generator(self) -> bool:
+        body = inspect.unwrap(self.call)
+        return inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)
+
+    @property
     def returns(self) -> Any:
         """The type that it is declared to return. `Any` if there is none, or it is known only to a type checker."""
         annotation = self.signature.return_annotation

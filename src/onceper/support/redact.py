@@ -1,5 +1,6 @@
 """Makes other people's text safe to store and log."""
 
+import os
 import re
 
 MAX_ERROR_CHARS = 2000
@@ -56,6 +57,15 @@ def describe(error: BaseException) -> str:
         message = "(its message cannot be printed)"
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return redact(shortened(text, 2 * MAX_ERROR_CHARS))[:MAX_ERROR_CHARS]
+
+
+def located(error: BaseException) -> str:
+    """An exception's type and the place that raised it, for when its message may hold a body or a secret."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" at {os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}" if trace else ""
+    return storable(type(error).__name__ + place)
 
 
 def printable(text: str, keep: str = "") -> str:

@@ -2,36 +2,14 @@
 
 import asyncio
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, quote
 
+from onceper.delivery.response import Headers
 from onceper.testing.server import Reply, ScriptedServer
-
-
-class _Headers(Mapping[str, str]):
-    """Header values by name, in any case."""
-
-    def __init__(self, lines: list[str]) -> None:
-        self._fields: dict[str, tuple[str, str]] = {}
-        for line in lines:
-            name, _, value = line.partition(":")
-            earlier = f"{self[name]}, " if name.lower() in self._fields else ""
-            self._fields[name.lower()] = name, earlier + value.strip()
-
-    def __getitem__(self, name: str) -> str:
-        return self._fields[name.lower()][1]
-
-    def __iter__(self) -> Iterator[str]:
-        return (name for name, _ in self._fields.values())
-
-    def __len__(self) -> int:
-        return len(self._fields)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 @dataclass(frozen=True)
@@ -89,7 +67,7 @@ class Receiver(ScriptedServer[Received]):
 async def _read(reader: asyncio.StreamReader) -> Received:
     first, *lines = (await reader.readuntil(b"\r\n\r\n"))[:-4].decode(errors="replace").split("\r\n")
     method, path, _ = first.split(" ")
-    headers = _Headers(lines)
+    headers = Headers(line.partition(":")[::2] for line in lines)
     if "Transfer-Encoding" not in headers:
         return Received(method, path, headers, await reader.readexactly(int(headers.get("Content-Length", 0))))
     chunks = []

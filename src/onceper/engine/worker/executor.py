@@ -13,7 +13,7 @@ from types import CoroutineType
 from typing import Any
 
 from onceper.engine import log
-from onceper.engine.effects import Effect, current
+from onceper.engine.effects import Effect, Sequel, current
 from onceper.engine.middleware import Observed
 from onceper.engine.run import Run
 from onceper.engine.worker import failures
@@ -67,11 +67,15 @@ def _run_on_thread(attempt: Attempt) -> None:
 async def _run(attempt: Attempt, host: Host) -> None:
     current.set(attempt)
     context, function = attempt.context, attempt.step.function
-    if context.middleware or (function.needs and not context.services.ready_for(function)):
+    if context.middleware or attempt.step.sequel or (function.needs and not context.services.ready_for(function)):
         return _finish(attempt, await _run_wrapped(attempt, host))
     # Nothing has to be closed afterwards, so the thread or task need not wait for an effect.
     made = await _call(attempt, host, None)
-    return _finish(attempt, made) if isinstance(made, Result) else _send(attempt, made, partial(_finish, attempt))
+    if isinstance(made, Result):
+        return _finish(attempt, made)
+    if made.has_sequel:
+        return _finish(attempt, await _sent(attempt, made, host, RunServices(context.services, host)))
+    return _send(attempt, made, partial(_finish, attempt))
 
 
 async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
@@ -83,7 +87,7 @@ async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
                 entered.enter_context(middleware(observed))
             made = await _call(attempt, host, services)
             attempt.holds_services = bool(services.must_close)
-            observed.result = made if isinstance(made, Result) else await _sent(attempt, made, host)
+            observed.result = made if isinstance(made, Result) else await _sent(attempt, made, host, services)
             observed.result = await _close(attempt, services, observed.result)
     except Exception as error:
         log.middleware_failed(attempt.claimed, error)
@@ -102,6 +106,8 @@ async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> R
         given = _given(attempt) if step.function.given or services else {}
         if services:
             await services.open(step.function, given)
+        if services and step.sequel:  # now, while a service that fails is a plain retry
+            await services.prepare(step.sequel)
         if attempt.cancelled.reason and attempt.cancelled.is_set():
             return failures.interrupted(attempt)
         attempt.phase = Phase.CALLED
@@ -139,7 +145,7 @@ async def _in_task(attempt: Attempt, awaitable: Awaitable[Any]) -> Any:
     return await awaitable
 
 
-def _send(attempt: Attempt, effect: Effect, then: Callable[[Result], None]) -> None:
+def _send(attempt: Attempt, effect: Effect, then: Callable[[Any], None]) -> None:
     async def send() -> None:
         current.set(attempt)
         try:
@@ -148,20 +154,42 @@ def _send(attempt: Attempt, effect: Effect, then: Callable[[Result], None]) -> N
         except BaseException as error:
             result = failures.result_of(error, attempt)
         attempt.task = None
-        then(failures.interrupted(attempt) if result.cause in CUT_OFF else result)
+        then(failures.interrupted(attempt) if isinstance(result, Result) and result.cause in CUT_OFF else result)
 
     attempt.phase = Phase.SENDING
     attempt.context.sending.start_many([send])
 
 
-async def _sent(attempt: Attempt, effect: Effect, host: Host) -> Result:
-    result: Future[Result] = Future()
-    result.set_running_or_notify_cancel()
-    _send(attempt, effect, result.set_result)
+async def _sent(attempt: Attempt, effect: Effect, host: Host, services: RunServices) -> Result:
+    performed: Future[Result | Sequel] = Future()
+    performed.set_running_or_notify_cancel()
+    _send(attempt, effect, performed.set_result)
     try:
-        return await host.result(result)
+        result = await host.result(performed)
     except asyncio.CancelledError:  # the caller's loop is closing, and the effect goes on without it
-        return result.result()
+        result = performed.result()
+    return result if isinstance(result, Result) else await _follow(attempt, result, host, services)
+
+
+async def _follow(attempt: Attempt, sequel: Sequel, host: Host, services: RunServices) -> Result:
+    """No task is entered around a plain function, so nothing but its own end frees its job."""
+    clock, given = attempt.runtime.clock, {Run: attempt.run}
+    attempt.expires = clock.elapsed() + sequel.deadline - clock.monotonic()
+    try:
+        if attempt.step.sequel:
+            await services.open(attempt.step.sequel, given)
+        call = partial(sequel.call, services, given)
+        value = call() if sequel.is_async else await host.blocking(call)
+        while inspect.isawaitable(value):
+            value = await host.wait(_in_task(attempt, value))
+        if not attempt.cancelled.noticed:
+            return sequel.returned(value)
+    except BaseException as error:
+        if not attempt.cancelled.noticed:
+            return sequel.raised(error, failures.said(error))
+    finally:
+        attempt.task = attempt.expires = None
+    return sequel.cut_off(failures.interrupted(attempt))
 
 
 async def _close(attempt: Attempt, services: RunServices, result: Result) -> Result:

@@ -35,19 +35,27 @@ def result_of(error: BaseException, attempt: Attempt) -> Result:
             return Result(Cause.UNSTARTED, after=error.seconds)
         case BadPayload():
             return Result(Cause.PERMANENT, "bad_payload", str(error))
-        case Permanent():
-            return Result(Cause.PERMANENT, "permanent", detail, error=error)
+        case _ if result := said(error):
+            return result
         case BadAddress():
             return Result(Cause.PERMANENT, error.error_class, detail)
-        case Unknown():
-            return Result(Cause.DOUBT, "unknown", detail, error=error)
-        case Retry():
-            return _asked_for_retry(error, detail)
     if attempt.phase is Phase.PREPARING or attempt.handler.policy.delivers or attempt.handler.is_cron:
         return Result(Cause.RETRY, "error", detail, error=error)
     found = evidence(error)
     cause = {Shown.DOUBT: Cause.DOUBT, Shown.NOTHING_LEFT: Cause.UNREACHABLE}.get(found.shown, Cause.ERROR)
     return Result(cause, found.error_class or "error", detail, found.after, error=error)
+
+
+def said(error: BaseException) -> Result | None:
+    """What a user's function has asked for by raising, if the error is one of those that are meant for that."""
+    match error:
+        case Permanent():
+            return Result(Cause.PERMANENT, "permanent", describe(error), error=error)
+        case Unknown():
+            return Result(Cause.DOUBT, "unknown", describe(error), error=error)
+        case Retry():
+            return _asked_for_retry(error, describe(error))
+    return None
 
 
 def _asked_for_retry(error: Retry, detail: str) -> Result:
