@@ -33,6 +33,7 @@ class Injected:
         mistakes: Mistakes,
         given: Sequence[Any] = (),
         leading: str | None = None,
+        *,
         untyped: Mapping[str, Any] = {},
     ) -> None:
         self.function = function
