@@ -79,7 +79,7 @@ class AfterPeriod(Job[dict[str, int]]):
             one for one in self.own_parameters[:1] if one.annotation is one.empty and one.name != payload_parameter
         ]
         untyped = {one.name: Period for one in first}
-        return Injected(self.function, setting.provided, mistakes, [Period, Run], payload_parameter, untyped)
+        return Injected(self.function, setting.provided, mistakes, [Period, Run], payload_parameter, untyped=untyped)
 
     def build(self, setting: Setting, mistakes: Mistakes) -> Built:
         if self.follows not in setting.fanned_out:
