@@ -131,7 +131,7 @@ class History:
             run_until(app, self.clock.now() + timedelta(minutes=2))
         else:
             app.stop(0)
-            self.clock.advance(self.relist * self.random.choice([0.2, 2, 9]))
+            self.clock.advance(min(self.relist * self.random.choice([0.2, 2, 9]), timedelta(days=16)))
             app = self.new_app()
             app.start()
         if self.clock.now() > began:
