@@ -159,7 +159,7 @@ class History:
                 if all(self.wishes_during(name, opens, closes)):
                     start = started[name, label]
                     [wish, *edits] = self.wishes_during(name, opens, start)
-                    if not edits and not self.was_down(opens, opens) and not self.was_down(start, start):
+                    if not edits and not self.was_down(start, start):
                         assert wish.is_met_by(start, first_day), (name, label, wish, start)
                         on_time += 1
         for name, period, start in self.starts:

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Final
 
 from onceper.engine import relisting
 from onceper.engine.subjects import Filled, Filler, Subjects
@@ -20,7 +21,7 @@ BATCH = 2000
 A_WRITE = 500  # jobs that one transaction changes
 TRIES = 3  # for a job that someone else changes between our read and our write
 
-_COLUMNS = (*SUBJECT_COLUMNS, "run_at", "error_class", "error")
+_TICK: Final = 4  # its place in SUBJECT_COLUMNS
 
 
 class Overtaken(Exception):
@@ -33,8 +34,11 @@ class _Ids:
     def __init__(self) -> None:
         self._blocks = Counter[int]()
 
-    def add(self, id: int) -> None:
-        self._blocks[id >> 10] |= 1 << (id & 1023)
+    def add(self, id: int) -> bool:
+        """Returns whether it is new."""
+        block, bit = self._blocks[id >> 10], 1 << (id & 1023)
+        self._blocks[id >> 10] = block | bit
+        return not block & bit
 
     def __contains__(self, id: int) -> bool:
         return bool(self._blocks[id >> 10] >> (id & 1023) & 1)
@@ -50,21 +54,19 @@ class LocalFiller(Filler):
     def fill(self, subjects: Subjects) -> None:
         """Give jobs to those who are owed one, and move or bring back the jobs of the others."""
         self.check_unsealed()
-        last_listed = self._last_listed
         self._check_newest()
+        if self._last_listed is None:  # nearly all are new, so it is quicker to look only at those that were not
+            added = self._insert(self._owed(subjects))
+            subjects = {subject: listed for subject, listed in subjects.items() if subject not in added}
         originals, resent = self._standings(subjects)
-        owed: Subjects = {}
+        if self._last_listed is not None:
+            self._insert(self._owed({subject: one for subject, one in subjects.items() if subject not in originals}))
         differing: dict[str, When] = {}
-        for subject, listed in subjects.items():
-            own, when = originals.get(subject), listed[1]
-            if not own:
-                if local_times.is_owed(when, self.period, self.created_at, last_listed):
-                    owed[subject] = listed
-            elif own.id not in self._seen:  # of a subject that is listed twice, the first entry counts
-                self._seen.add(own.id)
-                if _may_differ(own, when) and subject not in resent:
-                    differing[own.key] = when
-        self.add(owed)
+        for subject, job in originals.items():
+            if self._seen.add(job.id):  # of a subject that is listed twice, the first entry counts
+                when = subjects[subject][1]
+                if _may_differ(job, when) and subject not in resent:
+                    differing[job.key] = when
         self._follow(differing)
 
     def listed_whole(self) -> None:
@@ -84,24 +86,7 @@ class LocalFiller(Filler):
             relisting.plan_next(self.runtime, self.fan_out, self.lane.name, self.period, self.relist, self.listing)
 
     def add(self, subjects: Subjects, *, repeats: bool = False) -> int:
-        if self.again:
-            return super().add(subjects, repeats=repeats)
-        blank, listings = self._blank(), self.runtime.store.listings
-        sound = {subject: listed for subject, listed in subjects.items() if not listed[1].error_class}
-        bad = {subject: listed for subject, listed in subjects.items() if subject not in sound}
-        added = listings.add(self._listing, self._jobs(sound, blank)) if sound else []
-        queued = len(added)
-        if bad:
-            jobs = self._jobs(bad, blank.failed("", ""))
-            hooks = [
-                hook for key, *_ in jobs.rows for hook in trouble.of_new(key, self.trouble_hooks, blank.created_at)
-            ]
-            added += listings.add(self._listing, jobs, hooks)
-        for id in added:
-            self._seen.add(id)
-        if added:
-            self._wake()
-        return queued
+        return super().add(subjects, repeats=repeats) if self.again else len(self._insert(subjects))
 
     def replay(
         self, subjects: Subjects, report: Filled, *, preview: bool = False, failed_by: float | None = None
@@ -146,9 +131,29 @@ class LocalFiller(Filler):
     def _listing(self) -> Listing:
         return Listing(self.ref, self.stamp, self.listing)
 
+    def _owed(self, subjects: Subjects) -> Subjects:
+        is_owed, since = local_times.is_owed, (self.created_at, self._last_listed)
+        return {subject: listed for subject, listed in subjects.items() if is_owed(listed[1], self.period, *since)}
+
+    def _insert(self, subjects: Subjects) -> dict[str, int]:
+        """Make the jobs that are missing, and return their ids by subject. A bad zone's job is born failed."""
+        blank, listings, added = self._blank(), self.runtime.store.listings, {}
+        if bad := {subject: listed for subject, listed in subjects.items() if listed[1].error_class}:
+            subjects = {subject: listed for subject, listed in subjects.items() if subject not in bad}
+            jobs, now = self._jobs(bad, blank.failed("", "")), blank.created_at
+            hooks = [hook for key, *_ in jobs.rows for hook in trouble.of_new(key, self.trouble_hooks, now)]
+            added = listings.add(self._listing, jobs, hooks)
+        if subjects:
+            added |= listings.add(self._listing, self._jobs(subjects, blank))
+        for id in added.values():
+            self._seen.add(id)
+        if added:
+            self._wake()
+        return added
+
     def _standings(self, subjects: Subjects) -> tuple[dict[str, Standing], set[str]]:
         """Each subject's own job, and the subjects that have a second send."""
-        found = self.runtime.store.listings.standings(self.ref, list(subjects))
+        found = self.runtime.store.listings.standings(self.ref, list(subjects)) if subjects else []
         return {job.subject: job for job in found if not job.again}, {job.subject for job in found if job.again}
 
     def _follow(self, times: Mapping[str, When | None]) -> int:
@@ -182,14 +187,13 @@ class LocalFiller(Filler):
         return super()._blank()._replace(run_at=math.inf, listed_by=owner, listed_at=self.stamp.began_at)
 
     def _jobs(self, subjects: Subjects, like: NewJob) -> NewJobs:
-        now, rows = like.created_at, []
-        for row in self._rows(subjects, like.again):
-            when = subjects[row[1]][1]
-            run_at = now if like.repeats else max(now, when.tick or now)
-            rows.append((*row, run_at, when.error_class, when.error))
-        if like.state == State.FAILED:
-            return NewJobs.like(like, _COLUMNS, rows)
-        return NewJobs.like(like, _COLUMNS[:-2], [row[:-2] for row in rows])
+        now, rows = like.created_at, self._rows(subjects, like.again)
+        timed = [(*row, now if like.repeats else max(now, row[_TICK] or now)) for row in rows]
+        if like.state != State.FAILED:
+            return NewJobs.like(like, (*SUBJECT_COLUMNS, "run_at"), timed)
+        whens = (subjects[subject][1] for _, subject, *_ in rows)
+        failed = [(*row, when.error_class, when.error) for row, when in zip(timed, whens, strict=True)]
+        return NewJobs.like(like, (*SUBJECT_COLUMNS, "run_at", "error_class", "error"), failed)
 
 
 def _may_differ(job: Standing, when: When) -> bool:

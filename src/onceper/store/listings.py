@@ -77,11 +77,11 @@ class Listings:
         rows = self._db.read(sql, {**ref._asdict(), "rows": pack([[subject] for subject in subjects])})
         return list(map(Standing._make, rows))
 
-    def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> list[int]:
-        """Insert the jobs that are missing, and return their ids."""
-        insertion = self._jobs.insertion(jobs, f"{IS_FREE} AND {_MAY_WRITE}", "id", again="", **listing.params)
+    def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> dict[str, int]:
+        """Insert the jobs that are missing, and return their ids by subject."""
+        insertion = self._jobs.insertion(jobs, f"{IS_FREE} AND {_MAY_WRITE}", "subject, id", again="", **listing.params)
         _, added, *_ = self._db.batch([locking(listing.ref), insertion, *map(self._jobs.following, followers)])
-        return [id for (id,) in added]
+        return dict(added)
 
     def change(self, listing: Listing, changes: Sequence[Change]) -> set[str]:
         """Returns the keys of those written. If the listing may not write, their revisions move on first."""
