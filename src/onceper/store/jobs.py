@@ -284,6 +284,7 @@ class Jobs:
                 UNION ALL
                 SELECT (SELECT min(j.lane) FROM onceper_jobs j WHERE state = 'queued' AND j.lane > lanes.lane)
                 FROM lanes WHERE lane IS NOT NULL)
-            SELECT lane, (SELECT min(run_at) FROM onceper_jobs j WHERE state = 'queued' AND j.lane = lanes.lane)
+            SELECT lane, (SELECT run_at FROM onceper_jobs j WHERE state = 'queued' AND j.lane = lanes.lane
+                ORDER BY run_at LIMIT 1)
             FROM lanes WHERE lane IS NOT NULL"""
         return dict(self._db.read(Prepared(sql), urgent=True))

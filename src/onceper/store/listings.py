@@ -7,13 +7,12 @@ from onceper.model.job import Change, Follower, NewJob
 from onceper.model.local_times import Stamp
 from onceper.store.database import Database, Statement, pack
 from onceper.store.jobs import Jobs, NewJobs
-from onceper.store.periods import IS_CANCELLED, IS_FREE, PeriodRef, has_any_name, locking
+from onceper.store.periods import IS_CANCELLED, IS_FREE, PeriodRef, locking, selecting_copies
 
 _IS_OVERTAKEN = """EXISTS (SELECT 1 FROM onceper_listings
     WHERE fan_out = :fan_out AND period = :listed_period AND began_at > :began_at)"""
 _MAY_WRITE = f"NOT {_IS_OVERTAKEN} AND NOT {IS_CANCELLED}"
 _PLANNED = "state = 'queued' AND lane = :lane AND kind || '' = 'relist' AND attempt = 0"
-_TICK = "CAST(:tick AS double precision)"
 
 
 class Listing(NamedTuple):
@@ -71,10 +70,8 @@ class Listings:
 
     def standings(self, ref: PeriodRef, subjects: Sequence[str]) -> list[Standing]:
         """The jobs that these subjects have in the period, second sends among them."""
-        sql = f"""SELECT {", ".join(f"c.{column}" for column in Standing._fields)}
-            FROM {self._db.rows(subject=str)} CROSS JOIN onceper_jobs c
-            WHERE c.subject = r.subject AND c.period = :period AND {has_any_name("c.name || ''", _TICK)}"""
-        rows = self._db.read(sql, {**ref._asdict(), "rows": pack([[subject] for subject in subjects])})
+        places = pack([(subject, ref.period, ref.tick) for subject in subjects])
+        rows = self._db.read(selecting_copies(self._db, Standing._fields), {"name": ref.name, "rows": places})
         return list(map(Standing._make, rows))
 
     def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> dict[str, int]:

@@ -16,12 +16,12 @@ def _other_names(tick: str) -> str:
     return f"SELECT other FROM onceper_renames WHERE name = :name AND coalesce(until > {tick}, TRUE)"
 
 
-def has_any_name(column: str, tick: str) -> str:
+def _has_any_name(column: str, tick: str) -> str:
     return f"({column} = :name OR {column} IN ({_other_names(tick)}))"
 
 
 # These are about a new job `r`, and the copies `c` that its subject has in its period.
-_IS_COPY = f"c.subject = r.subject AND c.period = r.period AND {has_any_name('c.name', 'r.tick')}"
+_IS_COPY = f"c.subject = r.subject AND c.period = r.period AND {_has_any_name('c.name', 'r.tick')}"
 _NONE_IS_ON_ITS_WAY = (
     f"NOT EXISTS (SELECT 1 FROM onceper_jobs c WHERE {_IS_COPY} AND c.state || '' IN ('queued', 'running'))"
 )
@@ -79,6 +79,14 @@ def locking(ref: PeriodRef) -> Statement:
         WHERE TRUE ORDER BY 1, 3
         ON CONFLICT (name, period, again) DO UPDATE SET sealed = p.sealed RETURNING again, sealed"""
     return sql, ref._asdict()
+
+
+def selecting_copies(db: Database, columns: Sequence[str]) -> str:
+    """SQL for the jobs of `:name` at each of `:rows`, which are a subject, a period and that period's tick."""
+    # The limit has PostgreSQL look up each subject. Left to join them, it may read all of the period for each chunk.
+    jobs = f"SELECT c.{db.row_id} FROM onceper_jobs c WHERE {_IS_COPY} LIMIT 1000000"
+    ids = db.ids_for_each.format(rows=db.rows(subject=str, period=str, tick=float), jobs=jobs)
+    return f"SELECT {', '.join(columns)} FROM onceper_jobs WHERE {db.among.format(ids)}"
 
 
 class Periods:
@@ -142,8 +150,7 @@ class Periods:
         self, name: str, places: Sequence[tuple[str, str, float | None]]
     ) -> dict[tuple[str, str], list[Copy]]:
         """The same by subject and period. Each place is a subject, a period and that period's tick."""
-        sql = f"""SELECT {", ".join(f"c.{column}" for column in Copy._fields)}
-            FROM {self._db.rows(subject=str, period=str, tick=float)} CROSS JOIN onceper_jobs c WHERE {_IS_COPY}"""
+        sql = selecting_copies(self._db, Copy._fields)
         found: dict[tuple[str, str], list[Copy]] = {}
         for copy in map(Copy._make, self._db.read(sql, {"name": name, "rows": pack(places)})):
             found.setdefault((copy.subject, copy.period), []).append(copy)
@@ -178,7 +185,7 @@ class Periods:
         """A listing has reached its last subject. Unless the period has ended before, it is now to end once."""
         sql = f"""UPDATE onceper_periods SET stage = {_LISTED} WHERE name = :name AND period = :period AND again = ''
             AND NOT EXISTS (SELECT 1 FROM onceper_periods p WHERE p.period = :period AND p.again = '' AND p.stage > 0
-                AND {has_any_name("p.name", "CAST(:tick AS double precision)")})"""
+                AND {_has_any_name("p.name", "CAST(:tick AS double precision)")})"""
         self._db.batch([locking(ref), (sql, ref._asdict())])
 
     def awaiting_their_end(self) -> list[tuple[str, str]]:

@@ -125,7 +125,9 @@ class Turns:
 
     def next_release(self, lane: Lane, after: float) -> float | None:
         column = _due_by(lane)
-        sql = f"SELECT min({column}) FROM onceper_jobs WHERE state = 'queued' AND lane = :lane AND {column} > :after"
+        sql = f"SELECT {column} FROM onceper_jobs WHERE state = 'queued' AND lane = :lane AND {column} > :after"
+        # With min(), PostgreSQL reads the whole lane if its statistics say that the lane is short.
+        sql = f"SELECT ({sql} ORDER BY {column} LIMIT 1)"
         [(at,)] = self._db.read(Prepared(sql), {"lane": str(lane), "after": after}, urgent=True)
         return None if at is None else float(at)
 
