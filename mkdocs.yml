@@ -72,6 +72,7 @@ nav:
           - how-to/production/runbook.md
           - how-to/production/deployment.md
           - how-to/production/database.md
+          - how-to/production/failover.md
           - how-to/production/drain.md
           - how-to/production/dashboard.md
           - how-to/production/monitoring.md

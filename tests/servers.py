@@ -90,6 +90,17 @@ class Postgres(Server):
             connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
+class Standby(Postgres):
+    """A copy of a running server, which streams its changes until it is promoted."""
+
+    def __init__(self, primary):
+        super().__init__(fsync="off")
+        shutil.rmtree(self.folder / "data")
+        options = ["--dbname", primary.url(), "-D", "data", "--write-recovery-conf", "--no-sync", "--checkpoint=fast"]
+        copy = self.binary.with_name("pg_basebackup")
+        subprocess.run([copy, *options], check=True, capture_output=True, cwd=self.folder, **self.user)
+
+
 class PgBouncer(Server):
     """In transaction mode, with few server connections, so that clients really share them."""
 

@@ -1,9 +1,5 @@
 """An address means what it means to SQLAlchemy or to libpq, and a function may give a new one for each connection."""
 
-import shutil
-import subprocess
-from contextlib import contextmanager
-
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import URL, create_engine, make_url, text
@@ -13,7 +9,7 @@ from onceper.errors import DatabaseError
 from onceper.store.address import as_text, read
 from onceper.store.drivers import pool
 from tests.orm.shop import Shop
-from tests.servers import Postgres
+from tests.servers import Postgres, Standby
 from tests.support import sql, until
 
 
@@ -189,18 +185,8 @@ print("jobs:", app.jobs.counts().total())
     assert "jobs: 0" in shop.manage("shell", "-c", script)
 
 
-@contextmanager
-def standby_of(primary):
-    standby = Postgres(fsync="off")
-    shutil.rmtree(standby.folder / "data")
-    copy = [standby.binary.with_name("pg_basebackup"), "-d", primary.url(), "-D", "data", "-R", "-N", "-c", "fast"]
-    subprocess.run(copy, check=True, capture_output=True, cwd=standby.folder, **standby.user)
-    with standby:
-        yield standby
-
-
 def test_of_a_list_of_hosts_the_one_that_takes_writes_is_used():
-    with Postgres(fsync="off") as primary, standby_of(primary) as standby:
+    with Postgres(fsync="off") as primary, Standby(primary) as standby:
         app = App(f"postgresql://onceper@127.0.0.1:{standby.port},127.0.0.1:{primary.port}/postgres")
         assert app.job(lambda payload: None, name="job").enqueue(1).created
         app.stop()

@@ -48,7 +48,7 @@ class Silence(psycopg.OperationalError):
 
 class Connection(psycopg.Connection[tuple[Any, ...]]):
     is_direct = False  # No pooler stands between, so what is prepared or locked in its session stays its own.
-    flushes_commits = True  # The server's setting makes a commit wait for the disk.
+    flushes_commits = True  # The server's setting makes a commit wait for the disk, and for any synchronous standby.
     is_withdrawn = False  # Its borrower keeps it, so it does not go back to the pool.
     prepared: set[str]  # the statements that were prepared in its session
     escapes: Escapes | None = None  # for text that the database's encoding lacks
@@ -121,7 +121,7 @@ class Pool:
             connection.close()
             raise
         connection.prepared = set()
-        connection.flushes_commits = synchronous_commit != "off"
+        connection.flushes_commits = synchronous_commit not in ("off", "local")
         # A pooler makes up the process id that it gives at the login.
         if pid == connection.info.backend_pid and not self.suspects_pooler:
             connection.is_direct = True

@@ -62,7 +62,7 @@ def _preparing(sql: str) -> tuple[str, str]:
 
 
 def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]:
-    # A commit that a crash can undo would take a mark with it, and so double a send.
+    # A commit that a crash or a failover can undo would take a mark with it, and so double a send.
     flush = [] if connection.flushes_commits else ["SET LOCAL synchronous_commit = on"]
     return [f"SET TRANSACTION ISOLATION LEVEL {mode}", *_SETTINGS, *flush]
 
