@@ -85,7 +85,7 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
         "`every=` of `daily`, `weekly`, `monthly`": [calendars._LARGEST_EVERY],
         "RFC 5545 rule": [
             text._LONGEST,
-            text._MOST_EXDATES,
+            text._MOST_DATES,
             text._LARGEST_COUNT,
             text._LARGEST_INTERVAL,
             round(recurrence._HORIZON / 365.25) * UNITS["years"],

@@ -28,6 +28,23 @@ def get_zone(name: str | ZoneInfo) -> ZoneInfo:
     return ZoneInfo(_names()[key])
 
 
+def calendar_zone(name: str) -> ZoneInfo:
+    """The zone of a calendar's TZID, which Outlook and Exchange fill with Windows' name for it."""
+    return get_zone(name if name.lower() in _names() else _windows_names().get(_squeezed(name), name))
+
+
+@cache
+def _windows_names() -> dict[str, str]:
+    from tzlocal.windows_tz import win_tz  # tzlocal generates it from the Unicode CLDR.
+
+    return {_squeezed(windows): iana for windows, iana in win_tz.items()}
+
+
+def _squeezed(name: str) -> str:
+    """Unfolding a calendar's long line may have cost the name a space."""
+    return "".join(name.lower().split())
+
+
 def process_zone() -> ZoneInfo:
     """The zone that TZ names, else the system's."""
     return _process_zone(os.environ.get("TZ"))
@@ -56,6 +73,8 @@ def _advice(key: str) -> str:
     if re.fullmatch(r"(utc|gmt)? ?[+-][0-9:]+", key):
         # The nearest name to GMT+2 is Etc/GMT+2, which is two hours behind UTC.
         return f"an offset is not a zone: {_EXAMPLE}"
+    if iana := _windows_names().get(_squeezed(key)):
+        return f"it is Windows' name for {iana!r}"
     spellings = {lower.rpartition("/")[2]: name for lower, name in _names().items() if "/" in lower} | _names()
     close = get_close_matches(key.replace(" ", "_"), spellings, n=1, cutoff=0.75)
     return f"did you mean {spellings[close[0]]!r}?" if close else _EXAMPLE

@@ -10,6 +10,24 @@ from .text import UNITS, Moment, Rule
 
 
 def describe(rule: Rule, times: Times, on_clock: Callable[[Moment], Moment]) -> str:
+    is_dates_alone = rule.added and (rule.freq, rule.count) == ("DAILY", 1) and not (rule.by or rule.days)
+    if is_dates_alone:
+        parts = [f"On {_dates(map(on_clock, {rule.start, *rule.added}))}"]
+    else:
+        parts = _repetition(rule, times, on_clock)
+        if rule.added:
+            parts.append(f"and also on {_dates(map(on_clock, rule.added))}")
+    if rule.excluded:
+        parts.append(f"except on {_dates(map(on_clock, rule.excluded))}")
+    return ", ".join(parts)
+
+
+def _dates(moments: Iterable[Moment]) -> str:
+    ordered = sorted(moments, key=str)
+    return words.listed(map(_moment, ordered)) if len(ordered) <= 3 else f"{len(ordered)} dates"
+
+
+def _repetition(rule: Rule, times: Times, on_clock: Callable[[Moment], Moment]) -> list[str]:
     unit = UNITS[rule.freq]
     within = [words.each(rule.interval, unit).capitalize(), _days(Selection.of(rule)), _times(rule, times)]
     parts = [" ".join(filter(None, within))]
@@ -20,10 +38,7 @@ def describe(rule: Rule, times: Times, on_clock: Callable[[Moment], Moment]) -> 
         parts.append("once" if rule.count == 1 else f"{rule.count} times")
     if rule.until:
         parts.append(f"until {_moment(on_clock(rule.until))}")
-    if excluded := sorted(map(on_clock, rule.excluded), key=str):
-        named = words.listed(map(_moment, excluded)) if len(excluded) <= 3 else f"{len(excluded)} dates"
-        parts.append(f"except on {named}")
-    return ", ".join(parts)
+    return parts
 
 
 def _days(chosen: Selection) -> str:

@@ -1,5 +1,6 @@
-"""A rule on a zone's clock, with its end and its exceptions."""
+"""A rule on a zone's clock, with its end, its exceptions and its extra dates."""
 
+from bisect import bisect_left, bisect_right
 from copy import copy
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
@@ -39,7 +40,12 @@ class Recurrence(WallSchedule):
             raise SpecError("it can never fire: no time in the 400 years from DTSTART matches all parts of the RRULE")
         self._skipped_days = {moment for moment in rule.excluded if not isinstance(moment, datetime)}
         self._skipped = {self._last_instant(moment) for moment in rule.excluded - self._skipped_days}
-        self._require_a_run()
+        self._added = sorted(filter(self._is_kept, map(self._last_instant, rule.added)))
+        if not self._added:
+            self._require_a_run()
+
+    def _is_kept(self, run: datetime) -> bool:
+        return run not in self._skipped and run.astimezone(self.zone).date() not in self._skipped_days
 
     def _require_a_run(self) -> None:
         rule = self._rule
@@ -102,6 +108,14 @@ class Recurrence(WallSchedule):
         return found
 
     def _nearest(self, instant: datetime, direction: Direction) -> datetime | None:
+        run = self._nearest_by_rule(instant, direction)
+        place = bisect_right(self._added, instant) if direction > 0 else bisect_left(self._added, instant) - 1
+        if not 0 <= place < len(self._added):
+            return run
+        nearer = min if direction > 0 else max
+        return nearer(run, self._added[place]) if run else self._added[place]
+
+    def _nearest_by_rule(self, instant: datetime, direction: Direction) -> datetime | None:
         within_the_rule = min(max(instant, self._start - _TICK), self._end + _TICK)
         run = super()._nearest(within_the_rule, direction)
         while run and run in self._skipped:
@@ -109,12 +123,13 @@ class Recurrence(WallSchedule):
         return run if run and self._start <= run <= self._end else None
 
     def in_zone(self, zone: str | ZoneInfo) -> Self:
-        """UNTIL and EXDATE move along with the runs, unless the rule had no zone of its own."""
+        """UNTIL, RDATE and EXDATE move along with the runs, unless the rule had no zone of its own."""
         zone = get_zone(zone)
         rule = self._rule
         if not self.local and zone != self.zone:
             excluded = frozenset(map(self._on_clock, rule.excluded))
-            rule = replace(rule, until=rule.until and self._on_clock(rule.until), excluded=excluded)
+            added = frozenset(map(self._on_clock, rule.added))
+            rule = replace(rule, until=rule.until and self._on_clock(rule.until), excluded=excluded, added=added)
         return type(self)(rule, zone)
 
     def _on_clock(self, moment: Moment) -> Moment:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from zoneinfo import ZoneInfo
 
 from ..errors import SpecError, quoted
-from ..zones import get_zone
+from ..zones import calendar_zone, get_zone
 
 # A whole day, a time on the rule's clock (naive), or an instant (in UTC).
 Moment = date | datetime
@@ -34,8 +34,8 @@ _NOT_WITH = {
 _LONGEST = 100_000
 _LARGEST_INTERVAL = 100_000
 _LARGEST_COUNT = 10_000
-_MOST_EXDATES = 1000
-_NAME = "(?:DTSTART|RRULE|EXDATE) ?[:;]"
+_MOST_DATES = 1000  # of EXDATE, and of RDATE
+_NAME = "(?:DTSTART|RRULE|EXDATE|RDATE) ?[:;]"
 _START = "`DTSTART;TZID=Europe/Berlin:20260105T090000`"
 
 
@@ -52,27 +52,30 @@ class Rule:
     days: frozenset[tuple[int, int]]
     by: dict[str, tuple[int, ...]] = field(hash=False)
     excluded: frozenset[Moment]
+    added: frozenset[Moment]  # RDATE; each has a time
 
 
 def is_rule(spec: str) -> bool:
-    return re.search(r"DTSTART|RRULE|EXDATE|FREQ ?=|BEGIN:V", spec[:_LONGEST], re.IGNORECASE) is not None
+    return re.search(r"DTSTART|RRULE|EXDATE|RDATE|FREQ ?=|BEGIN:V", spec[:_LONGEST], re.IGNORECASE) is not None
 
 
 def read(text: str, default: ZoneInfo | None) -> tuple[Rule, ZoneInfo | None]:
     """A rule, and the zone that its DTSTART names."""
     if len(text) > _LONGEST:
         raise SpecError(f"it has {len(text):,} characters; the limit for a rule is {_LONGEST:,}")
-    found: dict[str, list[tuple[str, str]]] = {"DTSTART": [], "RRULE": [], "EXDATE": []}
+    found: dict[str, list[tuple[str, str]]] = {"DTSTART": [], "RRULE": [], "EXDATE": [], "RDATE": []}
     for line in _lines(text):
         if re.match(r"\w+=", line):  # The name RRULE may be left out, as in `FREQ=DAILY`.
             line = f"RRULE:{line}"
-        head, _, value = line.partition(":")
+        head, value = _head_and_value(line)
         name, _, parameters = head.partition(";")
         if name not in found:
-            raise SpecError(f"{quoted(name)} is not supported; a rule has only DTSTART, RRULE and EXDATE lines")
+            raise SpecError(f"{quoted(name)} is not supported; a rule has only DTSTART, RRULE, RDATE and EXDATE lines")
         found[name].append((parameters, value))
     if not found["DTSTART"]:
         raise SpecError(f"DTSTART is missing, and a rule counts from it; add a line such as {_START}")
+    if found["RDATE"] and not found["RRULE"]:  # The runs are then DTSTART and the dates.
+        found["RRULE"].append(("", "FREQ=DAILY;COUNT=1"))
     for name in ("DTSTART", "RRULE"):
         if len(found[name]) != 1:
             raise SpecError(f"expected one {name} line, found {len(found[name])}")
@@ -86,9 +89,13 @@ def read(text: str, default: ZoneInfo | None) -> tuple[Rule, ZoneInfo | None]:
             raise SpecError(f"DTSTART: {value} ends in Z, which means UTC, but TZID is {zone.key}; leave one out")
         start = start.replace(tzinfo=None)
         zone = get_zone("UTC")
-    excluded = _excluded(found["EXDATE"], zone or default)
+    excluded = _dates("EXDATE", found["EXDATE"], zone or default)
+    added = frozenset(
+        moment if isinstance(moment, datetime) else datetime.combine(moment, start.time())
+        for moment in _dates("RDATE", found["RDATE"], zone or default)
+    )
     _, parts = found["RRULE"][0]
-    return _rule(parts, start, excluded), zone
+    return _rule(parts, start, excluded, added), zone
 
 
 def write(rule: Rule, zone: ZoneInfo) -> str:
@@ -105,7 +112,7 @@ def write(rule: Rule, zone: ZoneInfo) -> str:
         f"DTSTART;TZID={zone.key}:{_stamp(rule.start)}",
         "RRULE:" + ";".join(f"{name}={value}" for name, value in parts.items() if value),
     ]
-    return "\n".join(lines + _lines_of("EXDATE", rule.excluded, zone))
+    return "\n".join(lines + _lines_of("RDATE", rule.added, zone) + _lines_of("EXDATE", rule.excluded, zone))
 
 
 def _lines_of(name: str, moments: frozenset[Moment], zone: ZoneInfo) -> list[str]:
@@ -123,7 +130,7 @@ def _lines_of(name: str, moments: frozenset[Moment], zone: ZoneInfo) -> list[str
 
 
 def _lines(text: str) -> list[str]:
-    """Unfolded upper-case lines. Our three names start one wherever they stand: after an indent, or in mid-line."""
+    """Unfolded upper-case lines. Our four names start one wherever they stand: after an indent, or in mid-line."""
     pieces = []
     for line in text.upper().splitlines():
         if words := " ".join(line.split()):
@@ -133,7 +140,13 @@ def _lines(text: str) -> list[str]:
     return re.sub(" ?([:;,=]) ?", r"\1", whole).strip().split("\n")
 
 
-def _rule(text: str, start: datetime, excluded: frozenset[Moment]) -> Rule:
+def _head_and_value(line: str) -> tuple[str, str]:
+    """What stands before and after the first colon that is not in a quoted parameter."""
+    found = re.fullmatch(r'((?:[^:"]|"[^"]*+")*+):(.*)', line)
+    return (found[1], found[2]) if found else (line, "")
+
+
+def _rule(text: str, start: datetime, excluded: frozenset[Moment], added: frozenset[Moment]) -> Rule:
     parts = _parts(text)
     freq = parts.get("FREQ", "")
     if freq == "SECONDLY":
@@ -162,7 +175,7 @@ def _rule(text: str, start: datetime, excluded: frozenset[Moment]) -> Rule:
     interval = _number("INTERVAL", parts.get("INTERVAL", "1"), 1, _LARGEST_INTERVAL)
     count = _number("COUNT", parts["COUNT"], 1, _LARGEST_COUNT) if "COUNT" in parts else None
     until = _moment("UNTIL", parts["UNTIL"]) if "UNTIL" in parts else None
-    return Rule(start, freq, interval, count, until, _DAYS.index(week_start), days, by, excluded)
+    return Rule(start, freq, interval, count, until, _DAYS.index(week_start), days, by, excluded, added)
 
 
 def _parts(text: str) -> dict[str, str]:
@@ -196,16 +209,17 @@ def _day(text: str) -> tuple[int, int]:
     return _DAYS.index(match[2]), place
 
 
-def _excluded(lines: list[tuple[str, str]], own: ZoneInfo | None) -> frozenset[Moment]:
-    if (count := sum(values.count(",") + 1 for _, values in lines)) > _MOST_EXDATES:
-        raise SpecError(f"EXDATE: it has {count:,} values; the limit is {_MOST_EXDATES:,}")
+def _dates(name: str, lines: list[tuple[str, str]], own: ZoneInfo | None) -> frozenset[Moment]:
+    if (count := sum(values.count(",") + 1 for _, values in lines)) > _MOST_DATES:
+        raise SpecError(f"{name}: it has {count:,} values; the limit is {_MOST_DATES:,}")
     found = set()
     for parameters, values in lines:
-        zone = _zone("EXDATE", parameters)
+        zone = _zone(name, parameters)
         for value in values.split(","):
-            moment = _moment("EXDATE", value)
+            # An RDATE may be a period, whose run is at its start.
+            moment = _moment(name, value.partition("/")[0] if name == "RDATE" else value)
             if zone and zone != own and isinstance(moment, datetime) and not moment.tzinfo:
-                moment = moment.replace(tzinfo=zone).astimezone(UTC)
+                moment = _in_range(name, moment.replace(tzinfo=zone).astimezone(UTC))
             found.add(moment)
     return frozenset(found)
 
@@ -214,8 +228,8 @@ def _zone(name: str, parameters: str) -> ZoneInfo | None:
     zone = None
     for parameter in filter(None, parameters.split(";")):
         if parameter.startswith("TZID=") and not zone:
-            zone = get_zone(parameter.removeprefix("TZID=").strip('"'))
-        elif parameter not in ("VALUE=DATE", "VALUE=DATE-TIME"):
+            zone = calendar_zone(parameter.removeprefix("TZID=").strip('"'))
+        elif parameter not in ("VALUE=DATE", "VALUE=DATE-TIME") and (name, parameter) != ("RDATE", "VALUE=PERIOD"):
             raise SpecError(f"{name}: {quoted(parameter)} is not expected; use one TZID or VALUE=DATE, as in {_START}")
     return zone
 
@@ -231,6 +245,10 @@ def _moment(name: str, text: str) -> Moment:
     # Years 1 and 9999 can overflow in another zone, but an UNTIL in 9999 is a common way to say "never".
     if name == "UNTIL" and moment.year == 9999:
         return date(9998, 12, 31)
+    return _in_range(name, moment)
+
+
+def _in_range(name: str, moment: Moment) -> Moment:
     if not 1 < moment.year < 9999:
         raise SpecError(f"{name}: the year {moment.year} is out of range 2-9998")
     return moment
