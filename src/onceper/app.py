@@ -467,6 +467,7 @@ class App:
     def _started_engine(self, plan: Plan) -> Engine:
         from onceper.engine.engine import Engine
 
+        process.require_real_threads()
         registry = self.registry
         services, lock_type = registry.services, registry.build().lock
         for timer in plan.timers:

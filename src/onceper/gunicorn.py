@@ -8,12 +8,14 @@ from concurrent.futures import wait
 from typing import Any
 
 from onceper.app import App
+from onceper.engine.process import require_real_threads
 from onceper.engine.routine import Routine
-from onceper.errors import InvalidInput
+from onceper.errors import InvalidInput, Refused
 from onceper.support.threads import in_thread
 
 # This much of gunicorn's graceful_timeout is left for recording the runs that were cut off, before the master kills us.
 MARGIN_SECONDS = 3
+_PLAIN_WORKERS = ("gunicorn.workers.sync", "gunicorn.workers.gthread")
 
 
 def run_in_workers(name: str) -> Callable[[Any], None]:
@@ -25,6 +27,7 @@ def run_in_workers(name: str) -> Callable[[Any], None]:
         raise InvalidInput('run_in_workers takes the name of the app, as in "jobs:app"')
 
     def post_worker_init(worker: Any) -> None:
+        _require_a_plain_worker(worker)
         app = pkgutil.resolve_name(name if ":" in name else f"{name}:app")
         if not isinstance(app, App):
             raise InvalidInput(f"{name} is a {type(app).__name__}, not an onceper App")
@@ -35,6 +38,16 @@ def run_in_workers(name: str) -> Callable[[Any], None]:
         worker.run = _AppBesideRequests(app, worker).run
 
     return post_worker_init
+
+
+def _require_a_plain_worker(worker: Any) -> None:
+    """Other workers serve from an event loop, and may end the process by a signal before the runs have finished."""
+    require_real_threads()
+    if not any(kind.__module__ in _PLAIN_WORKERS for kind in type(worker).__mro__):
+        raise Refused(
+            f"run_in_workers is for gunicorn's sync and gthread workers, not {type(worker).__name__}: remove it, and "
+            "give an ASGI app `lifespan=app.lifespan`, or start `onceper run` in a process of its own"
+        )
 
 
 class _AppBesideRequests:

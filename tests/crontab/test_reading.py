@@ -115,6 +115,8 @@ def test_a_name_shows_the_program_alone(command, program):
         ("0~30 * * * * true", "a random value"),
         ("* * * * *", "expected five fields and a command"),
         ("0 0 12 * * ? true", "a field too many"),
+        ("? 3 * * * true", "minute: under BSD cron, ? picks one value"),
+        ("0 ?2-5 * * * true", "hour: under BSD cron"),
         ("@every 1h 30m true", "a field too many"),
         ("@dayly true", "did you mean @daily?"),
         ("@daily -n true", "flags"),
@@ -150,6 +152,35 @@ def test_what_is_not_obeyed_is_noted():
     found = table('MAILTO=me\nRANDOM_DELAY=5\nTZ=Asia/Tokyo\nPATH=$PATH:/opt\nMAILTO=""\n-@daily true\n@daily true')
     assert [note.number for note in found.notes] == [1, 2, 3, 4, 6, 7]
     assert found.lines[0].schedule.zone.key == "UTC"
+
+
+def test_a_question_mark_for_a_day_is_any_day_and_is_noted():
+    found = table("0 3 ? * MON true\n")
+    assert found.lines[0].schedule.next(at("2026-10-20T00:00Z")) == at("2026-10-26T03:00Z")
+    assert "? is read as *" in found.notes[0].text
+
+
+@pytest.mark.parametrize(
+    ("command", "note"),
+    [
+        ("./manage.py purge", "'./manage.py' is not in"),
+        ("DEBUG=0 nice sh manage.sh", "'manage.sh' is not in"),
+        ("sleep 5; bin/report", "'bin/report' is not in"),
+        ("ours --all", "'ours' is not on the commands' PATH"),
+        ("tools/ours", None),
+        ("cd /srv/shop && ./manage.py purge", None),
+        ("test -x ./manage.py && ./manage.py", None),
+        ("PATH=/opt ours", None),
+        ("$APP/manage.py", None),
+        ("~/manage.py", None),
+    ],
+)
+def test_a_command_that_only_a_terminal_would_find_is_noted(command, note, tmp_path, monkeypatch):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/ours").touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "tools"))
+    notes = [text for _, text in table(f"HOME={tmp_path}\n@daily {command}\n").notes]
+    assert [note in text for text in notes] == ([True] if note else [])
 
 
 def test_any_bytes_give_a_table_that_builds_or_our_own_error():

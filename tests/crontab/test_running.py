@@ -77,9 +77,24 @@ def test_a_command_gets_the_environment_and_input_that_cron_gives(run, tmp_path,
     monkeypatch.setenv("ONCEPER_DATABASE_URL", "postgresql://me:hunter2@db/jobs")
     job = run("env > env; pwd; cat%a%b\udce9", "A = 'x y '", passed={"B": "1"})
     env = dict(line.split("=", 1) for line in lines(tmp_path / "env"))
-    assert env.keys() - {"PWD", "SHLVL", "_"} == {"A", "B", "HOME", "LOGNAME", "ONCEPER_KEY", "PATH", "SHELL", "USER"}
+    names = {name for name in env if not name.startswith("LC_")} - {"LANGUAGE", "PWD", "SHLVL", "_"}
+    assert names == {"A", "B", "HOME", "LANG", "LOGNAME", "ONCEPER_KEY", "PATH", "SHELL", "USER"}
     assert (env["A"], env["PATH"], env["ONCEPER_KEY"]) == ("x y ", "/usr/bin:/bin", job.key)
     assert (job.state, job.attempts[0].output) == ("done", f"{tmp_path}\na\nb\ufffd")
+
+
+@pytest.mark.parametrize(
+    ("workers", "above", "expected"),
+    [
+        ({}, "", "C.UTF-8,"),
+        ({"LANG": "en_GB.UTF-8", "LC_ALL": "C"}, "", "en_GB.UTF-8,C"),
+        ({"LANG": "en_GB.UTF-8", "LC_ALL": "C"}, "LANG=POSIX", "POSIX,"),
+    ],
+)
+def test_a_command_gets_a_locale(run, monkeypatch, workers, above, expected):
+    for name in ("LANG", "LC_ALL"):
+        monkeypatch.setenv(name, workers.get(name, ""))
+    assert run('echo "$LANG,$LC_ALL"', above).attempts[0].output == expected
 
 
 def test_a_failure_shows_its_status_and_a_safe_tail(run, project):

@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from onceper.testing import Reply
+from tests.orm.shop import Shop
 from tests.processes.stage import ROOT, logged, stop
 from tests.servers import free_port
 from tests.support import sql, until
@@ -104,6 +105,47 @@ def test_gunicorn_serves_while_the_database_is_away_and_starts_work_when_it_is_b
     server.ask("POST", "/orders/1")
     logged(master, "receipt for order 1")
     stop(master)
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"),
+    [("gevent", "start `onceper run` in a process"), ("uvicorn.workers.UvicornWorker", "`lifespan=app.lifespan`")],
+)
+def test_the_hook_refuses_a_worker_that_it_cannot_stop_gracefully(project, kind, advice):
+    master = Server(project, "flask_shop").gunicorn("--worker-class", kind)
+    assert master.wait(30) != 0
+    assert advice in master.output() and not (project.folder / "jobs.db").exists()
+
+
+def test_under_gevent_django_enqueues_and_is_refused_as_a_worker(project, database):
+    shop = Shop(project, database)
+    shop.manage("migrate")
+    script = """
+from gevent import joinall, monkey, spawn
+monkey.patch_all()
+
+import os, django
+os.environ["DJANGO_SETTINGS_MODULE"] = "shop.settings"
+django.setup()
+
+from django.test import Client
+from onceper.django import app
+
+def order():
+    return Client(SERVER_NAME="localhost").post("/orders/30").status_code
+
+try:
+    app.start()
+except Exception as error:
+    print(repr(error))
+print(Client(SERVER_NAME="localhost").get("/jobs/").text)
+orders = joinall([spawn(order) for _ in range(5)], raise_error=True)
+print("queued:", app.jobs.counts()["queued"], "of", len(orders))
+"""
+    process = project.python("-c", script)
+    assert process.wait(60) == 0, process.output()
+    for line in ("a worker needs real threads, and gevent", "The dashboard cannot run under gevent", "queued: 5 of 5"):
+        assert line in process.output()
 
 
 def test_flask_shell_opens_nothing(project):

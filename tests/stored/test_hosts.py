@@ -1,5 +1,6 @@
 """PostgreSQL as hosts set it up."""
 
+import re
 from contextlib import closing
 
 import psycopg
@@ -9,6 +10,7 @@ from onceper import App, Run
 from onceper.store import schema
 from onceper.testing import run_until, wait
 from tests.support import connect, sql, until
+from tests.test_docs import page_named
 
 pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 existing = pytest.mark.parametrize("exists_already", [False, True])
@@ -68,6 +70,21 @@ def test_a_role_that_may_not_change_the_schema_works_on_after_the_upgrade(make_a
     app.cron("@hourly", lambda: None, name="purge")
     run_until(app, "2026-10-18T11:00Z")
     assert app.jobs.counts() == {"done": 1}
+
+
+def test_the_manuals_grants_are_all_that_an_app_needs(make_app, database):
+    add_role(database, "shop")
+    sql(database, "REVOKE ALL ON SCHEMA public FROM PUBLIC")
+    make_app().jobs.counts()
+    [grants] = re.findall(r"```sql\n(.*?)```", page_named("migrations").read_text(), re.S)
+    sql(database, grants)
+    app = make_app(database=database.replace("//onceper:", "//shop:"), migrate=False)
+    job = app.job(lambda payload: None, name="job", keep="1h")
+    app.fan_out(job, "0 13 * * *", period="day", name="listing")(lambda: [1, 2])
+    app.rules.create(job, 3, "0 13 * * *")
+    app.events.publish("started")
+    run_until(app, "2026-10-18T15:00Z")
+    assert app.jobs.counts("job") == {"done": 3} and app.status().problems == []
 
 
 @existing

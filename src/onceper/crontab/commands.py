@@ -27,6 +27,7 @@ TERM_SECONDS = 5.0
 HURRIED_SECONDS = 0.5
 
 _SECRET = re.compile(r"PASS|SECRET|TOKEN|KEY|_PWD|CREDENTIAL", re.I)
+_LOCALE = re.compile(r"LANG|LANGUAGE|LC_[A-Z]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
@@ -54,7 +55,8 @@ class Command(Cron):
 
     def run(self, run: Run) -> Ended:
         user, home = account()
-        env = {"SHELL": SHELL, "PATH": PATH, "HOME": home, "USER": user, **self._passed, **self.line.variables}
+        env = {"SHELL": SHELL, "PATH": PATH, "HOME": home, "USER": user, **_locale(self.line.variables)}
+        env |= {**self._passed, **self.line.variables}
         env |= {"LOGNAME": user, "ONCEPER_KEY": run.key}
 
         def grace() -> float | None:
@@ -120,6 +122,14 @@ class CrontabApp(App):
             is_ours = isinstance(command, Command) and command.line.at_start and command.name in names
             if is_ours and str(Lane(command.name)) not in waiting:
                 runtime.store.jobs.add(NewJobs.like(run_by_hand(command.name, now)))
+
+
+def _locale(variables: Mapping[str, str]) -> dict[str, str]:
+    """The worker's locale, as cron hands on the system's. Without one, many programs refuse all text but ASCII."""
+    if "LANG" in variables:  # An inherited LC_ALL would override the file's choice.
+        return {}
+    ours = {name: value for name, value in os.environ.items() if _LOCALE.fullmatch(name) and value}
+    return {"LANG": "C.UTF-8"} | ours
 
 
 def _bytes(text: str) -> bytes:

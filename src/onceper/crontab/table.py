@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onceper.crontab.names import name_of
+from onceper.crontab.paths import not_found
 from onceper.errors import InvalidInput
 from onceper.model import keys
 from onceper.schedule import Schedule, SpecError, get_zone, parse, seconds
@@ -100,7 +101,7 @@ class _Reader:
         self._table = Table()
         self._has_user_column = system
         self._default_zone = zone
-        self._user, _ = account()
+        self._user, self._home = account()
         self._number = 0  # of the line that is being read
         self._zone: str | None = None  # the last CRON_TZ
         self._variables: dict[str, str] = {}
@@ -211,6 +212,8 @@ class _Reader:
         is_account = user is None and first in ("root", self._user)
         if is_account and not shutil.which(first, path=line.variables.get("PATH", PATH)):
             raise InvalidInput(f"{first!r} is a user, not a program: for a file with a user column, pass --system")
+        if lack := not_found(line.command, line.variables.get("HOME", self._home), line.variables.get("PATH", PATH)):
+            self._note(lack)
 
     def _schedule(self, when: str) -> Schedule | None:
         zone = self._zone or self._default_zone
@@ -220,6 +223,8 @@ class _Reader:
             raise InvalidInput(f"the schedule has {len(when):,} characters; the limit is {MAX_SCHEDULE_CHARS}")
         fields = when.split()
         for index, kind in enumerate(FIELDS):
+            if "?" in fields[index]:
+                self._question_mark(kind.name, is_a_day=index in (2, 4))
             for step in re.findall(r"/([0-9]+)", fields[index]):
                 if int(step) > kind.size:
                     fields[index] = re.sub(rf"/{step}\b", f"/{kind.size}", fields[index])
@@ -231,6 +236,12 @@ class _Reader:
         except SpecError:
             pass  # `parse` raises it again, with advice.
         return parse(f"crontab {' '.join(fields)}", zone)
+
+    def _question_mark(self, field_name: str, *, is_a_day: bool) -> None:
+        """Crons that follow Quartz write ? for any day. In the other fields it can only be BSD's."""
+        if not is_a_day:
+            raise InvalidInput(f"{field_name}: under BSD cron, ? picks one value at random: write a number, or *")
+        self._note(f"{field_name}: ? is read as *; under BSD cron it picks one day at random")
 
     def _split(self, text: str) -> tuple[str, str]:
         """The command and its standard input: each % ends a line, unless a backslash escapes it."""

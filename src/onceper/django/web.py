@@ -12,6 +12,7 @@ from django.views.decorators.csrf import csrf_exempt
 from onceper import web
 from onceper.django.project import app
 from onceper.ops.status import Thresholds
+from onceper.support.threads.green import green_threads
 from onceper.web import Access
 
 
@@ -33,6 +34,9 @@ def dashboard(
     )
 
     def view(request: HttpRequest, rest: str = "") -> HttpResponse:
+        if library := green_threads():  # Its event loop would make the ORM refuse every other request meanwhile.
+            advice = f"The dashboard cannot run under {library}. Serve it with `manage.py onceper web`."
+            return HttpResponse(advice, status=501, content_type="text/plain")
         scope = _scope(request, rest) | {"django.access": authorize(request)}
         unread, response = [{"type": "http.request", "body": request.body}], HttpResponse()
 

@@ -9,6 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
+from onceper.errors import Refused
+from onceper.support.threads.green import green_threads
+
 T = TypeVar("T")
 
 
@@ -49,6 +52,14 @@ def stop_signals() -> Iterator[StopSignals]:
         yield signals
     finally:
         _restore_handlers()
+
+
+def require_real_threads() -> None:
+    if library := green_threads():
+        raise Refused(
+            f"a worker needs real threads, and {library} has patched this process's: only enqueue here, and start "
+            f"`onceper run` in a process of its own that does not use {library}"
+        )
 
 
 def watch(app: T, *, at_exit: Callable[[T], None], after_fork: Callable[[T], None]) -> None:
