@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
+from onceper.delivery.call import Call
 from onceper.delivery.email import Email
 from onceper.delivery.request import Request
+from onceper.delivery.response import Response
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.run import Run
 from onceper.errors import (
@@ -14,14 +16,17 @@ from onceper.errors import (
     CronRunning,
     DatabaseError,
     InvalidInput,
+    JobFailed,
     JobLost,
     NotFound,
     OnceperError,
     Permanent,
     Refused,
     Retry,
+    Snooze,
     Unknown,
 )
+from onceper.fanouts import Subject
 from onceper.jobs import Job
 from onceper.model.job import State
 from onceper.schedule import Period, SpecError
@@ -43,6 +48,7 @@ else:
 __all__ = [
     "App",
     "BuildError",
+    "Call",
     "CronLock",
     "CronRunning",
     "DatabaseError",
@@ -51,6 +57,7 @@ __all__ = [
     "Event",
     "InvalidInput",
     "Job",
+    "JobFailed",
     "JobLost",
     "JobRecord",
     "MemoryCronLock",
@@ -60,10 +67,13 @@ __all__ = [
     "Permanent",
     "Refused",
     "Request",
+    "Response",
     "Retry",
     "Rule",
     "Run",
+    "Snooze",
     "SpecError",
     "State",
+    "Subject",
     "Unknown",
 ]

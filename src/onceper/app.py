@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,7 @@ from onceper.crons import Cron, CronOptions, asking
 from onceper.definition import whole
 from onceper.delivery.job import Delivery, DeliveryOptions
 from onceper.engine import log, process, tracing
+from onceper.engine.carry import Carry
 from onceper.engine.clock import Clock
 from onceper.engine.effects import Sendable
 from onceper.engine.plan import Plan
@@ -31,7 +33,7 @@ from onceper.model import keys
 from onceper.model.identity import Origin
 from onceper.model.job import Kind
 from onceper.registry import Registry
-from onceper.schedule import Duration, Period, Schedule, Unit, seconds
+from onceper.schedule import Duration, Schedule, Unit, seconds
 from onceper.store.address import Address, Given, as_text
 from onceper.support.functions import Function
 from onceper.support.redact import storable
@@ -46,6 +48,7 @@ if TYPE_CHECKING:  # these are imported at their first use, which a process that
     from onceper.ops.door import Ops
     from onceper.ops.dry_run import DryRun
     from onceper.ops.jobs import Jobs
+    from onceper.ops.period_names import PeriodName
     from onceper.ops.rules import Rules
     from onceper.ops.status import Status
 
@@ -66,7 +69,7 @@ class JobDecorator(Protocol):
 
 
 class DeliveryDecorator(Protocol):
-    def __call__(self, function: Callable[Concatenate[T, ...], Sends], /) -> Job[T]: ...
+    def __call__(self, function: Callable[Concatenate[T, ...], Sends], /) -> Delivery[T]: ...
 
 
 class App:
@@ -74,6 +77,7 @@ class App:
     It may also be a function that returns one, which is called for each connection to PostgreSQL.
 
     `name` tells the app from others on its database. `defaults` are job options, which each job may override.
+    The values that the context variables in `carry` have at an `enqueue` are set in that job's runs.
 
     Making an app opens nothing. With `crons=False` this replica works on jobs but schedules nothing.
     With `dev=True` each run's SQL, log lines and error are recorded, for the toolbar and the dashboard.
@@ -85,6 +89,7 @@ class App:
         *,
         name: str | None = None,
         defaults: DeliveryOptions | None = None,
+        carry: Iterable[ContextVar[Any]] = (),
         zone: str | ZoneInfo | None = None,
         clock: Clock | None = None,
         crons: bool = True,
@@ -102,6 +107,7 @@ class App:
             origin=self._origin(None if name is None else keys.checked_name(name), sys._getframe(1)),
             zone=zone,
             defaults=dict(defaults or {}),
+            carry=Carry(carry),
             ready={App: self},
             has_started=lambda: self._engine is not None,
         )
@@ -208,7 +214,9 @@ class App:
         return self._register(Job, fn, options)
 
     @overload
-    def delivery(self, fn: Callable[Concatenate[T, ...], Sends], /, **options: Unpack[DeliveryOptions]) -> Job[T]: ...
+    def delivery(
+        self, fn: Callable[Concatenate[T, ...], Sends], /, **options: Unpack[DeliveryOptions]
+    ) -> Delivery[T]: ...
     @overload
     def delivery(self, /, **options: Unpack[DeliveryOptions]) -> DeliveryDecorator: ...
     def delivery(self, fn: Any = None, /, **options: Any) -> Any:
@@ -236,7 +244,10 @@ class App:
     def fan_out(
         self, job: Job[Any], spec: str | Schedule, *, period: Unit, **options: Unpack[FanOutOptions]
     ) -> Callable[[F], F]:
-        """Register a function that lists subjects. At each tick, `job` runs once for each subject and period."""
+        """Register a function that lists subjects. At each tick, `job` runs once for each subject and period.
+
+        With `local=True` it may list `Subject`s, and each job runs at its subject's own time.
+        """
         if not isinstance(job, Job) or job not in self.registry.definitions:
             raise TypeError("fan_out takes a job or delivery of this app first")
 
@@ -274,7 +285,7 @@ class App:
             run_and_wait(engine, name, occasion, by)
 
     def replay(
-        self, job: str | Job[Any], period: str | Period, subject: object = None, *, again: str | None = None
+        self, job: str | Job[Any], period: PeriodName, subject: object = None, *, again: str | None = None
     ) -> int:
         """Queue a period's jobs that are missing or failed, and return how many.
 
@@ -288,7 +299,7 @@ class App:
     def dry_run(
         self,
         job: str | Job[Any],
-        period: str | Period,
+        period: PeriodName,
         *,
         expect: Iterable[object] | None = None,
         show: int = 0,

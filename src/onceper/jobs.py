@@ -1,18 +1,20 @@
 """A job's handle, and how its options become a handler."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
 from onceper.engine import log
-from onceper.engine.effects import Conclude, Underway
+from onceper.engine.carry import Carry
+from onceper.engine.effects import Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
 from onceper.engine.handler import BadPayload, Handler, Postponed, Step
+from onceper.engine.results import Code
 from onceper.engine.run import Run
-from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput
 from onceper.inject.injected import Injected
 from onceper.model import keys, transitions
@@ -57,17 +59,21 @@ class JobOptions(HookOptions, total=False):
     subject_concurrency: int | None
     subject_rate: str | None
     ordered: bool
+    expires: Duration | None
 
 
-class Owner(FanOuts, Protocol):
+class Owner(FanOuts, Code, Protocol):
     """What a job needs of the registry that holds it."""
 
     defaults: Mapping[str, Any]
+    carry: Carry
 
     @property
-    def runtime(self) -> Runtime: ...
+    def trouble_hooks(self) -> tuple[str, ...]: ...
 
     def begin_change(self) -> None: ...
+
+    def add_after_period(self, job: "Job[Any]", function: Callable[..., Any], options: Mapping[str, Any]) -> None: ...
 
 
 class Job(Definition, Generic[T]):
@@ -96,6 +102,19 @@ class Job(Definition, Generic[T]):
         self._lookups.append(Function(function))
         return function
 
+    @overload
+    def after_period(self, function: F, /, **options: Unpack[HookOptions]) -> F: ...
+    @overload
+    def after_period(self, /, **options: Unpack[HookOptions]) -> Callable[[F], F]: ...
+    def after_period(self, function: Any = None, /, **options: Any) -> Any:
+        """Register a function to run once, as a job, when a period is over. It takes the `Period` and `counts`."""
+
+        def register(function: F) -> F:
+            self.owner.add_after_period(self, function, options)
+            return function
+
+        return register if function is None else register(function)
+
     def enqueue(
         self,
         payload: T,
@@ -105,9 +124,14 @@ class Job(Definition, Generic[T]):
         priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
+        expires: Duration | None = None,
+        debounce: str | None = None,
         connection: object = None,
     ) -> Enqueued:
-        """Queue one job. With `connection`, it commits or rolls back with that connection's transaction."""
+        """Queue one job. With `connection`, it commits or rolls back with that connection's transaction.
+
+        With `debounce`, a job that has this label and has not started takes this payload and time instead.
+        """
         text = self.codec.encode(payload)
         return self.queue.add(
             text,
@@ -116,8 +140,10 @@ class Job(Definition, Generic[T]):
             priority=priority,
             at=at,
             delay=delay,
+            expires=expires,
+            debounce=debounce,
             connection=connection,
-        )
+        ).of(self.owner)
 
     def enqueue_many(
         self,
@@ -128,6 +154,7 @@ class Job(Definition, Generic[T]):
         priority: int | None = None,
         at: datetime | None = None,
         delay: Duration | None = None,
+        expires: Duration | None = None,
         connection: object = None,
     ) -> int:
         """Queue a job for each payload and return how many were new. If one is bad, none is written."""
@@ -144,6 +171,7 @@ class Job(Definition, Generic[T]):
             priority=priority,
             at=at,
             delay=delay,
+            expires=expires,
             connection=connection,
         )
 
@@ -152,7 +180,8 @@ class Job(Definition, Generic[T]):
 
     @property
     def queue(self) -> Queue:
-        return Queue(self.owner.runtime, self.lane, self.owner, self.priority, self.options.get("ordered") is True)
+        owner = self.owner
+        return Queue(owner.runtime, self.lane, owner, owner.carry, self.priority, self.options.get("ordered") is True)
 
     @functools.cached_property
     def priority(self) -> int:
@@ -227,16 +256,31 @@ class Job(Definition, Generic[T]):
         options = self.checked_options(mistakes)
         self.check_not_generator(mistakes)
         parameter = self._checked_payload_parameter(mistakes)
-        function = Injected(self.function, setting.provided, mistakes, [Run], parameter)
+        function = self.injected(setting, mistakes, parameter)
         lookup = self._lookup_step(setting, mistakes)
         versions: tuple[int, ...] = (1,)
         with mistakes.caught():
             versions = self._versions()
         policy = self.policy(options, setting, mistakes)
-        work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
+        work = self.concluding(Step(function, self.read if parameter else None), options, setting, mistakes)
         limits = _limits(options, mistakes)
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
-        return Built(Handler(self.name, policy, work, lookup, versions, limits, options.get("keep"), own_backoff))
+        handler = Handler(
+            self.name,
+            policy,
+            work,
+            lookup,
+            versions,
+            limits,
+            keep=options.get("keep"),
+            backoff=own_backoff,
+            expires=options.get("expires"),
+            keeps_result=options.get("result", False),
+        )
+        return Built(handler)
+
+    def injected(self, setting: Setting, mistakes: Mistakes, payload_parameter: str | None) -> Injected:
+        return Injected(self.function, setting.provided, mistakes, [Run], payload_parameter)
 
     def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         timeout, window = options.get("timeout"), options.get("dedupes_for")
@@ -257,9 +301,9 @@ class Job(Definition, Generic[T]):
             trouble_hooks=setting.trouble_hooks,
         )
 
-    def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
-        """What turns the handler's return value into the run's result."""
-        return self.conclusion_of_return()
+    def concluding(self, work: Step, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Step:
+        """The handler's step, with what turns its return value into the run's result."""
+        return dataclasses.replace(work, conclude=self.conclusion_of_return())
 
     def _checked_payload_parameter(self, mistakes: Mistakes) -> str | None:
         with mistakes.caught():

@@ -12,7 +12,7 @@ from onceper.model.job import State
 from onceper.ops.pauses import Pause
 from onceper.ops.periods import Progress
 from onceper.ops.signals import Signals
-from onceper.ops.status import Status, Thresholds, age, classes, plural
+from onceper.ops.status import HEALTHY, Status, Thresholds, age, classes, plural, verdict
 
 
 def _threshold(name: str, text: str, kind: Any = options.DURATION) -> Callable[[F], F]:
@@ -46,15 +46,8 @@ def status(overrides: tuple[str, ...], **thresholds: Any) -> None:
 
 
 def _show(found: Status) -> None:
-    caveats = ["something is paused"] if found.pauses or found.subject_pauses else []
-    if not found.workers:
-        caveats.append("no worker is live")
-    if not found.healthy:
-        say(plural(len(found.problems), "problem"), "bold red")
-    elif caveats:
-        say(f"Healthy so far, but {' and '.join(caveats)}", "bold yellow")
-    else:
-        say("Healthy", "bold green")
+    words = verdict(found)
+    say(words, "bold green" if words == HEALTHY else "bold yellow" if found.healthy else "bold red")
     for problem in found.problems:
         say()
         say(f"{problem.name}: {problem.message}" if problem.name else problem.message, "bold")
@@ -98,9 +91,13 @@ def _row(job: Signals, states: list[State]) -> list[object]:
 
 
 def _progress(period: Progress) -> str:
-    text = f"{period.period} has {period.counts[State.DONE]:,} of {period.total:,} done"
+    text = f"{period.period} has {period.counts[State.DONE]:,} of {period.expected:,} done"
     if period.nothing_to_send:
         text += f", {period.nothing_to_send:,} with nothing to send"
+    if period.withdrawn:
+        text += f", {period.withdrawn:,} withdrawn"
+    if period.is_open:
+        text += ", and is still open"
     if period.listing not in (None, State.DONE):
         text += f" (its fan-out is {period.listing})"
     return text

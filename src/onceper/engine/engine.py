@@ -3,10 +3,12 @@
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 from onceper.engine import enrolment, log
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.lease import Lease
+from onceper.engine.cluster.period_ends import end_periods
 from onceper.engine.cluster.prune import record_keeps
 from onceper.engine.cluster.upkeep import Upkeep
 from onceper.engine.phase import Phase, Stage
@@ -53,7 +55,9 @@ class Engine:
         self.watchdog = Watchdog(runtime, self.worker, self.lease)
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
         self.rules = RuleRunner(runtime, self.leader, plan.trouble_hooks)
-        self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
+        self.upkeep = Upkeep(
+            runtime, self.leader, plan.handlers, asking, self.scheduler.tidy, partial(end_periods, runtime, plan)
+        )
         self._listener = Routine("listener", self._listen)
 
         self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine, self.releaser.routine]
@@ -250,4 +254,6 @@ class Engine:
         now = self.runtime.clock.time()
         lapses = [w.seen_at + w.lease for w in self.runtime.store.workers.busy() if w.id != self.lease.id]
         due = [self.worker.claims.next_due(now), self.rules.next_event(), self.releaser.next_at]
-        return min(*self.ticks(), *due, *(at for at in lapses if at > now))
+        # From an announcement until its next look, the worker takes a lane for due now. So the store is asked too.
+        queued = [at for lane, at in self.runtime.store.jobs.lanes().items() if self.worker.claims.own(lane)]
+        return min(*self.ticks(), *due, *(at for at in (*lapses, *queued) if at > now))

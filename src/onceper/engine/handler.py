@@ -20,6 +20,7 @@ class Step:
     payload: Callable[[Row], Any] | None = None
     # Turns the function's value into the result. Without it, returning is success.
     conclude: Conclude | None = None
+    sequel: Injected | None = None  # what the effect that it returns may call afterwards, with services
     in_thread: bool = False  # even if the function is async, since the other two block
 
 
@@ -34,8 +35,11 @@ class Handler:
     keep: float | None = None
     backoff: Callable[[int], Duration] | None = None  # the user's, in place of the policy's
     is_cron: bool = False
+    after_periods_of: str | None = None  # the job whose `after_period` hook it is
     outlasts_outages: bool = False  # a cron that is not cut off before its worker's lease lapses
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run
+    expires: float | None = None  # for the jobs that were given none of their own
+    keeps_result: bool = False
 
 
 class BadPayload(Exception):

@@ -3,18 +3,22 @@
 import builtins
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
+from datetime import datetime
 from typing import Any, TypedDict, Unpack
 
-from onceper.engine import repairs
+from onceper.engine import repairs, results
+from onceper.engine.enqueueing import checked_wait
 from onceper.engine.repairs import Repair
-from onceper.errors import InvalidInput, NotFound
+from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.jobs import Job
 from onceper.model import keys
 from onceper.model.job import MADE_GOOD, State, Version
 from onceper.model.records import JobRecord
+from onceper.ops.period_names import PeriodName, label_of
 from onceper.ops.selection import Selection
 from onceper.registry import Registry
-from onceper.schedule import Period
+from onceper.schedule import Duration
 from onceper.store.periods import PeriodRef
 from onceper.store.search import Filter
 from onceper.support.redact import storable
@@ -24,7 +28,7 @@ from onceper.support.threads import twin
 class Where(TypedDict, total=False):
     name: "str | Job[Any] | None"
     state: str | Iterable[str] | None
-    period: str | Period | None
+    period: PeriodName | None
     subject: object
     origin: str | None
     error_class: str | None
@@ -41,17 +45,18 @@ def check_page(limit: int | None, offset: int) -> None:
         raise InvalidInput("limit and offset cannot be negative, or over 2 billion")
 
 
-def to_filter(where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
+def to_filter(registry: Registry, where: Where, states: tuple[State, ...] = tuple(State)) -> Filter:
     check_fields(where)
     name, period, subject = where.get("name"), where.get("period"), where.get("subject")
     if (state := where.get("state")) is not None:
         states = _states(state)
     text = None if subject is None else keys.subject_text(subject)
     error_class, prefix = where.get("error_class"), where.get("key_prefix")
+    name = name.name if isinstance(name, Job) else name and storable(name)
     return Filter(
-        name=name.name if isinstance(name, Job) else name and storable(name),
+        name=name,
         states=states,
-        period=None if period is None else str(Period.parse(str(period), "UTC")),
+        period=None if period is None else label_of(registry, name, period),
         error_class=error_class and storable(error_class),
         subject=text,
         origin=(origin := where.get("origin")) and storable(origin),
@@ -84,12 +89,12 @@ class Jobs:
     def list(self, *, limit: int | None = None, offset: int = 0, **where: Unpack[Where]) -> builtins.list[JobRecord]:
         """The matching jobs, newest first."""
         check_page(limit, offset)
-        rows = self._registry.runtime.store.search.rows(to_filter(where), limit, offset)
+        rows = self._registry.runtime.store.search.rows(to_filter(self._registry, where), limit, offset)
         return [self._registry.record(row) for row in rows]
 
-    def counts(self, name: "str | Job[Any] | None" = None, *, period: str | Period | None = None) -> Counter[State]:
+    def counts(self, name: "str | Job[Any] | None" = None, *, period: PeriodName | None = None) -> Counter[State]:
         """How many jobs are in each state. A period's totals stay when its jobs are pruned."""
-        where = to_filter({"name": name, "period": period})
+        where = to_filter(self._registry, {"name": name, "period": period})
         counts: Counter[State] = Counter()
         for total in self._registry.runtime.store.search.totals(where.name):
             # A job that a second send has made good is left out, since that send is counted in its place.
@@ -100,7 +105,10 @@ class Jobs:
     def retry(
         self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
     ) -> int:
-        """Give failed or cancelled jobs a fresh set of attempts, or make a waiting one due now."""
+        """Give failed, cancelled or expired jobs a fresh set of attempts, or make a waiting one due now, spending none.
+
+        A filter brings forward only the waiting jobs that have failed before.
+        """
         return self._repair(repairs.RETRY, key, by, seen, where)
 
     def cancel(
@@ -135,7 +143,33 @@ class Jobs:
         """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
         return self._repair(repairs.ASK, key, by, seen, where)
 
+    def reschedule(
+        self,
+        key: str,
+        *,
+        at: datetime | None = None,
+        delay: Duration | None = None,
+        by: str | None = None,
+        seen: str | None = None,
+    ) -> int:
+        """Move a waiting job to `at`, or to `delay` from now."""
+        wait, name = checked_wait(at, delay), key.partition(":")[0]
+        if at is None and delay is None:
+            raise InvalidInput("reschedule needs at= or delay=")
+        if any(one.name == name and one.options.get("ordered") for one in self._registry.definitions):
+            raise Refused(f"cannot reschedule {key}: {name} is ordered, so its jobs run as they were enqueued")
+        to = at.timestamp() if at else round(self._registry.runtime.now() + wait, 6)
+        return self._repair(replace(repairs.RESCHEDULE, to=to), key, by, seen, {})
+
+    def result(self, key: str, timeout: Duration | None = None) -> Any:
+        """Wait for the value of a job that has `result=True`. Raises `JobFailed` or `TimeoutError`."""
+        return results.result(self._registry, key, timeout)
+
+    async def aresult(self, key: str, timeout: Duration | None = None) -> Any:
+        return await results.aresult(self._registry, key, timeout)
+
     aget = twin(get)
+    areschedule = twin(reschedule)
     alist = twin(list)
     acounts = twin(counts)
     aretry = twin(retry)
@@ -168,7 +202,7 @@ class Jobs:
             return Selection(runtime, repair, [Version(job.key, job.id, job.revision)], strict=True)
         if "" in where.values():  # such as a shell variable that was not set
             raise InvalidInput("a filter cannot be empty text")
-        return Selection.matching(runtime, repair, to_filter(where, repair.states))
+        return Selection.matching(runtime, repair, to_filter(self._registry, where, repair.states))
 
     def _repair(self, repair: Repair, key: str | None, by: str | None, seen: str | None, where: Where) -> int:
         check_fields(where)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from onceper.model.job import HELD, MADE_GOOD, Kind, Lane, State, Total
+from onceper.model.pauses import EVERYTHING
 from onceper.ops.attendance import attendance
 from onceper.ops.crons import CronRecord, crons
 from onceper.ops.pauses import Pause, newest_subject_pauses, pauses
@@ -14,11 +15,11 @@ from onceper.ops.trouble import Trouble, troubles
 from onceper.registry import Registry
 from onceper.store import Store
 from onceper.store.jobs import Running
-from onceper.store.names import EVERYTHING
 from onceper.store.workers import WorkerRow
 from onceper.support.instants import to_datetime
 
 LINES = 5  # subjects or origins that are named for one job
+RUNS_NAMED = 3
 OVERRUN_SECONDS = 5  # past its timeout: an outcome takes a moment to be written
 # So much must have failed since a name's last success to say that all of its attempts fail.
 FAILED_ATTEMPTS = 3
@@ -43,6 +44,7 @@ class Signals:
     unknown: Counter[str] = field(default_factory=Counter)
     past_lease: int = 0
     past_timeout: int = 0
+    past_timeout_runs: dict[str, str] = field(default_factory=dict)  # the worker of each of the first few, by its key
     broken_rules: int = 0
     missed_rules: int = 0  # those whose newest occurrence was missed
     missed_rule_id: str | None = None  # of one of them
@@ -115,12 +117,15 @@ def gather(registry: Registry, recent: int) -> Facts:
         jobs[name].oldest_in_doubt = max(0, now - since)
     for run in running:
         job, length = jobs[run.name], now - (run.started_at or now)
-        if run.kind == Kind.FAN_OUT:
+        if run.kind in (Kind.FAN_OUT, Kind.RELIST):
             job.listing_for = max(length, job.listing_for or 0)
         elif run.deadline is None and run.worker in live:
             job.longest_run = max(length, job.longest_run or 0)
         job.past_lease += run.worker not in live
-        job.past_timeout += run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now
+        if run.worker in live and (run.deadline or now) + OVERRUN_SECONDS < now:
+            job.past_timeout += 1
+            if job.past_timeout <= RUNS_NAMED:
+                job.past_timeout_runs[run.key] = run.worker
     for name, periods in progress(store, totals, schedules.values()).items():
         job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
         job.current_period = next(iter(firsts), None)
