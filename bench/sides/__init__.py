@@ -7,3 +7,4 @@ WARM_UP = 10  # pings that open connections, and are not counted
 PING_GAP = 0.01
 REQUESTS = 30_000
 IN_FLIGHT = 100
+COMMITS = 101

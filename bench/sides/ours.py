@@ -1,20 +1,24 @@
 """onceper, through its public API: typed payloads, unique keys, finished rows kept, default settings."""
 
 import itertools
+import queue
+import random
 import re
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from bench.common import analyze, latencies, stopwatch
-from bench.sides import BACKLOG, IN_FLIGHT, PING_GAP, PINGS, REQUESTS, SINGLES, WARM_UP
+from bench.sides import BACKLOG, COMMITS, IN_FLIGHT, PING_GAP, PINGS, REQUESTS, SINGLES, WARM_UP
 from onceper import App, Request, Run
 from onceper.store.claims import Claim
 from onceper.store.workers import WorkerRow
+from tests.support import connect
 
 
 class Order(BaseModel):
@@ -107,6 +111,25 @@ def latency(database):
         while len(taken) < PINGS:
             time.sleep(PING_GAP)
     return latencies(taken[WARM_UP:])
+
+
+def latency_after_commit(database):
+    """Each job is enqueued in a transaction that stays open for a while, and the worker has fallen idle by then."""
+    worker, dice, taken, started = App(database), random.Random(1), [], queue.SimpleQueue()
+
+    @worker.job
+    async def ping(number: int) -> None:
+        started.put(time.perf_counter())
+
+    produce = App(database).job(ping.function.call)
+    with worker, closing(connect(database)) as connection:
+        for number in range(COMMITS):
+            produce.enqueue(number, connection=connection)
+            time.sleep(dice.uniform(0, 0.1) if number % 10 else dice.uniform(1, 1.5))
+            committed = time.perf_counter()
+            connection.commit()
+            taken.append(started.get() - committed)
+    return latencies(taken[1:])
 
 
 def deliver(database, url):

@@ -1,5 +1,6 @@
 import asyncio
 import math
+import threading
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +13,7 @@ from pydantic import BaseModel, Field, SecretStr
 from onceper import App, DatabaseError, InvalidInput, Run
 from onceper.testing import run_until, wait
 from tests.servers import PASSWORD, free_port
-from tests.support import at, connect, sql
+from tests.support import at, connect, sql, until
 
 
 class Order(BaseModel):
@@ -238,3 +239,23 @@ def test_a_database_that_cannot_be_opened_is_named_in_one_line_without_its_passw
         job.enqueue(1)
     assert PASSWORD not in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_listeners_hear_of_a_job_once_the_users_transaction_has_ended(app, database):
+    job, marker = (app.job(lambda _: None, name=name) for name in ("work", "marker"))
+    heard, stop = [], threading.Event()
+    listener = threading.Thread(target=app.registry.runtime.store.database.listen, args=[heard.append, stop])
+    listener.start()
+    try:
+        until(lambda: heard)
+        with closing(connect(database)) as connection:
+            job.enqueue(1, connection=connection)
+            marker.enqueue(1)
+            until(lambda: "marker:1" in heard)
+            assert "work:1" not in heard
+            connection.commit()
+            until(lambda: "work:1" in heard)
+    finally:
+        stop.set()
+        listener.join()

@@ -81,13 +81,12 @@ class Queue:
         session = self.runtime.joined(connection)
         if debounce is not None:
             stored_key = self.runtime.store.jobs.debounce(job, session)
-            if not session:
-                self.runtime.wake([str(job.placed)])
+            self.runtime.wake([str(job.placed)], session)
             return Enqueued(stored_key, stored_key == whole_key)
         if key is not None and keys.subject_and_period(whole_key):
             created = self._insert(job, [(whole_key, payload, subject)], self._calendars([whole_key], session), session)
-        elif (created := self.runtime.store.jobs.add(NewJobs.like(job), session)) and not session:
-            self.runtime.wake([str(job.placed)])
+        elif created := self.runtime.store.jobs.add(NewJobs.like(job), session):
+            self.runtime.wake([str(job.placed)], session)
         return Enqueued(whole_key, bool(created))
 
     def add_many(
@@ -189,8 +188,8 @@ class Queue:
             )
         if with_subject or of_periods:
             lanes.append(someones.placed)
-        if added and not session:
-            self.runtime.wake(map(str, lanes))
+        if added:
+            self.runtime.wake(map(str, lanes), session)
         return added
 
     def _debounced(self, job: NewJob, label: object) -> NewJob:

@@ -54,14 +54,17 @@ class Runtime:
         self.clock.follow(self.store.database.server_time)
         return self.clock.time()
 
-    def wake(self, lanes: Iterable[str]) -> None:
-        """Tell the workers everywhere of new work. They would find it by themselves, a little later."""
+    def wake(self, lanes: Iterable[str], after: Session | None = None) -> None:
+        """Tell the workers everywhere of new work. They would find it by themselves, a little later.
+
+        `after` is the user's transaction that has made the work, which nobody sees until that commits.
+        """
         lanes = set(lanes)
-        for lane in lanes:
+        for lane in () if after else lanes:
             for listener in self.listeners:
                 listener(lane)
         try:
-            self.store.database.notify(lanes)
+            self.store.database.notify(lanes, after)
         except DatabaseError:
             return
 

@@ -214,8 +214,7 @@ class Rules:
                     return Enqueued(earlier[schedule, occasion], False).of(self._registry)
                 raise Refused(f"the rule {row.id} may not overlap, and has a job waiting or running")
             store.rules.ran_by_hand(session, row.id)
-        if not joined:
-            runtime.wake([str(job.placed)])
+        runtime.wake([str(job.placed)], joined)
         return Enqueued(job.key, True).of(self._registry)
 
     acreate = twin(create)

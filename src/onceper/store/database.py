@@ -124,8 +124,8 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def notify(self, lanes: Iterable[str]) -> None:
-        """Hurry the other processes' next look at these lanes."""
+    def notify(self, lanes: Iterable[str], after: Session | None = None) -> None:
+        """Hurry the other processes' next look at these lanes. With `after`, do so once its transaction has ended."""
 
     @abstractmethod
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from onceper.engine.handler import Handler
+from onceper.engine.pace import Pace
 from onceper.engine.runtime import Runtime
 from onceper.engine.worker.slots import Slots
 from onceper.engine.worker.turns import Turns
@@ -15,6 +16,7 @@ from onceper.store.database import NOTIFY_GAP
 BUSY_POLL = 0.04
 IDLE_POLL = 0.32
 COME_DUE_A_ROUND = 1000
+COMMIT_SECONDS = 1  # how long after its time a job is expected to become visible, at most
 
 
 class Claims:
@@ -34,10 +36,9 @@ class Claims:
         self._has_found_origins = False
         self._poll = BUSY_POLL
         self._surveyed_at = -math.inf
-        self._survey_took = 0.0
+        self._pace = Pace(runtime.clock.monotonic)
         # A claim skips what lies further back than these. A job that appears there is left to the next survey.
         self._oldest: dict[Lane, float] = {}
-        self._just_before_survey = -math.inf
 
     def own(self, text: str) -> Lane | None:
         """From any thread: the lane, if this worker runs its jobs."""
@@ -54,6 +55,8 @@ class Claims:
 
     def announced(self, lane: str, now: float) -> None:
         """Someone has queued a job in this lane, or in any if it is empty."""
+        if self._poll >= IDLE_POLL:  # The job may be from a long transaction, and so older than a claim looks.
+            self.survey_soon()
         self._poll = BUSY_POLL
         self.expect(lane, now)
         self._second_looks[lane] = self._runtime.clock.monotonic() + NOTIFY_GAP
@@ -65,7 +68,7 @@ class Claims:
             self.waiting_for_origins.add(lane)
             return
         self._due[lane] = min(at, self._due.get(lane, at))
-        self._oldest[lane] = min(at, self._oldest.get(lane, at))
+        self._oldest[lane] = min(at, self._oldest.get(lane, at), self._runtime.clock.time() - COMMIT_SECONDS)
         if (turns := self._turns.get(lane)) and turns.rotation.is_whole:
             turns.rotation.forget()
 
@@ -81,7 +84,7 @@ class Claims:
             del self._second_looks[text]
             self.expect(text, now)
         if moment >= self._next_survey:
-            self._survey(now)
+            self._survey()
         for lane in [lane for lane, at in self._due.items() if at <= now and lane.part is Part.LATER]:
             self._bring_due_jobs_in(lane, now)
         ready = _highest(self.ready(now))
@@ -137,6 +140,7 @@ class Claims:
     def got(self, claim: Claim, rows: Sequence[Row]) -> None:
         if rows:
             self._poll = BUSY_POLL
+            self._oldest[claim.lane] = min(self._runtime.clock.time() - COMMIT_SECONDS, *(row.run_at for row in rows))
         if not claim.limit:  # a limit of its name's held it back, which says nothing about the lane
             return
         turns = self._turns.get(claim.lane)
@@ -165,20 +169,18 @@ class Claims:
 
     @property
     def _next_survey(self) -> float:
-        """A slow survey is made less often, so that it never takes more than a thirtieth of the time."""
-        return self._surveyed_at + max(self._poll, min(30 * self._survey_took, IDLE_POLL))
+        return self._surveyed_at + max(self._poll, self._pace.rest)
 
-    def _survey(self, now: float) -> None:
-        began = self._surveyed_at = self._runtime.clock.monotonic()
-        found = self._runtime.store.jobs.lanes()
+    def _survey(self) -> None:
+        self._surveyed_at = self._runtime.clock.monotonic()
+        with self._pace.timing():
+            found = self._runtime.store.jobs.lanes()
         known, self.waiting_for_origins = self.waiting_for_origins, set()
         self._due, self._oldest, self._full = {}, {}, set()
         for text, at in found.items():
             self.expect(text, at)
         self._has_found_origins = not self.waiting_for_origins <= known
-        self._just_before_survey = now - 1
         self._poll = min(2 * self._poll, IDLE_POLL)
-        self._survey_took = self._runtime.clock.monotonic() - began
 
     def _bring_due_jobs_in(self, lane: Lane, now: float) -> None:
         moved = self._runtime.store.turns.release_due(lane, now, COME_DUE_A_ROUND)
@@ -191,7 +193,7 @@ class Claims:
         handler = self._handlers[lane.name]
         policy = handler.policy
         # A cron's ticks must run in order, so none may be skipped.
-        since = 0 if handler.is_cron else min(self._oldest.get(lane, now), self._just_before_survey)
+        since = 0 if handler.is_cron else self._oldest.get(lane, now - COMMIT_SECONDS)
         claim = Claim(lane, count, policy.stored, policy.timeout, policy.has_lookup, since)
         if lane.part is not Part.TURNS:
             return claim

@@ -7,6 +7,7 @@ import math
 from collections.abc import Mapping
 
 from onceper.engine.handler import Handler
+from onceper.engine.pace import Pace
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.model.job import HELD, Lane, Part
@@ -26,15 +27,26 @@ class Releaser:
         self._runtime = runtime
         self._handlers = handlers
         self._not_before = -math.inf
+        self._pace = Pace(runtime.clock.monotonic)
 
     def hurry(self) -> None:
         self._not_before = -math.inf
         self.routine.wake()
 
     def _pass(self) -> float:
+        clock = self._runtime.clock
+        if (wait := self._not_before - clock.monotonic()) > 0:
+            return wait
+        with self._pace.timing():
+            has_freed = self._release()
+        if has_freed:
+            return 0
+        self._not_before = clock.monotonic() + self._pace.rest
+        return LOOK_SECONDS if clock.virtual else min(LOOK_SECONDS, self.next_at - clock.time())
+
+    def _release(self) -> bool:
+        """Returns whether there may be more to release at once."""
         clock, store = self._runtime.clock, self._runtime.store
-        if (began := clock.monotonic()) < self._not_before:
-            return self._not_before - began
         now, next_at, freed, probing = clock.time(), math.inf, [], []
         for lane in map(Lane.parse, store.jobs.lanes()):
             if lane.part not in HELD or lane.name not in self._handlers:
@@ -54,11 +66,7 @@ class Releaser:
         self.next_at = next_at
         self.released += len(freed) + len(probing)
         self._runtime.wake(job.lane for job in (*freed, *probing))
-        if freed:
-            return 0
-        # With very many rests a pass is slow, and then it must not take more than a small part of the time.
-        self._not_before = began + 20 * (clock.monotonic() - began)
-        return LOOK_SECONDS if clock.virtual else min(LOOK_SECONDS, next_at - now)
+        return bool(freed)
 
     def _under_rests(self, lane: Lane, now: float) -> tuple[list[Group], list[Group], list[float]]:
         """The groups whose rest is over, a job for each probe that is due, and when the other rests open."""

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
+from onceper.engine.pace import Pace
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
@@ -92,6 +93,7 @@ class Worker:
         self._announced: set[str] = set()  # the lanes that have a message in the inbox
         self._inserting = 0
         self._audit_at = 0.0
+        self._audit_pace = Pace(runtime.clock.monotonic)
         self._round_is_unconfirmed = False  # it is under way, or has failed, perhaps after its commit
 
     # From any thread:
@@ -308,7 +310,8 @@ class Worker:
     def _audit(self) -> None:
         """Pass on operators' cancellations, and hand back the jobs of a claim whose answer never reached us."""
         jobs, ours = self._runtime.store.jobs, self._recorder.held
-        stored = jobs.held_by(self._lease.id)
+        with self._audit_pace.timing():
+            stored = jobs.held_by(self._lease.id)
         self._read_inbox()  # a job that was inserted before that read has been announced by now
         for key in stored.keys() & ours.keys():
             if stored[key]:
@@ -324,7 +327,7 @@ class Worker:
             )
             for attempt in attempts:
                 attempt.end(UNSTARTED)
-        self._audit_at = self._runtime.clock.monotonic() + AUDIT_SECONDS
+        self._audit_at = self._runtime.clock.monotonic() + max(AUDIT_SECONDS, self._audit_pace.rest)
         self.meter.flush()
 
     def _write_off_stuck_runs(self) -> None:

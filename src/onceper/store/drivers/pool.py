@@ -101,6 +101,7 @@ class Pool:
         self._idle: list[Connection] = []
         self._turns: dict[Use, threading.Semaphore] = {}
         self.suspects_pooler = False  # One session turned out to be shared, so no connection counts as direct again.
+        self.is_direct = False  # as the newest connection was
         self.label = label(_options(address))
 
     def connect(self) -> Connection:
@@ -126,6 +127,7 @@ class Pool:
         if pid == connection.info.backend_pid and not self.suspects_pooler:
             connection.is_direct = True
             connection.prepare_threshold = _ONLY_WHEN_ASKED
+        self.is_direct = connection.is_direct
         return connection
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import itertools
 import math
 import threading
 import time
@@ -17,7 +16,6 @@ from onceper.errors import DatabaseError, InvalidInput
 from onceper.store import schema
 from onceper.store.address import Address
 from onceper.store.database import (
-    NOTIFY_GAP,
     PARAMETER,
     Database,
     Params,
@@ -27,7 +25,7 @@ from onceper.store.database import (
     Statement,
     placeholders,
 )
-from onceper.store.drivers import locks
+from onceper.store.drivers import locks, notices
 from onceper.store.drivers.encoding import escapes_for
 from onceper.store.drivers.pool import PATIENCE, Connection, Pool, Use
 from onceper.support.redact import redact
@@ -47,7 +45,6 @@ _IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('o
     CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), current_setting('server_encoding')"""
 
 
-_RELISTEN_TURNS = 30
 _PREPARED_IS_MISSING, _PREPARED_EXISTS = "26000", "42P05"  # SQLSTATEs
 
 
@@ -129,7 +126,7 @@ class Postgres(Database):
         super().__init__(migrate=migrate)
         self._pool = Pool(address)
         self.label = self._pool.label
-        self._quiet_until: dict[str, float] = {}  # when each lane may be announced again
+        self._announcer = notices.Announcer()
         self._snapshot = threading.local()  # Its `connection` is set while this thread is in a snapshot.
         self._identity: Rows = []
         self._adopted: weakref.WeakSet[object] = weakref.WeakSet()  # users' connections known to reach our tables
@@ -219,27 +216,20 @@ class Postgres(Database):
             place = "another server or schema" if name == self._identity[0][0] else f"the database {name}"
             raise InvalidInput(f"connection: it is open on {place}, but the jobs live in {self.label}")
 
-    def notify(self, lanes: Iterable[str]) -> None:
-        """It has a transaction of its own, since one that notifies holds a server-wide lock until it is on disk."""
-        now = time.monotonic()
-        due = [lane for lane in lanes if now >= self._quiet_until.get(lane, 0)]
-        if not due:
+    def notify(self, lanes: Iterable[str], after: Session | None = None) -> None:
+        # Behind a pooler nobody hears, and transactions that each wait for a second session could use up the pool.
+        if after and not self._pool.is_direct:
             return
-        self._quiet_until |= dict.fromkeys(due, now + NOTIFY_GAP)
-        lane = due[0] if len(due) == 1 else ""
+        if (lane := self._announcer.lane_to_announce(lanes)) is None:
+            return
+        transaction = after("SELECT CAST(pg_current_xact_id_if_assigned() AS text)")[0][0] if after else None
+        params = {"channel": notices.CHANNEL, "notice": notices.notice(lane, transaction)}
         with self.connection() as connection:
-            _run(connection, "SELECT pg_notify('onceper', :lane)", {"lane": lane}, prepare=connection.is_direct)
+            _run(connection, "SELECT pg_notify(:channel, :notice)", params, prepare=connection.is_direct)
 
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
         with self._translated(), closing(self._pool.connect()) as connection:
-            for turn in itertools.count():
-                if stop.is_set():
-                    return
-                if turn % _RELISTEN_TURNS == 0:  # Repeating it reveals a connection that has gone silent.
-                    connection.execute("LISTEN onceper")
-                    heard("")
-                for notice in connection.notifies(timeout=0.5):
-                    heard(connection.escapes.restored(notice.payload) if connection.escapes else notice.payload)
+            notices.Listener(self, connection, heard).run(stop)
 
     def leader_lock(self) -> "_AdvisoryLock":
         return _AdvisoryLock(self)

@@ -180,7 +180,7 @@ class Sqlite(Database):
             finally:
                 session("RELEASE onceper")
 
-    def notify(self, lanes: Iterable[str]) -> None:
+    def notify(self, lanes: Iterable[str], after: Session | None = None) -> None:
         """Listeners see every commit by themselves."""
 
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:
