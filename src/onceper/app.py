@@ -304,9 +304,13 @@ class App:
         expect: Iterable[object] | None = None,
         show: int = 0,
         reveal: bool = False,
+        eml: str | Path | None = None,
     ) -> DryRun:
-        """List a period's subjects, compare them with `expect` and build `show` requests. Nothing is queued or sent."""
-        return self.ops.dry_run(job, period, expect=expect, show=show, reveal=reveal)
+        """List a period's subjects, compare them with `expect` and build `show` requests. Nothing is queued or sent.
+
+        `eml` is a folder for the e-mails, unmasked: those that are shown or, without `show`, all.
+        """
+        return self.ops.dry_run(job, period, expect=expect, show=show, reveal=reveal, eml=eml)
 
     def pause(
         self,

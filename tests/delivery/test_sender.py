@@ -57,10 +57,12 @@ class RawServer:
 
     def __init__(self, reply):
         self.reply, self.got, self.connections = reply, b"", 0
+        self.writers = []
         self.heard, self.hung_up = asyncio.Event(), asyncio.Event()
 
     async def serve(self, reader, writer):
         self.connections += 1
+        self.writers.append(writer)
         with suppress(ConnectionError, asyncio.CancelledError):
             while data := await reader.read(65536):
                 self.got += data
@@ -79,6 +81,8 @@ async def raw_server(reply=b""):
         yield raw
     finally:
         server.close()
+        for writer in raw.writers:
+            writer.close()
 
 
 @pytest.mark.parametrize(
@@ -188,6 +192,63 @@ async def test_once_there_is_a_status_it_alone_decides(send, rest, caplog):
     async with raw_server(b"HTTP/1.1 200 OK\r\n" + rest) as server:
         assert (await send(server.url)).cause is Cause.OK
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause", "after"),
+    [
+        (b"200 OK\r\nContent-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n", Cause.OK, None),
+        (b"200 OK\r\nContent-Length: 2\r\nContent-Length: 2\r\n\r\nok", Cause.OK, None),
+        (b"204 No Content\r\nContent-Length: 2\r\n\r\nok", Cause.OK, None),
+        (b"200 OK\r\nContent-Length: 2\r\n\r\nok, and more", Cause.OK, None),
+        (b"103 Early\r\nLink: x\r\n\r\nHTTP/1.1 200 OK\r\nbad header\r\n\r\n", Cause.OK, None),
+        (b"503 Busy\r\nRetry-After: 299.5\r\nContent-Length: 0\r\n\r\nmore", Cause.RETRY, 300),
+        (b"100 Continue\r\n\r\nHTTP/1.1 2000 OK\r\n\r\n", Cause.DOUBT, None),
+        (b"600 Odd\r\nContent-Length: 0\r\n\r\n", Cause.DOUBT, None),
+    ],
+    ids=["length and chunks", "two lengths", "204", "over its length", "interim", "503", "no status", "600"],
+)
+@on_a_loop
+async def test_an_untidy_reply_is_judged_by_its_status_line(send, reply, cause, after):
+    async with raw_server(b"HTTP/1.1 " + reply) as server:
+        results = [await send(server.url) for _ in range(2)]
+    assert [(result.cause, result.after) for result in results] == [(cause, after)] * 2
+
+
+@on_a_loop
+async def test_a_204_that_promises_a_body_spoils_no_later_request(send):
+    async with raw_server(b"HTTP/1.1 204 No Content\r\nContent-Length: 2\r\n\r\n") as server:
+        assert [(await send(server.url)).cause for _ in range(3)] == [Cause.OK] * 3
+    assert server.connections == 3
+
+
+@pytest.mark.parametrize("announced", [False, True])
+@on_a_loop
+async def test_reuse_stops_once_a_receiver_has_closed_a_connection_without_notice(send, monkeypatch, announced):
+    monkeypatch.setattr(sender_module, "KEEP_ALIVE", 3600)
+    async with raw_server(OK.replace(b"\r\n", b"\r\nConnection: close\r\n", announced)) as server:
+        await send(server.url)
+        if not announced:
+            server.writers[0].write_eof()
+        await server.hung_up.wait()
+        server.reply = OK
+        assert [(await send(server.url)).cause for _ in range(3)] == [Cause.OK] * 3
+    assert server.connections == (2 if announced else 4)
+
+
+@on_a_loop
+async def test_reuse_stops_once_a_request_has_met_a_closing_connection(send, monkeypatch):
+    monkeypatch.setattr(sender_module, "KEEP_ALIVE", 3600)
+
+    async def answer_once(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(OK)
+        await reader.read(1)
+        writer.close()
+
+    async with await asyncio.start_server(answer_once, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        assert [(await send(url)).cause for _ in range(6)] == [Cause.OK, Cause.DOUBT, *[Cause.OK] * 4]
 
 
 @pytest.mark.parametrize("body", [b"", b"x" * 1_000_000], ids=["stalled", "huge"])

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from onceper import App, Request
+from onceper import App, Call, Email, Request
+from tests.smtp import letter
 
 
 def digest_of(app, request):
@@ -87,3 +88,53 @@ def test_reveal_shows_the_request_as_it_is():
     request = Request("https://example.com/SECRET?t=SECRET", json={"pwd": "SECRET"}, headers={"X-Key": "SECRET"})
     [rendered] = digest_of(App(zone="UTC"), request).dry_run("digest", "2026-W43", show=1, reveal=True).requests
     assert (rendered.url, rendered.headers, rendered.body) == (request.url, request.headers, request.body.decode())
+
+
+def test_an_email_is_shown_masked_and_never_with_its_servers_login():
+    message = letter("SECRET@example.com", "Grüße SECRET https://example.com/leave?t=SECRET", Bcc="eve@example.com")
+    message.add_attachment(b"SECRET", "application", "pdf", filename="SECRET.pdf")
+    app = digest_of(App(zone="UTC"), Email(message, server="smtps://shop:hunter2@mail.example.com"))
+    [masked], [revealed] = (app.dry_run("digest", "2026-W43", show=1, reveal=on).requests for on in (False, True))
+    assert (masked.method, masked.url) == ("EMAIL", "smtps://mail.example.com:465")
+    assert (masked.body, masked.attachments) == ("*** https://example.com/leave?t=***", ["application/pdf"])
+    assert "SECRET" not in repr(masked)
+    assert (revealed.recipients, revealed.body[:5]) == (["SECRET@example.com", "eve@example.com"], "Grüße")
+    assert "hunter2" not in repr(revealed)
+
+
+def test_a_call_is_shown_and_not_made():
+    calls = []
+
+    def charge(*args, **kwargs):
+        calls.append(args)
+
+    app = digest_of(App(zone="UTC"), Call(charge, "ann", 4711, App, token="SECRET", key="digest:ann:2026-W43"))
+    [rendered] = app.dry_run("digest", "2026-W43", show=1).requests
+    assert (rendered.method, rendered.url, calls) == ("CALL", "charge", [])
+    assert json.loads(rendered.body) == {
+        "args": ["ann", "***", "***"],
+        "kwargs": {"token": "***", "key": "digest:ann:2026-W43"},
+    }
+
+
+def test_the_command_writes_each_email_to_a_file_of_its_own(project):
+    project.write("""
+        from email.message import EmailMessage
+        from onceper import App, Email
+
+        app = App(zone="UTC")
+
+        @app.delivery
+        def digest(customer: str) -> Email:
+            message = EmailMessage()
+            message["From"], message["To"], message["Subject"] = "shop@example.com", "ann@example.com", customer
+            return Email(message, server="smtp://127.0.0.1:9")
+
+        app.fan_out(digest, "0 8 * * MON", period="week", name="all")(lambda period: ["../ann", "Bob", "bob"])
+    """)
+    done = project.command("--app", "jobs:app", "dry-run", "digest", "2026-W43", "--eml", "out")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Wrote 3 messages to out.")
+    files = sorted((project.folder / "out").iterdir())
+    assert [file.name for file in files] == ["0001-.._ann.eml", "0002-Bob.eml", "0003-bob.eml"]
+    assert b"Message-ID: <digest%3ABob%3A2026-W43@example.com>\r\n" in files[1].read_bytes()
+    assert files[0].stat().st_mode & 0o777 == 0o600

@@ -6,7 +6,7 @@ from typing import assert_type
 from fastapi import FastAPI
 from starlette.applications import Starlette
 
-from onceper import App, Enqueued, Job, Request, Run
+from onceper import App, Call, Enqueued, Job, Request, Response, Run
 
 app = App()
 
@@ -32,6 +32,14 @@ def bare(order: Order) -> None: ...
 def digest(customer: str, run: Run) -> Request | None: ...
 
 
+@digest.on_response
+def check(response: Response) -> None: ...
+
+
+async def charge(cents: int) -> Order:
+    return Order(cents)
+
+
 @app.cron("@daily")
 def purge(mailer: Mailer) -> int:
     return 0
@@ -43,6 +51,7 @@ async def main() -> None:
     assert_type(await receipt.aenqueue(Order(1)), Enqueued)
     assert_type(receipt.enqueue_many([Order(1)], key=lambda order: str(order.id)), int)
     assert_type(purge(app.resolve(Mailer)), int)
+    assert_type(Call(charge, cents=12), Call[Order])
     FastAPI(lifespan=app.lifespan)
     Starlette(lifespan=app.lifespan)
 
@@ -52,4 +61,5 @@ async def main() -> None:
     receipt.enqueue()  # wrong
     bare.enqueue("not an order")  # wrong
     digest.enqueue(Order(1))  # wrong
+    Call(charge, "twelve")  # wrong
     app.job(atempts=5)  # wrong

@@ -149,8 +149,9 @@ def _report(action: actions.Action, done: Repaired) -> None:
 @options.common
 @click.argument("key", required=False)
 @options.filters
+@click.option("--fresh-key", is_flag=True, help="Use a new idempotency key, if the receiver replays a stored refusal.")
 @options.yes
-def retry(key: str | None, yes: bool, **where: Any) -> None:
+def retry(key: str | None, fresh_key: bool, yes: bool, **where: Any) -> None:
     """Give failed jobs a fresh set of attempts, by key or by filter.
 
     By key or with --state, it also takes a cancelled job, or brings forward one that awaits a retry, spending no
@@ -159,7 +160,7 @@ def retry(key: str | None, yes: bool, **where: Any) -> None:
     \b
     Example: onceper retry --name digest --error-class http_403
     """
-    _repair(actions.RETRY, key, yes, where)
+    _repair(actions.RETRY_WITH_FRESH_KEY if fresh_key else actions.RETRY, key, yes, where)
 
 
 @click.command()

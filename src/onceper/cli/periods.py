@@ -1,6 +1,7 @@
 """The commands that act on one period of a fan-out."""
 
 import itertools
+from pathlib import Path
 from typing import TextIO
 
 import click
@@ -66,9 +67,15 @@ def replay(job: str, period: str, subject: str | None, again: str | None, yes: b
 @click.argument("job")
 @click.argument("period")
 @click.option("--expect", type=click.File(encoding="utf-8-sig"), help="Who should be listed: one subject a line.")
-@click.option("--show", type=click.IntRange(0, 1000), default=0, metavar="N", help="Build and show N requests.")
+@click.option("--show", type=click.IntRange(0, 1000), default=0, metavar="N", help="Build and show N deliveries.")
 @click.option("--reveal", is_flag=True, help="Show their values too, secrets included.")
-def dry_run(job: str, period: str, expect: TextIO | None, show: int, reveal: bool) -> None:
+@click.option(
+    "--eml",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Write the e-mails there, unmasked: those of --show, or else all.",
+)
+def dry_run(job: str, period: str, expect: TextIO | None, show: int, reveal: bool, eml: Path | None) -> None:
     """List a period's subjects without queuing or sending anything.
 
     PERIOD is a label, `current`, `previous` or a date inside the period.
@@ -83,11 +90,11 @@ def dry_run(job: str, period: str, expect: TextIO | None, show: int, reveal: boo
         raise Failure("the file of --expect is not UTF-8 text") from None
     ops = open_app(needs_code=True).ops
     with progress("listing") as advance:
-        found = ops.dry_run(job, period, expect=wanted, show=show, reveal=reveal, progress=advance)
-    report(found, lambda: _show(found, compared=wanted is not None), ok=found.ok)
+        found = ops.dry_run(job, period, expect=wanted, show=show, reveal=reveal, eml=eml, progress=advance)
+    report(found, lambda: _show(found, compared=wanted is not None, eml=eml), ok=found.ok)
 
 
-def _show(found: DryRun, *, compared: bool) -> None:
+def _show(found: DryRun, *, compared: bool, eml: Path | None) -> None:
     say(f"{found.job} would get {plural(found.count)} for {found.period}. Nothing was queued or sent.")
     if compared and not (found.missing or found.extra):
         say("The subjects are those expected.", "green")
@@ -106,6 +113,8 @@ def _show(found: DryRun, *, compared: bool) -> None:
         say(f"and {len(found.bad) - LISTED:,} more would fail: --json lists them all")
     if found.rejected:
         say(found.rejected, "red")
+    if eml:
+        say(f"Wrote {plural(found.written, 'message')} to {eml}.")
     for request in found.requests:
         say()
         if not request.method:
@@ -113,7 +122,11 @@ def _show(found: DryRun, *, compared: bool) -> None:
             continue
         say(f"{request.method} {request.url}", "bold")
         signature = {"webhook-signature": MASK} if request.signed else {}
-        for name, value in {"Idempotency-Key": request.idempotency_key, **request.headers, **signature}.items():
+        key = {request.key_header: request.idempotency_key} if request.key_header else {}
+        for name, value in {**key, **request.headers, **signature}.items():
             say(f"{name}: {value}")
+        for what, items in [("recipients", request.recipients), ("attachments", request.attachments)]:
+            if items:
+                say(f"({what}: {', '.join(items)})")
         for line in (request.body or "").splitlines():
             say(line)

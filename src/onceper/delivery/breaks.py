@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from onceper.model.client_errors import refuses_client_certificate
 
+WANTS_CERTIFICATE = "it wants a client certificate that it trusts, which tls= can give"
+
 
 def in_words(error: BaseException) -> str:
     """By the innermost error that is known, or else the class of the outermost."""
@@ -26,7 +28,7 @@ def _words(error: BaseException) -> str | None:
     if isinstance(error, ssl.SSLError):
         reason = (getattr(error, "reason", None) or type(error).__name__).lower().replace("_", " ")
         if refuses_client_certificate(error):
-            return f"it wants a client certificate that it trusts, which tls= can give ({reason})"
+            return f"{WANTS_CERTIFICATE} ({reason})"
         return f"TLS failed: {reason}"
     if isinstance(error, socket.gaierror):
         return "its name could not be resolved"

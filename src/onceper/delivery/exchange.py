@@ -30,7 +30,7 @@ _STATUS_LINE = re.compile(rb"HTTP/1\.\d ([2-9]\d\d)(?: [^\n]*)?\r?\n")
 
 
 class Stop(Exception):
-    """Ends an exchange in a way that aiohttp does not answer by sending again. Its cause is the reason."""
+    """Ends an exchange in a way that aiohttp does not answer by sending again. Its text, or else its cause, says why."""
 
 
 @dataclass(slots=True)
@@ -103,8 +103,11 @@ class Exchange:
             return Result(Cause.STOPPED if self.left else Cause.UNSTARTED)
         if self.left and isinstance(error, TimeoutError):
             return Result(Cause.DOUBT, "timeout", "the request left, and no reply came by the deadline")
-        why = breaks.in_words(error.__cause__ or error if isinstance(error, Stop) else error)
-        if self.left and (self.heard or not any(map(refuses_client_certificate, breaks.causes(error)))):
+        is_our_certificate = not self.heard and any(map(refuses_client_certificate, breaks.causes(error)))
+        why = breaks.in_words(error)
+        if isinstance(error, Stop) and not is_our_certificate:
+            why = str(error) or breaks.in_words(error.__cause__ or error)
+        if self.left and not is_our_certificate:
             return Result(Cause.DOUBT, "disconnect", f"the request left, and no reply could be read: {why}")
         if self.refused and not self.dialled:
             return blocked(self.refused)

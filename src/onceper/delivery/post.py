@@ -37,7 +37,7 @@ class Post(Effect):
         responses: list[Response] = []
         result = await sender.send(
             self.request,
-            key=wire_key(row.key, row.version),
+            key=wire_key(row.key, row.version, row.fresh_keys),
             deadline=deadline,
             allowed=self.terms.allowed,
             retry_on=self.terms.retry_on,

@@ -11,7 +11,7 @@ from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from onceper.delivery.addresses import Allowed
-from onceper.delivery.connector import Connector, Wary
+from onceper.delivery.connector import Connector, Experience
 from onceper.delivery.exchange import Exchange, Stop, current
 from onceper.delivery.headers import retry_after, signature_headers
 from onceper.delivery.request import Request
@@ -94,7 +94,7 @@ class Sender:
     def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
         self._monotonic = monotonic
         self._sessions: dict[Allowed, aiohttp.ClientSession] = {}
-        self._wary = Wary()
+        self._experience = Experience()
 
     async def send(
         self,
@@ -133,7 +133,7 @@ class Sender:
     def _session(self, allowed: Allowed) -> aiohttp.ClientSession:
         if allowed not in self._sessions:
             self._sessions[allowed] = aiohttp.ClientSession(
-                connector=Connector(self._wary, KEEP_ALIVE),
+                connector=Connector(self._experience, KEEP_ALIVE),
                 headers={"User-Agent": "onceper", "Accept-Encoding": "gzip, deflate"},
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
@@ -168,7 +168,7 @@ class Sender:
                 exchange.status = response.status
                 exchange.after = retry_after(response.headers.get("Retry-After"), time.time())
                 if _promises_a_forbidden_body(response):
-                    self._wary.add(request.origin)
+                    self._experience.spoil_connections.add(request.origin)
                 if reads_body:
                     await _read_body(response, exchange)
                 elif not response.content.is_eof():

@@ -52,7 +52,7 @@ class Submission(Effect):
 
     async def _submit(self, attempt: Underway, pool: Pool, address: Address) -> Result:
         row, clock = attempt.claimed, attempt.runtime.clock
-        data = self._email.as_bytes(wire_key(row.key, row.version), clock.now())
+        data = self._email.as_bytes(wire_key(row.key, row.version, row.fresh_keys), clock.now())
         async with asyncio.timeout(attempt.policy.timeout):
             connection, reply = await self._begin(pool, data)
             if reply.code // 100 != 2:

@@ -96,7 +96,7 @@ class Pool:
             timeout=None,
         )
         try:
-            is_loopback = ip_address(sock.getpeername()[0]).is_loopback
+            is_loopback = _is_loopback(sock)
             await client.connect()
             await _greet(client)
             if not from_the_start and client.supports_extension("starttls"):
@@ -146,6 +146,10 @@ async def _dial(server: Server, allowed: Allowed) -> socket.socket:
     with suppress(AttributeError, OSError):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, BUFFER_BYTES)
     return sock
+
+
+def _is_loopback(sock: socket.socket) -> bool:
+    return ip_address(sock.getpeername()[0]).is_loopback
 
 
 async def _greet(client: SMTP) -> None:

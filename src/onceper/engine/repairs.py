@@ -32,6 +32,7 @@ class Repair:
     outcome: str | None = None
     # The states in which it still applies to a job that has moved on since it was seen.
     follows_into: tuple[State, ...] = ()
+    fresh_key: bool = False
     to: float | None = None  # the instant that a job is rescheduled for
 
 
@@ -52,7 +53,7 @@ class Repaired:
 
 
 RETRY = Repair("retry", Action.RETRY, (State.FAILED,))
-RETRY_MANY = Repair("retry", Action.RETRY_AMONG_MANY, (State.FAILED,))
+RETRY_WITH_FRESH_KEY = Repair("retry", Action.RETRY, (State.FAILED,), "fresh_key", fresh_key=True)
 RESCHEDULE = Repair("reschedule", Action.RESCHEDULE, (State.QUEUED,))
 CANCEL = Repair("cancel", Action.CANCEL, (*GOING, State.FAILED), follows_into=GOING)
 DISMISS = Repair("dismiss", Action.DISMISS, (State.FAILED, State.UNKNOWN))
@@ -125,6 +126,8 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
                 if repair.to is None
                 else transitions.rescheduled(row, repair.to)
             )
+            if repair.fresh_key:
+                new = transitions.with_fresh_key(new)
             if repair is NOT_HAPPENED and second_sends.was_made_good(row, copies.get(row.key, [])):
                 new = transitions.made_good(new, now)
             elif new.state == State.QUEUED:
@@ -161,7 +164,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
 
 
 def _instead(repair: Repair, before: Row, after: Row) -> Instead | None:
-    if repair in (RETRY, RETRY_MANY) and before.state == State.QUEUED:
+    if repair.action in (Action.RETRY, Action.RETRY_AMONG_MANY) and before.state == State.QUEUED:
         return Instead.BROUGHT_FORWARD
     if after.state == State.RUNNING:
         return Instead.STOPPING

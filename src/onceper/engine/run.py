@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from onceper.engine.runtime import Runtime
 from onceper.errors import JobLost
 from onceper.model.job import Row
-from onceper.model.keys import wire_key
+from onceper.model.keys import as_uuid, wire_key
 from onceper.model.outcome import Cause
 from onceper.model.progress import RunProgress
 from onceper.schedule import Duration, Period, seconds
@@ -93,7 +93,12 @@ class Run:
     @property
     def idempotency_key(self) -> str:
         """The key as a delivery sends it: what a lookup asks the receiver about."""
-        return wire_key(self._row.key, self._row.version)
+        return wire_key(self._row.key, self._row.version, self._row.fresh_keys)
+
+    @property
+    def idempotency_uuid(self) -> str:
+        """The same key as the text of a UUID, for receivers that take nothing else."""
+        return as_uuid(self.idempotency_key)
 
     @property
     def attempt(self) -> int:

@@ -119,6 +119,7 @@ class Row(NamedTuple):
 
     # Whether it may have happened.
     sending: Later[int]  # the mark: its request may be leaving
+    fresh_keys: Later[int]  # how often an operator has given it a new idempotency key
     first_sent_at: Later[float | None]
     destination: Later[str | None]  # a digest of the URL last sent to
     doubt_since: Later[float | None]

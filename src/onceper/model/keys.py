@@ -107,14 +107,21 @@ def subject_and_period(key: str) -> tuple[str, str] | None:
     return (subject, found[2]) if escape(subject) == found[1] else None
 
 
-def wire_key(key: str, version: int) -> str:
-    """Spell a job's key and payload version as a header can carry them. No two pairs share a spelling.
+def as_uuid(wire_key: str) -> str:
+    """In the form of a random UUID, which is the one that receivers check for. It too must never change."""
+    return str(UUID(bytes=hashlib.sha256(wire_key.encode()).digest()[:16], version=4))
+
+
+def wire_key(key: str, version: int, fresh_keys: int = 0) -> str:
+    """Spell a job's key and payload version as a header can carry them. No two share a spelling.
 
     Receivers remember these, so the spelling must never change between releases.
     """
     spelled = quote(key, safe=_KEPT_IN_KEYS, errors="surrogatepass")
     if version != 1:
         spelled += f";v{version}"
+    if fresh_keys:
+        spelled += f";k{fresh_keys + 1}"
     if len(spelled) <= MAX_WIRE_LENGTH:
         return spelled
     digest = ";sha256=" + hashlib.sha256(spelled.encode()).hexdigest()

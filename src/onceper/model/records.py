@@ -79,6 +79,7 @@ class JobRecord:
     error: str | None
     in_doubt_since: datetime | None
     doubted: bool  # a try may have had its effect, and no lookup or person has said otherwise
+    fresh_keys: int  # how often it has been retried with `fresh_key`
     history: tuple[Entry, ...] = field(repr=False)
     payload_json: str = field(repr=False)
     result_json: str | None = field(repr=False)  # None if no value was kept, and "null" if that value was None
@@ -100,7 +101,7 @@ class JobRecord:
 
     @property
     def idempotency_key(self) -> str:
-        return wire_key(self.key, self.version)
+        return wire_key(self.key, self.version, self.fresh_keys)
 
     @property
     def payload(self) -> Any:
@@ -160,6 +161,7 @@ def record(row: Row, read_result: Callable[[str], Any] = as_plain_json) -> JobRe
         error=error,
         in_doubt_since=moment(row.doubt_since),
         doubted=bool(row.doubted),
+        fresh_keys=row.fresh_keys,
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
         payload_json=plain_text(row.payload),
         result_json=row.result and plain_text(row.result),

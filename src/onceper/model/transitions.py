@@ -538,6 +538,13 @@ def rescheduled(row: Row, at: float) -> Row:
     return queued(row._replace(gives_up_at=None), at, suspect=Lane.parse(row.lane).suspect)
 
 
+def with_fresh_key(row: Row) -> Row:
+    """Raises `Refused`, as `repair` does. The receiver has not seen the new key, so its window has not begun."""
+    if row.doubted or row.doubt_since is not None:
+        raise Refused(f"a try may have had its effect, which a new key would repeat: {_RESOLVE} first")
+    return row._replace(fresh_keys=row.fresh_keys + 1, first_sent_at=None)
+
+
 def _retried(row: Row, now: float) -> Row:
     policy = Policy.restored(row.terms)
     if row.doubt_since is not None and row.state != State.RUNNING:

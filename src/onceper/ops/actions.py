@@ -45,6 +45,12 @@ RETRY = Action(
     "Queued {} again.",
     "One that has ended gets a fresh set of attempts. One that awaits a retry is tried now, and spends no attempt.",
 )
+RETRY_WITH_FRESH_KEY = Action(
+    repairs.RETRY_WITH_FRESH_KEY,
+    "Retry {} under a new idempotency key",
+    "Queued {} again, under a new idempotency key.",
+    "The receiver takes each for a new request. One that was ever left in doubt is refused.",
+)
 REPLAY = Action(
     repairs.REPLAY, "Replay {}", "Queued {} again.", "Each gets a fresh set of attempts, and keeps its key."
 )
@@ -76,6 +82,7 @@ NOT_HAPPENED = Action(repairs.NOT_HAPPENED, "Run {} again", "Queued {} again.", 
 
 BY_NAME = {
     "retry": RETRY,
+    "retry_with_fresh_key": RETRY_WITH_FRESH_KEY,
     "replay": REPLAY,
     "cancel": CANCEL,
     "dismiss": DISMISS,

@@ -103,13 +103,22 @@ class Jobs:
         return counts
 
     def retry(
-        self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
+        self,
+        key: str | None = None,
+        *,
+        fresh_key: bool = False,
+        by: str | None = None,
+        seen: str | None = None,
+        **where: Unpack[Where],
     ) -> int:
         """Give failed, cancelled or expired jobs a fresh set of attempts, or make a waiting one due now, spending none.
 
         A filter brings forward only the waiting jobs that have failed before.
+        `fresh_key` gives each a new idempotency key, for a receiver that answers the old one with a stored refusal.
         """
-        return self._repair(repairs.RETRY, key, by, seen, where)
+        if not isinstance(fresh_key, bool):
+            raise InvalidInput(f"fresh_key must be True or False, not {fresh_key!r}")
+        return self._repair(repairs.RETRY_WITH_FRESH_KEY if fresh_key else repairs.RETRY, key, by, seen, where)
 
     def cancel(
         self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]

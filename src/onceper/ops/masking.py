@@ -1,8 +1,8 @@
-"""Hides a request's values and keeps its shape. Nobody can tell a secret by its name, so every value goes."""
+"""Hides a delivery's values and keeps its shape. Nobody can tell a secret by its name, so every value goes."""
 
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -36,12 +36,14 @@ class Mask:
         parts = [part if not part or part in self._known else MASK for part in path.split("/")]
         return scheme + request.host + "/".join(parts) + mark + self._query(query)
 
-    def headers(self, request: Request) -> dict[str, str]:
-        return {name: value if name.lower() in _PLAIN_HEADERS else MASK for name, value in request.headers.items()}
+    def headers(self, headers: Mapping[str, str]) -> dict[str, str]:
+        return {name: value if name.lower() in _PLAIN_HEADERS else self.value(value) for name, value in headers.items()}
 
-    def body(self, request: Request) -> str:
-        text = request.body.decode(errors="replace")
-        kind = next((value.lower() for name, value in request.headers.items() if name.lower() == "content-type"), "")
+    def value(self, value: str) -> str:
+        return value if value in self._known else MASK
+
+    def body(self, text: str, content_type: str) -> str:
+        kind = content_type.lower()
         try:
             return json.dumps(self._json(json.loads(text)), ensure_ascii=False)
         except (ValueError, RecursionError):
@@ -65,7 +67,7 @@ class Mask:
         return _LINK.sub(lambda link: self._link(link[0]), name)
 
     def _query(self, query: str) -> str:
-        return _fields(query, lambda value: value if value in self._known else MASK)
+        return _fields(query, self.value)
 
     def _markup(self, text: str) -> str:
         shown = []
@@ -94,6 +96,22 @@ class Mask:
         if rest.startswith("?"):
             return f"{start}?{self._query(rest[1:])}"
         return start + MASK if rest else start
+
+
+class NoMask(Mask):
+    """For a reader who has asked to see the values."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+
+    def url(self, request: Request) -> str:
+        return request.url
+
+    def value(self, value: str) -> str:
+        return value
+
+    def body(self, text: str, content_type: str) -> str:
+        return text
 
 
 def _fields(text: str, masked: Callable[[str], str]) -> str:

@@ -11,6 +11,7 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import Refused
 from onceper.model import seen
 from onceper.model.job import Kind, Row, State, Version
+from onceper.model.transitions import Action
 from onceper.store.periods import PeriodRef
 from onceper.store.search import Filter
 
@@ -24,7 +25,7 @@ class Forecast(NamedTuple):
 
 
 def _among_many(repair: Repair) -> Repair:
-    return repairs.RETRY_MANY if repair is repairs.RETRY else repair
+    return replace(repair, action=Action.RETRY_AMONG_MANY) if repair.action is Action.RETRY else repair
 
 
 @dataclass(frozen=True)

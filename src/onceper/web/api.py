@@ -104,9 +104,9 @@ def enqueue(app: TheApp, who: Who, job: schemas.NewJob, response: Response) -> s
 
 
 @_route("POST", "/jobs/retry")
-def retry(app: TheApp, who: Who, chosen: schemas.Chosen) -> schemas.Changed:
+def retry(app: TheApp, who: Who, chosen: schemas.Retrial) -> schemas.Changed:
     """Give failed jobs a fresh set of attempts. It refuses jobs in doubt."""
-    return _repair(app, who.name, actions.RETRY, chosen)
+    return _repair(app, who.name, actions.RETRY_WITH_FRESH_KEY if chosen.fresh_key else actions.RETRY, chosen)
 
 
 @_route("POST", "/jobs/reschedule")

@@ -146,6 +146,10 @@ class Chosen(JobFilter):
     seen: Text | None = Field(None, description="From a preview or a job's record: change only what that showed.")
 
 
+class Retrial(Chosen):
+    fresh_key: StrictBool = Field(False, description="Use a new idempotency key, if the receiver replays a refusal.")
+
+
 class Resolution(Chosen):
     happened: StrictBool
 

@@ -49,6 +49,7 @@ class Recorder:
         self._endings: dict[Attempt, Result] = {}
         self._marks: dict[Attempt, Wish] = {}
         self._missed: list[Attempt] = []  # their last write did not apply
+        self._up_to_date: set[Attempt] = set()  # their rows were read at the end of the last round
         self._settled: list[Settled] = []
         self._runtime = runtime
         self._lease = lease
@@ -106,7 +107,7 @@ class Recorder:
         """Learn what became of the rows that a write missed, to decide again. Returns whether any has changed."""
         attempts, self._missed = self._missed, []
         rows = self._runtime.store.jobs.get([attempt.row.key for attempt in attempts]) if attempts else {}
-        before = [attempt.row for attempt in attempts]
+        before, self._up_to_date = [attempt.row for attempt in attempts], set(attempts)
         for attempt in attempts:
             row = rows.get(attempt.row.key)
             # After pruning, its key may be a new job's.
@@ -156,6 +157,9 @@ class Recorder:
     def _decide_late(self, attempt: Attempt, result: Result, now: float) -> Ending | None:
         """The job is no longer this attempt's: it was taken back, or the handler's own transaction has finished it."""
         row = attempt.row
+        if row.state == State.RUNNING and attempt not in self._up_to_date:
+            self._missed.append(attempt)  # A newer attempt here has had the job, so this one's row is an old one.
+            return None
         if not (new := transitions.late(row, result, now)):
             self._settle(attempt, row if row.state == State.DONE else None)
             return None

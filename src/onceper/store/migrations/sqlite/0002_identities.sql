@@ -48,6 +48,7 @@ CREATE TABLE onceper_jobs (
     result TEXT,
     repeats INTEGER NOT NULL DEFAULT 0,
     doubted INTEGER NOT NULL DEFAULT 0,
+    fresh_keys INTEGER NOT NULL DEFAULT 0,
     only_asking INTEGER NOT NULL DEFAULT 0,
     depth INTEGER NOT NULL DEFAULT 0,
     carried TEXT,
