@@ -20,10 +20,11 @@ from bench.sides import BACKLOG
 from tests.servers import Postgres, free_port
 from tests.support import sql
 
-PG, FILE, URL = "<postgres>", "<sqlite>", "<receiver>"
+PG, FILE, URL, SMTP = "<postgres>", "<sqlite>", "<receiver>", "<mail server>"
 BUSY, RARE = "*/5 9-17 * * 1-5", "0 0 29 2 *"
 PGQUEUER, HUEY = ("PgQueuer", "pgq.drain", PG), ("huey", "others.huey", FILE)
 AIOHTTP = ("bare aiohttp", "others.bare_aiohttp", URL)
+AIOSMTPLIB = ("bare aiosmtplib", "others.bare_aiosmtplib", SMTP)
 
 # The work, its unit, our side, the peer's name and side, and the ratio that we aim for.
 WORK = [
@@ -40,6 +41,8 @@ WORK = [
     ("enqueue to start, PostgreSQL", " ms", ("ours.latency", PG), ("PgQueuer", "pgq.latency", PG), 1),
     ("deliveries, PostgreSQL", "/s", ("ours.deliver", PG, URL), AIOHTTP, 0.5),
     ("deliveries, SQLite", "/s", ("ours.deliver", FILE, URL), AIOHTTP, 0.5),
+    ("e-mails, PostgreSQL", "/s", ("ours.email", PG, SMTP), AIOSMTPLIB, 0.6),
+    ("e-mails, SQLite", "/s", ("ours.email", FILE, SMTP), AIOSMTPLIB, 0.6),
     *(
         (f"next() on {spec}", "/s", ("others.next_runs", "onceper", spec), (peer, "others.next_runs", peer, spec), 2)
         for spec in (BUSY, RARE)
@@ -60,18 +63,18 @@ def side(*arguments):
 
 
 @contextmanager
-def receiver():
-    with subprocess.Popen(side("others.receiver", str(port := free_port())), stdout=subprocess.PIPE) as process:
+def receiver(kind="others.receiver", scheme="http"):
+    with subprocess.Popen(side(kind, str(port := free_port())), stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            yield f"http://127.0.0.1:{port}/"
+            yield f"{scheme}://127.0.0.1:{port}"
         finally:
             process.kill()
 
 
-def measure(call, server, folder, url):
+def measure(call, server, folder, urls):
     """The result, and on PostgreSQL how many write transactions it took."""
-    places = {PG: PG in call and server.new_database(), FILE: f"{mkdtemp(dir=folder)}/jobs.db", URL: url}
+    places = {PG: PG in call and server.new_database(), FILE: f"{mkdtemp(dir=folder)}/jobs.db", **urls}
 
     def transactions():
         return int(sql(server.url(), "SELECT pg_current_xact_id()")[0][0])
@@ -92,11 +95,16 @@ def main():
     options = parser.parse_args()
     work = [row for row in WORK if not options.only or any(word in f"{row[0]} {row[2]}" for word in options.only)]
     results = {call: [] for row in work for call in (row[2], row[3][1:])}
-    with Postgres() as server, TemporaryDirectory() as folder, receiver() as url:
+    with (
+        Postgres() as server,
+        TemporaryDirectory() as folder,
+        receiver() as url,
+        receiver("others.mail_server", "smtp") as smtp,
+    ):
         postgres = sql(server.url(), "SHOW server_version")[0][0].split()[0]
         for _ in range(options.rounds):
             for call, found in results.items():
-                found.append(measure(call, server, folder, url))
+                found.append(measure(call, server, folder, {URL: url, SMTP: smtp}))
     table = Table("work", "onceper", "peer", "ratio", "target", box=box.MARKDOWN)
     for name, unit, ours, (peer, *theirs), target in work:
         for figure in results[ours][0][0]:
@@ -110,7 +118,9 @@ def main():
     for call, found in results.items():
         if call[0].endswith(".drain") and PG in call:
             console.print(f"commits per job, {' '.join(call)}: {statistics.median(n for _, n in found) / BACKLOG:.3f}")
-    peers = ", ".join(f"{name} {version(name)}" for name in ("pgqueuer", "huey", "aiohttp", "cronsim", "croniter"))
+    peers = ", ".join(
+        f"{name} {version(name)}" for name in ("pgqueuer", "huey", "aiohttp", "aiosmtplib", "cronsim", "croniter")
+    )
     console.print(
         f"Medians of {options.rounds} rounds on {os.cpu_count()} {platform.machine()} cores, Python "
         f"{platform.python_version()}, PostgreSQL {postgres}, SQLite {sqlite3.sqlite_version}; {peers}"

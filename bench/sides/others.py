@@ -1,4 +1,4 @@
-"""huey, bare aiohttp, the cron parsers, and the receiver that both senders talk to."""
+"""huey, bare aiohttp and aiosmtplib, the cron parsers, and the servers that the senders talk to."""
 
 import asyncio
 import importlib
@@ -13,7 +13,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from bench.common import stopwatch
-from bench.sides import BACKLOG, IN_FLIGHT, REQUESTS
+from bench.sides import BACKLOG, EMAILS, IN_FLIGHT, REQUESTS, letter
 
 
 def huey(database):
@@ -55,6 +55,24 @@ def bare_aiohttp(url):
     return asyncio.run(main())
 
 
+def bare_aiosmtplib(server):
+    from aiosmtplib import SMTP
+
+    async def send(numbers):
+        port = int(server.rpartition(":")[2])
+        async with SMTP(hostname="127.0.0.1", port=port, local_hostname="bench") as client:
+            for n in numbers:
+                await client.send_message(letter(n))
+
+    async def main():
+        numbers = iter(range(EMAILS))
+        with stopwatch() as seconds:
+            await asyncio.gather(*(send(numbers) for _ in range(IN_FLIGHT)))
+        return EMAILS / seconds()
+
+    return asyncio.run(main())
+
+
 def receiver(port):
     """Answers 200 as cheaply as it can, to leave the cores to the sender. Each body is JSON with one closing brace."""
 
@@ -65,9 +83,33 @@ def receiver(port):
         def data_received(self, data):
             self.transport.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n" * data.count(b"}"))
 
+    serve(Answer, port)
+
+
+def mail_server(port):
+    """Accepts each message as cheaply as it can. Both senders wait for the reply to each command."""
+
+    class Accept(asyncio.Protocol):
+        def connection_made(self, transport):
+            self.transport, self.in_body, self.tail = transport, False, b""
+            transport.write(b"220 Ready\r\n")
+
+        def data_received(self, data):
+            self.tail = (self.tail + data)[-5:]
+            if self.in_body and self.tail != b"\r\n.\r\n":
+                return
+            self.in_body = data == b"DATA\r\n"
+            self.transport.write(
+                b"354 Go on\r\n" if self.in_body else b"221 Bye\r\n" if data == b"QUIT\r\n" else b"250 OK\r\n"
+            )
+
+    serve(Accept, port)
+
+
+def serve(protocol, port):
     loop = asyncio.new_event_loop()
     listener = socket.create_server(("127.0.0.1", int(port)), backlog=1024)
-    loop.run_until_complete(loop.create_server(Answer, sock=listener, backlog=1024))
+    loop.run_until_complete(loop.create_server(protocol, sock=listener, backlog=1024))
     print("listening", flush=True)
     loop.run_forever()
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from bench.common import analyze, latencies, stopwatch
-from bench.sides import BACKLOG, IN_FLIGHT, PING_GAP, PINGS, REQUESTS, SINGLES, WARM_UP
-from onceper import App, Request, Run
+from bench.sides import BACKLOG, EMAILS, IN_FLIGHT, PING_GAP, PINGS, REQUESTS, SINGLES, WARM_UP, letter
+from onceper import App, Email, Request, Run
 from onceper.store.claims import Claim
 from onceper.store.workers import WorkerRow
 
@@ -121,6 +121,20 @@ def deliver(database, url):
     fill(send, REQUESTS)
     analyze(database)
     return worked_off(app, enough, REQUESTS)
+
+
+def email(database, server):
+    app, calls, enough = App(database, concurrency=IN_FLIGHT), itertools.count(1), threading.Event()
+
+    @app.delivery(allow_private=True)
+    async def send(order: Order) -> Email:
+        if next(calls) == EMAILS:
+            enough.set()
+        return Email(letter(order.id), server=server)
+
+    fill(send, EMAILS)
+    analyze(database)
+    return worked_off(app, enough, EMAILS)
 
 
 def worker(database):

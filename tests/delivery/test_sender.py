@@ -4,7 +4,7 @@ import functools
 import socket
 import threading
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
 from standardwebhooks import Webhook
@@ -241,10 +241,10 @@ async def test_reuse_stops_once_a_request_has_met_a_closing_connection(send, mon
     monkeypatch.setattr(sender_module, "KEEP_ALIVE", 3600)
 
     async def answer_once(reader, writer):
-        await reader.readuntil(b"\r\n\r\n")
-        writer.write(OK)
-        await reader.read(1)
-        writer.close()
+        with closing(writer), suppress(asyncio.CancelledError):
+            await reader.readuntil(b"\r\n\r\n")
+            writer.write(OK)
+            await reader.read(1)
 
     async with await asyncio.start_server(answer_once, "127.0.0.1", 0) as server:
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"

@@ -30,7 +30,7 @@ _STATUS_LINE = re.compile(rb"HTTP/1\.\d ([2-9]\d\d)(?: [^\n]*)?\r?\n")
 
 
 class Stop(Exception):
-    """Ends an exchange in a way that aiohttp does not answer by sending again. Its text, or else its cause, says why."""
+    """Ends an exchange in a way that aiohttp does not answer by sending again. Its text or its cause says why."""
 
 
 @dataclass(slots=True)
