@@ -28,6 +28,7 @@ from onceper.engine.runtime import Runtime
 from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.fanouts import FanOut, FanOutOptions
 from onceper.inject.providers import Factory, Scope
+from onceper.inject.services import Services
 from onceper.jobs import HookOptions, Job, JobOptions
 from onceper.model import keys
 from onceper.model.identity import Origin
@@ -38,7 +39,7 @@ from onceper.store.address import Address, Given, as_text
 from onceper.support.functions import Function
 from onceper.support.redact import storable
 from onceper.support.suggest import nearest
-from onceper.support.threads import running_loop, spawn, twin
+from onceper.support.threads import EventLoop, running_loop, spawn, twin
 
 if TYPE_CHECKING:  # these are imported at their first use, which a process that only enqueues never comes to
     from onceper.engine.drain import Drain
@@ -240,6 +241,14 @@ class App:
 
         return self._register(TroubleHook, fn, options)
 
+    def around(self, function: F, /) -> F:
+        """Register a generator that wraps each run. It may take `Run` and services, and yields once.
+
+        The handler's error is raised at that `yield`. Nothing that the generator does after it changes the outcome.
+        """
+        self.registry.add_around(Function(function))
+        return function
+
     def fan_out(
         self, job: Job[Any], spec: str | Schedule, *, period: Unit, **options: Unpack[FanOutOptions]
     ) -> Callable[[F], F]:
@@ -277,7 +286,7 @@ class App:
         if self.registry.event_loop.is_current():
             raise Refused("run_cron would block the loop that the app runs on: use `await app.arun_cron`")
         occasion = keys.asked_for(key)
-        with self._any_engine() as engine:
+        with self.any_engine() as engine:
             run_and_wait(engine, name, occasion, by)
 
     def replay(
@@ -421,6 +430,8 @@ class App:
             lease=self._lease,
             trouble_hooks=build.trouble_hooks,
             middleware=[*tracing.middleware(), *self.registry.middleware],
+            arounds=build.arounds,
+            enter_child=self._enter_child,
         )
 
     def start_worker(self, only: Sequence[str] = (), drain: Drain | None = None) -> None:
@@ -484,8 +495,12 @@ class App:
         engine.start()
         return engine
 
+    def _enter_child(self) -> tuple[Services, EventLoop]:
+        """In a new process for `isolate=True`. A framework that has connections of its own extends this."""
+        return self.registry.services, self.registry.event_loop
+
     @contextmanager
-    def _any_engine(self) -> Iterator[Engine]:
+    def any_engine(self) -> Iterator[Engine]:
         """The running engine, or one that lives for this call and seeks no work."""
         if running := self._engine:
             yield running

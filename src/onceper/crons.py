@@ -34,6 +34,7 @@ class CronOptions(TypedDict, total=False):
     jitter: Duration | None
     timeout: Duration | None
     result: bool
+    isolate: bool
     keep: Duration
 
 
@@ -62,6 +63,8 @@ class Cron(Definition):
             Step(function, conclude=self.conclusion_of_return()),
             limits=Limits(Limit(concurrency=1)),
             keep=options.get("keep"),
+            keeps_result=options.get("result", False),
+            isolate=options.get("isolate", False),
             is_cron=True,
             is_stale=functools.partial(_is_stale, timer) if catch_up == "none" else None,
         )

@@ -131,6 +131,7 @@ OPTIONS = {
     "retry_on": Option(_http_statuses, DELIVERY),
     "keep": Option(_optional(_positive_seconds), ANY_JOB | CRON),
     "result": Option(_flag, ANY_JOB | CRON),
+    "isolate": Option(_flag, ANY_JOB | CRON),
     "grace": Option(_optional(_positive_seconds), CRON),
     "jitter": Option(_optional(seconds), CRON),
 }

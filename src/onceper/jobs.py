@@ -52,6 +52,7 @@ class HookOptions(TypedDict, total=False):
     upgrade: Mapping[int, Callable[[Any], Any]]
     keep: Duration
     result: bool
+    isolate: bool
 
 
 class JobOptions(HookOptions, total=False):
@@ -258,6 +259,7 @@ class Job(Definition, Generic[T]):
             backoff=own_backoff,
             expires=options.get("expires"),
             keeps_result=options.get("result", False),
+            isolate=options.get("isolate", False),
         )
         return Built(handler)
 

@@ -1,5 +1,6 @@
 """Everything that an app registered, and the build that checks it all together."""
 
+import inspect
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ from onceper.engine.subjects import Calendar
 from onceper.errors import NotFound, Refused
 from onceper.fanouts import FanOut
 from onceper.inject import providers as providing
+from onceper.inject.injected import Injected
 from onceper.inject.providers import Factory, Provider
 from onceper.inject.services import Services
 from onceper.jobs import Job
@@ -27,7 +29,7 @@ from onceper.model.job import Row
 from onceper.model.records import JobRecord, record
 from onceper.model.ticks import Timer
 from onceper.schedule import get_zone, parse
-from onceper.support.functions import Mistakes
+from onceper.support.functions import Function, Mistakes
 from onceper.support.suggest import nearest
 from onceper.support.threads import EventLoop
 
@@ -43,6 +45,7 @@ class Build:
     timers: Mapping[str, Timer]
     lock: Any  # the type of the service that is the cron lock, if any
     trouble_hooks: tuple[str, ...]
+    arounds: tuple[Injected, ...]
 
 
 class Registry:
@@ -75,6 +78,7 @@ class Registry:
         self._ready = ready
         self._has_started = has_started
         self._factories: list[Factory] = []
+        self._arounds: list[Function] = []
         self._build: Build | None = None
         self._services: Services | None = None
 
@@ -93,6 +97,10 @@ class Registry:
     def add_factory(self, factory: Factory) -> None:
         self.begin_change()
         self._factories.append(factory)
+
+    def add_around(self, function: Function) -> None:
+        self.begin_change()
+        self._arounds.append(function)
 
     def add_middleware(self, middleware: Middleware) -> None:
         """It wraps the runs of the app's next start."""
@@ -198,8 +206,9 @@ class Registry:
                 handlers[definition.name] = built.handler
                 if built.timer:
                     timers[definition.name] = built.timer
+        arounds = tuple(_around(one, provided, mistakes.about(f"around {one.where}")) for one in self._arounds)
         mistakes.raise_any()
-        return Build(zone, providers, handlers, timers, lock, setting.trouble_hooks)
+        return Build(zone, providers, handlers, timers, lock, setting.trouble_hooks, arounds)
 
     # What the registered code runs against
 
@@ -243,3 +252,10 @@ class Registry:
         old = self._services, self.event_loop
         self._services, self.event_loop = None, EventLoop()
         return old
+
+
+def _around(function: Function, provided: list[Any], mistakes: Mistakes) -> Injected:
+    body = inspect.unwrap(function.call)
+    if not (inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body)):
+        mistakes.add("it must be a generator, with one `yield` where the handler is to run")
+    return Injected(function, provided, mistakes, [Run])

@@ -116,3 +116,12 @@ def test_without_a_provider_nothing_is_imported_or_observed(project):
     process = project.python("jobs.py")
     process.wait()
     assert process.output().split() == ["1", "False", "[]"]
+
+
+def test_an_isolated_run_has_its_span_in_the_worker_and_the_child_joins_it(app, spans):
+    work = app.job(
+        lambda n: trace.get_current_span().get_span_context().span_id, name="work", isolate=True, result=True
+    )
+    with app:
+        in_child = work.enqueue(1).result(20)
+    assert [span.context.span_id for span in spans("work")] == [in_child]

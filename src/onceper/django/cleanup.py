@@ -13,13 +13,13 @@ from onceper.support.threads import running_loop
 @contextmanager
 def cleanup(run: Observed) -> Iterator[None]:
     """As for an ASGI request, the ORM's async calls get a thread of the run's own, made at the first of them."""
-    with asgiref_thread(last_call=_close):
+    with asgiref_thread(last_call=close_connections):
         yield
     if not running_loop():
-        _close()
+        close_connections()
 
 
-def _close() -> None:
+def close_connections() -> None:
     """Whatever CONN_MAX_AGE says: threads here come and go, and one that ended would leave its connection open."""
     for connection in connections.all(initialized_only=True):
         with suppress(Exception):  # a broken connection must not turn the run's success into a retry

@@ -8,19 +8,25 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from onceper.app import App
-from onceper.django.cleanup import cleanup
+from onceper.django.cleanup import cleanup, close_connections
 from onceper.django.runtime import DjangoRuntime, alias
 from onceper.engine.clock import Clock
 from onceper.engine.runtime import Runtime
+from onceper.inject.services import Services
 from onceper.model.identity import Origin
 from onceper.store.address import Address
 from onceper.support.suggest import nearest
+from onceper.support.threads import EventLoop
 
 
 class _ProjectApp(App):
     def _new_runtime(self, database: Address | None, clock: Clock | None, migrate: bool) -> Runtime:
         """`database` is one of Django's aliases, which the runtime reads from the settings itself."""
         return DjangoRuntime(None, clock, migrate=migrate)
+
+    def _enter_child(self) -> tuple[Services, EventLoop]:
+        close_connections()  # They are copies of the worker's, and have been cut off from the server.
+        return super()._enter_child()
 
     def _origin(self, name: str | None, caller: FrameType) -> Origin:
         """It is named after the project. Two projects on one database would otherwise retire each other's crons."""

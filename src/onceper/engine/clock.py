@@ -64,6 +64,9 @@ class Clock:
         """The scale for handlers' timeouts: monotonic seconds, to which a test's clock adds those that it skips."""
         return self.monotonic()
 
+    def copy_time(self, now: float) -> None:
+        """In a child process, where a test's clock would otherwise stand where it was at the fork."""
+
     def follow(self, server_time: Callable[[], float | None], max_age: float = RESYNC_SECONDS) -> None:
         """Set this clock by the database server's, unless that was done within `max_age` seconds."""
         asked = time.monotonic()

@@ -9,6 +9,7 @@ from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.cluster.prune import record_keeps
 from onceper.engine.cluster.upkeep import Upkeep
+from onceper.engine.isolation.children import Children
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.plan import Plan
 from onceper.engine.routine import Routine
@@ -47,13 +48,25 @@ class Engine:
         self.leader = Leader(runtime, self.lease, self._on_new_rank, is_candidate=plan.schedules and not plan.drains)
         self.releaser = Releaser(runtime, working)
         departures = Departures(runtime, working, plan.concurrency, self.releaser.routine.wake)
+        self.children = Children(plan, runtime)
         self.worker = Worker(
-            runtime, services, event_loop, self.lease, self.stage, plan.handlers, claims, departures, plan.middleware
+            runtime,
+            services,
+            event_loop,
+            self.lease,
+            self.stage,
+            self.children.handlers,
+            claims,
+            departures,
+            plan.middleware,
+            plan.arounds,
         )
         self.watchdog = Watchdog(runtime, self.worker, self.lease)
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
         self.rules = RuleRunner(runtime, self.leader, plan.trouble_hooks)
-        self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy)
+        self.upkeep = Upkeep(
+            runtime, self.leader, plan.handlers, asking, self.scheduler.tidy, self.children.retire_idle
+        )
         self._listener = Routine("listener", self._listen)
 
         self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine, self.releaser.routine]
@@ -83,6 +96,7 @@ class Engine:
         self.lease.take()
         self.scheduler.register()
         self.leader.elect()
+        self.children.start()  # before any of our threads, whose locks a fork would copy
         self.stage.advance(Phase.RUNNING)
         self.runtime.listeners.append(self.worker.announce)
         self.runtime.clock.sleepers.append(self)
@@ -199,6 +213,7 @@ class Engine:
             self.lease.release()
             self.worker.meter.flush(now=True)
         self.worker.context.close(UNWIND_SECONDS)
+        self.children.close()
         self.stage.advance(Phase.CLOSED)
         self.closed.set()
 

@@ -140,6 +140,10 @@ class Queue:
                 added += self._insert(like, rows, calendars, session)
         return added
 
+    def single_try(self, payload: str, subject: str | None) -> NewJob:
+        """A job that the caller will insert and run itself."""
+        return self._new(False, None, None, None, None, self._generated(), payload, subject)._replace(max_attempts=1)
+
     def _calendars(self, whole_keys: Iterable[str], session: Session | None) -> list[Calendar]:
         """Raises if one of the keys is a subject's in a pruned period, where no row is left to stop a second job."""
         store, name = self.runtime.store, self.lane.name

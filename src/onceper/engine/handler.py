@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from onceper.engine.effects import Conclude
+from onceper.engine.effects import Conclude, Effect
 from onceper.inject.injected import Injected
 from onceper.model.job import Row
 from onceper.model.limits import NO_LIMITS, Limits
+from onceper.model.outcome import Result
 from onceper.model.policy import Policy
 from onceper.schedule import Duration
 
@@ -22,6 +23,7 @@ class Step:
     conclude: Conclude | None = None
     sequel: Injected | None = None  # what the effect that it returns may call afterwards, with services
     in_thread: bool = False  # even if the function is async, since the other two block
+    in_child: Callable[[Any], Result | Effect] | None = None  # It is given the attempt, and makes the call elsewhere.
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Handler:
     is_stale: Callable[[Row], bool] | None = None  # whether a cron's claimed run has waited too long to be run
     expires: float | None = None  # for the jobs that were given none of their own
     keeps_result: bool = False
+    isolate: bool = False
 
 
 class BadPayload(Exception):

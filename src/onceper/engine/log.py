@@ -206,6 +206,10 @@ def middleware_failed(row: Row, error: BaseException) -> None:
     _emit(ERROR, f"what wraps the runs of {row.name} failed", error, key=row.key, job=row.name)
 
 
+def not_isolated(names: list[str]) -> None:
+    _emit(WARNING, f"no child process can reach a database in memory, so these run in the worker: {', '.join(names)}")
+
+
 def unknown_fields(row: Row, names: list[str]) -> None:
     _emit(
         WARNING,

@@ -1,14 +1,17 @@
 """What one replica does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from onceper.engine import enrolment
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.runtime import Runtime
+from onceper.inject.injected import Injected
+from onceper.inject.services import Services
 from onceper.model.identity import Code
 from onceper.model.ticks import Timer, signatures_of
+from onceper.support.threads import EventLoop
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Plan:
     lease: float
     trouble_hooks: Sequence[str] = ()  # the names of its trouble hooks
     middleware: Sequence[Middleware] = ()
+    arounds: Sequence[Injected] = ()
+    # Called in a child process for `isolate=True`, where the app makes these two anew. None if there can be no child.
+    enter_child: Callable[[], tuple[Services, EventLoop]] | None = None
     drains: bool = False  # then a `Drain` says which ticks are due, and makes the rules' jobs
     app: str = ""  # its id in the database
     stored_names: Mapping[str, str] = field(default_factory=dict)  # those that differ from the code's

@@ -90,6 +90,11 @@ class Run:
         return self._row.key
 
     @property
+    def name(self) -> str:
+        """The name of the job or the cron."""
+        return self._row.name
+
+    @property
     def idempotency_key(self) -> str:
         """The key as a delivery sends it: what a lookup asks the receiver about."""
         return wire_key(self._row.key, self._row.version)

@@ -1,7 +1,7 @@
 """A span for each attempt, in a process that has set an OpenTelemetry tracer provider. Elsewhere it imports nothing."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from onceper.engine.middleware import Middleware, Observed
@@ -22,6 +22,11 @@ def middleware() -> list[Middleware]:
     return [_traced] if _in_use() else []
 
 
+def in_child(all_middleware: Sequence[Middleware]) -> list[Middleware]:
+    """The worker makes an isolated run's span, so that it ends even if the child is killed. The child joins it."""
+    return [_continued if one is _traced else one for one in all_middleware]
+
+
 def traceparent() -> str | None:
     """What a new job's row gets, so that its attempts can link to the current span."""
     if not _in_use():
@@ -31,6 +36,15 @@ def traceparent() -> str | None:
     carrier: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(carrier)
     return carrier.get("traceparent")
+
+
+@contextmanager
+def _continued(run: Observed) -> Iterator[None]:
+    from opentelemetry import context
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    context.attach(TraceContextTextMapPropagator().extract({"traceparent": run.row.trace or ""}))
+    yield
 
 
 @contextmanager

@@ -15,9 +15,9 @@ from onceper.support.threads.hosts import Exit, Host, OnThread, drive, exit_argu
 CloseFailed = Callable[[str, BaseException], None]  # is given the service's name
 
 
-async def opened(provider: Provider, made: Any, host: Host) -> tuple[Any, Exit | None]:
+async def opened(factory: Injected, made: Any, host: Host) -> tuple[Any, Exit | None]:
     """The instance in what a factory returned, and what runs the rest of the factory if it is a generator."""
-    body = inspect.unwrap(provider.make.function.call)
+    body = inspect.unwrap(factory.function.call)
     if inspect.iscoroutine(made):
         return await host.wait(made), None
     # A generator that its author decorated with `contextmanager` has already become a context manager.
@@ -123,7 +123,7 @@ class Services:
 
     def _make(self, kind: Any) -> Any:
         provider = self.providers[kind]
-        instance, leave = drive(opened(provider, provider.make(self, {}), OnThread(self._event_loop)))
+        instance, leave = drive(opened(provider.make, provider.make(self, {}), OnThread(self._event_loop)))
         if leave:
             self._exits.append((type_name(kind), leave))
         return instance
@@ -142,6 +142,10 @@ class RunServices:
     def must_close(self) -> bool:
         return bool(self._exits)
 
+    @property
+    def to_close(self) -> int:
+        return len(self._exits)
+
     def get(self, kind: Any) -> Any:
         return self._instances[kind] if kind in self._instances else self._shared.get(kind)
 
@@ -157,16 +161,19 @@ class RunServices:
         for kind in await self.prepare(function):
             if kind not in self._instances:
                 provider = self._shared.providers[kind]
-                instance, leave = await opened(provider, provider.make(self, given), self._host)
+                instance, leave = await opened(provider.make, provider.make(self, given), self._host)
                 self._instances[kind] = instance
                 if provider.closes:
                     self._exits.append((type_name(kind), self._closing(instance)))
                 if leave:
                     self._exits.append((type_name(kind), leave))
 
-    async def close(self, error: BaseException | None, failed: CloseFailed) -> None:
-        """Each is given the run's error, or that of one closed before it, so that it can roll back."""
-        while self._exits:
+    async def close(self, error: BaseException | None, failed: CloseFailed, keep: int = 0) -> BaseException | None:
+        """Each is given the run's error, or that of one closed before it, so that it can roll back. Returns that error.
+
+        The first `keep` of `to_close` stay open.
+        """
+        while len(self._exits) > keep:
             name, leave = self._exits.pop()
             try:
                 await leave(error)
@@ -174,6 +181,7 @@ class RunServices:
                 if failure is not error:
                     failed(name, failure)
                     error = error or failure
+        return error
 
     def _closing(self, instance: Any) -> Exit:
         async def close(error: BaseException | None) -> None:

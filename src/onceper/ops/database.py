@@ -39,7 +39,7 @@ def create_no_relative_file(registry: Registry) -> None:
 def check_shared(registry: Registry, runner: str) -> None:
     """Raise unless a database is named that several processes can share. It opens nothing."""
     database = registry.runtime.store.database
-    if isinstance(database, Sqlite) and not database.path:
+    if database.in_memory:
         raise DatabaseError(
             f"under {runner} each process would have its own {MEMORY} database, and do the same work: "
             "name a file or PostgreSQL"

@@ -48,6 +48,7 @@ class Lock(Protocol):
 class Database(ABC):
     dialect: str
     label: str  # It names the database in messages, and never holds a password.
+    in_memory = False  # True if no other process can reach it.
     many_writers: bool  # False if one transaction's write makes all others wait.
     rows_a_statement: int  # the most jobs that one statement should change or delete
     # The few places where the two dialects differ:

@@ -40,6 +40,9 @@ class Clock(clock.Clock):
         """Real time counts too, so that a handler that hangs still times out."""
         return time.monotonic() + self._skipped
 
+    def copy_time(self, now: float) -> None:
+        self._time = now
+
     def follow(self, server_time: Callable[[], float | None], max_age: float = 0) -> None:
         pass
 

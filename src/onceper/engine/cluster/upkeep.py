@@ -81,6 +81,7 @@ class Upkeep:
         handlers: Mapping[str, Handler],
         asking: list[str],
         tidy_schedules: Callable[[], None],
+        retire_children: Callable[[], None],
     ) -> None:
         self.routine = Routine("upkeep", self._pass)
         self.close_made_good = second_sends.Closer(runtime).close
@@ -89,6 +90,7 @@ class Upkeep:
         self._handlers = handlers
         self._asking = asking  # the names whose lookups have yet to be handed the old doubts
         self._tidy_schedules = tidy_schedules
+        self._retire_children = retire_children
         self._done_at = self._tidied_at = 0.0
         self._pruned_at = self._kept_at = -math.inf  # on the app's clock
 
@@ -101,7 +103,7 @@ class Upkeep:
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
         self._done_at = began
-        chores = [self._rescue, self._expire, self._ask]
+        chores = [self._rescue, self._expire, self._ask, self._retire_children]
         chores += [self._finish_renames, self.close_made_good, self._restate_keeps]
         if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)

@@ -15,6 +15,7 @@ from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
 from onceper.engine.run import Cancellation, Run
 from onceper.engine.runtime import Runtime
+from onceper.inject.injected import Injected
 from onceper.inject.services import Services
 from onceper.model.job import Row
 from onceper.model.outcome import UNSTARTED, Cause, Result
@@ -69,6 +70,7 @@ class WorkerContext:
     report: Callable[[Attempt, Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
     middleware: Sequence[Middleware]
+    arounds: Sequence[Injected]
     clients: dict[object, Client] = field(default_factory=dict)  # by what made each
 
     def close(self, timeout: float) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Sequence
@@ -17,6 +18,7 @@ from onceper.engine.effects import Effect, Sequel, current
 from onceper.engine.middleware import Observed
 from onceper.engine.run import Run
 from onceper.engine.worker import failures
+from onceper.engine.worker.arounds import Arounds
 from onceper.engine.worker.attempt import Attempt, Phase
 from onceper.errors import OnceperError
 from onceper.inject.services import RunServices
@@ -48,6 +50,14 @@ def begin(attempts: Sequence[Attempt]) -> None:
         on_loop[0].context.event_loop.start_many([partial(_run, attempt, _ON_LOOP) for attempt in on_loop])
 
 
+def run_here(attempt: Attempt) -> None:
+    """Start a run that has this process to itself. A plain handler runs on the calling thread."""
+    if attempt.step.function.function.is_async and not attempt.step.in_thread:
+        attempt.context.event_loop.start_many([partial(_run, attempt, _ON_LOOP)])
+    else:
+        contextvars.Context().run(_run_on_thread, attempt)
+
+
 def _reason_not_to_run(attempt: Attempt) -> Result | None:
     row, handler = attempt.row, attempt.handler
     in_doubt = row.doubt_since is not None and not handler.policy.has_lookup
@@ -66,8 +76,9 @@ def _run_on_thread(attempt: Attempt) -> None:
 
 async def _run(attempt: Attempt, host: Host) -> None:
     current.set(attempt)
-    context, function = attempt.context, attempt.step.function
-    if context.middleware or attempt.step.sequel or (function.needs and not context.services.ready_for(function)):
+    context, step = attempt.context, attempt.step
+    is_wrapped = context.middleware or context.arounds or step.sequel or step.in_child
+    if is_wrapped or (step.function.needs and not context.services.ready_for(step.function)):
         return _finish(attempt, await _run_wrapped(attempt, host))
     # Nothing has to be closed afterwards, so the thread or task need not wait for an effect.
     made = await _call(attempt, host, None)
@@ -81,14 +92,16 @@ async def _run(attempt: Attempt, host: Host) -> None:
 async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
     """Inside its middleware, and with services of its own."""
     observed, services = Observed(attempt.claimed, UNSTARTED), RunServices(attempt.context.services, host)
+    in_child = attempt.step.in_child
+    arounds = Arounds(attempt.context.arounds, services, host) if attempt.context.arounds and not in_child else None
     try:
         with ExitStack() as entered:
             for middleware in attempt.context.middleware:
                 entered.enter_context(middleware(observed))
-            made = await _call(attempt, host, services)
+            made = in_child(attempt) if in_child else await _call(attempt, host, services, arounds)
             attempt.holds_services = bool(services.must_close)
             observed.result = made if isinstance(made, Result) else await _sent(attempt, made, host, services)
-            observed.result = await _close(attempt, services, observed.result)
+            observed.result = await _close(attempt, services, arounds, observed.result)
     except Exception as error:
         log.middleware_failed(attempt.claimed, error)
         if attempt.phase is Phase.PREPARING:
@@ -96,7 +109,9 @@ async def _run_wrapped(attempt: Attempt, host: Host) -> Result:
     return observed.result
 
 
-async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> Result | Effect:
+async def _call(
+    attempt: Attempt, host: Host, services: RunServices | None, arounds: Arounds | None = None
+) -> Result | Effect:
     """Read the payload, make the services, call the user's function, and see what its value means."""
     step, process = attempt.step, os.getpid()
     try:
@@ -105,6 +120,8 @@ async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> R
         payload = step.payload(attempt.row) if step.payload else None
         given = _given(attempt) if step.function.given or services else {}
         if services:
+            if arounds:
+                await arounds.enter(given)
             await services.open(step.function, given)
         if services and step.sequel:  # now, while a service that fails is a plain retry
             await services.prepare(step.sequel)
@@ -130,7 +147,7 @@ async def _call(attempt: Attempt, host: Host, services: RunServices | None) -> R
 
 
 def _given(attempt: Attempt) -> dict[Any, Any]:
-    run = attempt.run = Run(attempt.claimed, attempt.context.runtime, attempt.cancelled)
+    run = attempt.run = attempt.run or Run(attempt.claimed, attempt.context.runtime, attempt.cancelled)
     return {Run: run, Period: run.period} if Period in attempt.step.function.given.values() else {Run: run}
 
 
@@ -192,16 +209,22 @@ async def _follow(attempt: Attempt, sequel: Sequel, host: Host, services: RunSer
     return sequel.cut_off(failures.interrupted(attempt))
 
 
-async def _close(attempt: Attempt, services: RunServices, result: Result) -> Result:
+async def _close(attempt: Attempt, services: RunServices, arounds: Arounds | None, result: Result) -> Result:
     def failed(service: str, error: BaseException) -> None:
         nonlocal result
         log.close_failed(service, error)
         result = failures.after_failed_close(result, error, attempt)
 
     attempt.phase = Phase.CLOSING
-    if services.must_close:
-        unfinished = OnceperError(result.detail or "the run did not finish")
-        await services.close(result.error or (None if result.cause in _SUCCESSES else unfinished), failed)
+    if not (services.must_close or arounds):
+        return result
+    unfinished = OnceperError(result.detail or "the run did not finish")
+    error = result.error or (None if result.cause in _SUCCESSES else unfinished)
+    if arounds:
+        error = await services.close(error, failed, keep=arounds.own_services)
+        # What became of a delivery's request is no error of its handler's.
+        await arounds.leave(None if error is unfinished and attempt.address.destination else error, attempt.claimed)
+    await services.close(error, failed)
     return result
 
 

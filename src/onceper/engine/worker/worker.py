@@ -22,9 +22,11 @@ from onceper.engine.worker import executor
 from onceper.engine.worker.attempt import Attempt, Report, Wish, WorkerContext, give
 from onceper.engine.worker.claims import Claims
 from onceper.engine.worker.departures import Departures
+from onceper.engine.worker.first_error import FirstError
 from onceper.engine.worker.meter import Meter
 from onceper.engine.worker.progress import ProgressWriter
 from onceper.engine.worker.recorder import Recorder
+from onceper.inject.injected import Injected
 from onceper.inject.services import Services
 from onceper.model import transitions, trouble
 from onceper.model.job import Lane, NewJob, Row, State
@@ -68,20 +70,22 @@ class Worker:
         claims: Claims,
         departures: Departures,
         middleware: Sequence[Middleware],
+        arounds: Sequence[Injected],
     ) -> None:
         self.routine = Routine("worker", self._round)
         self.context = WorkerContext(
-            runtime, services, event_loop, EventLoop("sending"), self._report, self._holds, middleware
+            runtime, services, event_loop, EventLoop("sending"), self._report, self._holds, middleware, arounds
         )
         self.claims = claims
         self.meter = Meter(runtime)
+        self.first_error = FirstError()
         self.rested = True  # the last round left no lane untried
         self.activity = 0  # grows with each run begun or recorded
         self._departures = departures
         self._runtime = runtime
         self._lease = lease
         self._stage = stage
-        self._handlers = handlers
+        self.handlers = handlers
         self._recorder = Recorder(runtime, lease, self.meter)
         self._runs: dict[Attempt, bool] = {}  # until each is recorded; true if it takes a slot
         self._written_off: set[Attempt] = set()  # They were cut off and go on, in slots that other names may use.
@@ -111,16 +115,15 @@ class Worker:
             self._announced.add(lane)
             self._post(_Announced(lane))
 
-    def start(self, jobs: Sequence[NewJob], now: float) -> list["Future[Result]"]:
-        """Insert jobs as running here, and run those whose insert won."""
-        ours = [
-            transitions.born_running(job, self._handlers[job.lane.name].policy, self._lease.id, now) for job in jobs
-        ]
+    def start(self, jobs: Sequence[NewJob], now: float, handler: Handler | None = None) -> list["Future[Result]"]:
+        """Insert jobs as running here, and run those whose insert won. A `handler` takes the place of their own."""
+        handlers = {handler.name: handler} if handler else self.handlers
+        ours = [transitions.born_running(job, handlers[job.lane.name].policy, self._lease.id, now) for job in jobs]
         attempts: list[Attempt] = []
         self._post(_Inserting())
         try:
             rows = self._runtime.store.jobs.start(ours)
-            attempts = [Attempt(row, self._handlers[row.name], self.context, Future()) for row in rows]
+            attempts = [Attempt(row, handlers[row.name], self.context, Future()) for row in rows]
         finally:
             self._post(_Inserted(attempts))
         return [attempt.recorded for attempt in attempts if attempt.recorded]
@@ -273,6 +276,8 @@ class Worker:
                     self._departures.was_set_aside(stored)
             elif stored and stored.state != State.DONE:
                 self.claims.survey_soon()  # for the jobs that tell of it
+            if stored and attempts[0].result:
+                self.first_error.offer(stored, attempts[0].result)
             self.activity += len(attempts)
             for attempt in attempts:
                 del self._runs[attempt]
@@ -283,7 +288,7 @@ class Worker:
             self._runtime.wake(map(news_of, names & self._awaited))
 
     def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
-        handler, context = self._handlers[claim.lane.name], self.context
+        handler, context = self.handlers[claim.lane.name], self.context
         self.claims.got(claim, rows)
         self.meter.started(rows, now)
         if not handler.is_cron:
@@ -314,13 +319,14 @@ class Worker:
             if stored[key]:
                 ours[key].cut(Cause.CANCELLED)
         self._write_off_stuck_runs()
+        self.first_error.tidy()
         self._progress.write(ours.values(), self._lease.id)
         if self._inserting:
             return
         if strays := stored.keys() - ours.keys():
             rows = [row for row in jobs.get(list(strays)).values() if row.state == State.RUNNING and self._holds(row)]
             self._adopt(
-                attempts := [Attempt(row, self._handlers[row.name], self.context) for row in rows], takes_slot=False
+                attempts := [Attempt(row, self.handlers[row.name], self.context) for row in rows], takes_slot=False
             )
             for attempt in attempts:
                 attempt.end(UNSTARTED)

@@ -75,6 +75,7 @@ class Sqlite(Database):
             self.path = None if path == MEMORY else Path(path).expanduser().resolve()
         except (OSError, RuntimeError) as error:  # Its ~user is unknown, or its links go in a circle.
             raise DatabaseError(f"cannot find the SQLite database {path[:200]!r}: {str(error)[:200]}") from None
+        self.in_memory = self.path is None
         self.is_relative = path != MEMORY and not Path(path).expanduser().is_absolute()
         self.label = f"SQLite database {self.path or MEMORY}"
         self._makes_checkpoints = checkpoints.has_reset_bug(sqlite3.sqlite_version_info)

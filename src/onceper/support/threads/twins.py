@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
+import os
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
@@ -78,6 +79,7 @@ class _Here(threading.local):  # A context variable would be inherited by any ta
 
 
 _here = _Here()
+os.register_at_fork(after_in_child=lambda: setattr(_here, "caller", None))  # That task is not in the child.
 
 
 def awaited() -> bool:

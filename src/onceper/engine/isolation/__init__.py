@@ -1,0 +1,1 @@
+"""`isolate=True`: runs in child processes, which can really be ended."""
