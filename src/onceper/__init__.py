@@ -26,6 +26,7 @@ from onceper.errors import (
     Snooze,
     Unknown,
 )
+from onceper.fanouts import Subject
 from onceper.jobs import Job
 from onceper.model.job import State
 from onceper.schedule import Period, SpecError
@@ -73,5 +74,6 @@ __all__ = [
     "Snooze",
     "SpecError",
     "State",
+    "Subject",
     "Unknown",
 ]

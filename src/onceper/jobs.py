@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
@@ -69,7 +69,12 @@ class Owner(FanOuts, Code, Protocol):
     defaults: Mapping[str, Any]
     carry: Carry
 
+    @property
+    def trouble_hooks(self) -> tuple[str, ...]: ...
+
     def begin_change(self) -> None: ...
+
+    def add_after_period(self, job: "Job[Any]", function: Callable[..., Any], options: Mapping[str, Any]) -> None: ...
 
 
 class Job(Definition, Generic[T]):
@@ -97,6 +102,19 @@ class Job(Definition, Generic[T]):
         self.owner.begin_change()
         self._lookups.append(Function(function))
         return function
+
+    @overload
+    def after_period(self, function: F, /, **options: Unpack[HookOptions]) -> F: ...
+    @overload
+    def after_period(self, /, **options: Unpack[HookOptions]) -> Callable[[F], F]: ...
+    def after_period(self, function: Any = None, /, **options: Any) -> Any:
+        """Register a function to run once, as a job, when a period is over. It takes the `Period` and `counts`."""
+
+        def register(function: F) -> F:
+            self.owner.add_after_period(self, function, options)
+            return function
+
+        return register if function is None else register(function)
 
     def enqueue(
         self,
@@ -239,7 +257,7 @@ class Job(Definition, Generic[T]):
         options = self.checked_options(mistakes)
         self.check_not_generator(mistakes)
         parameter = self._checked_payload_parameter(mistakes)
-        function = Injected(self.function, setting.provided, mistakes, [Run], parameter)
+        function = self.injected(setting, mistakes, parameter)
         lookup = self._lookup_step(setting, mistakes)
         versions: tuple[int, ...] = (1,)
         with mistakes.caught():
@@ -262,6 +280,9 @@ class Job(Definition, Generic[T]):
             isolate=options.get("isolate", False),
         )
         return Built(handler)
+
+    def injected(self, setting: Setting, mistakes: Mistakes, payload_parameter: str | None) -> Injected:
+        return Injected(self.function, setting.provided, mistakes, [Run], payload_parameter)
 
     def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         timeout, window = options.get("timeout"), options.get("dedupes_for")

@@ -2,11 +2,14 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from onceper.engine import enrolment, log
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.lease import Lease
+from onceper.engine.cluster.period_ends import end_periods
 from onceper.engine.cluster.prune import record_keeps
 from onceper.engine.cluster.upkeep import Upkeep
 from onceper.engine.isolation.children import Children
@@ -64,9 +67,8 @@ class Engine:
         self.watchdog = Watchdog(runtime, self.worker, self.lease)
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
         self.rules = RuleRunner(runtime, self.leader, plan.trouble_hooks)
-        self.upkeep = Upkeep(
-            runtime, self.leader, plan.handlers, asking, self.scheduler.tidy, self.children.retire_idle
-        )
+        chores: list[Callable[[], None]] = [partial(end_periods, runtime, plan), self.children.retire_idle]
+        self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy, chores)
         self._listener = Routine("listener", self._listen)
 
         self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine, self.releaser.routine]

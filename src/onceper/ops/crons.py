@@ -27,6 +27,7 @@ class CronRecord:
     zone: str
     function: str
     target: str  # the job that a fan-out makes
+    local: bool  # a fan-out with local=True, whose next run is the start of its next period anywhere
     retired: bool  # no worker has it in its code any more
     paused: bool  # a pause holds it, so it will not run at `next_run_at`
     next_run_at: datetime | None
@@ -98,6 +99,7 @@ def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list
                 zone=row.zone,
                 function=row.function,
                 target=row.target,
+                local=bool(row.local),
                 retired=retired,
                 paused=any(holds(pause.name, pause.activity, row.kind, (row.name, row.target)) for pause in pauses),
                 next_run_at=None if retired else moment(row.next_at),
