@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from onceper.delivery.job import _new_sender
+from onceper.delivery.post import _new_sender
 from onceper.delivery.sender import Sender
 from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
