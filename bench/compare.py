@@ -40,6 +40,10 @@ WORK = [
     ("enqueue to start, PostgreSQL", " ms", ("ours.latency", PG), ("PgQueuer", "pgq.latency", PG), 1),
     ("deliveries, PostgreSQL", "/s", ("ours.deliver", PG, URL), AIOHTTP, 0.5),
     ("deliveries, SQLite", "/s", ("ours.deliver", FILE, URL), AIOHTTP, 0.5),
+    ("isolate=True, 2 children, PostgreSQL", "/s", ("prefork.ours", PG), ("Celery", "prefork.celery"), 1),
+    ("isolate=True, 2 children, SQLite", "/s", ("prefork.ours", FILE), ("Celery", "prefork.celery"), 1),
+    ("isolate=True, 20 children, PostgreSQL", "/s", ("prefork.ours", PG, "20"), ("Celery", "prefork.celery", "20"), 1),
+    ("isolate=True, 20 children, SQLite", "/s", ("prefork.ours", FILE, "20"), ("Celery", "prefork.celery", "20"), 1),
     *(
         (f"next() on {spec}", "/s", ("others.next_runs", "onceper", spec), (peer, "others.next_runs", peer, spec), 2)
         for spec in (BUSY, RARE)
@@ -110,7 +114,9 @@ def main():
     for call, found in results.items():
         if call[0].endswith(".drain") and PG in call:
             console.print(f"commits per job, {' '.join(call)}: {statistics.median(n for _, n in found) / BACKLOG:.3f}")
-    peers = ", ".join(f"{name} {version(name)}" for name in ("pgqueuer", "huey", "aiohttp", "cronsim", "croniter"))
+    peers = ", ".join(
+        f"{name} {version(name)}" for name in ("pgqueuer", "huey", "celery", "aiohttp", "cronsim", "croniter")
+    )
     console.print(
         f"Medians of {options.rounds} rounds on {os.cpu_count()} {platform.machine()} cores, Python "
         f"{platform.python_version()}, PostgreSQL {postgres}, SQLite {sqlite3.sqlite_version}; {peers}"

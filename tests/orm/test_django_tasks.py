@@ -19,7 +19,9 @@ def test_the_backend_does_what_its_flags_say(project, database):
     shop = Shop(project, database)
     shop.set(
         'TASKS["again"] = TASKS["default"] | {"OPTIONS": {"attempts": 3, "backoff": 0}}',
+        'TASKS["in_single_file_with_a_long_alias"] = TASKS["default"] | {"OPTIONS": {"concurrency": 1}}',
+        'TASKS["isolated"] = TASKS["default"] | {"OPTIONS": {"isolate": True}, "QUEUES": []}',
         'TASKS["default"]["QUEUES"] = ["default", "mail"]',
     )
     shop.add("tasks.py", "tests.py")
-    assert "Ran 4 tests" in shop.manage("test", "--noinput")
+    assert "Ran 11 tests" in shop.manage("test", "--noinput")

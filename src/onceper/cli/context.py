@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -83,9 +84,7 @@ def given(name: str) -> str | None:
 
 def open_app(*, needs_code: bool = False, migrate: bool = False) -> App:
     """The named app, or else an empty one on the database. Only with `migrate`, and an app, may it create anything."""
-    name = _app_name()
-    if needs_code and not name:
-        raise Failure("this command runs your code, so name the app: --app module:attr, or $ONCEPER_APP")
+    name = _required_app_name() if needs_code else _app_name()
     app = _imported(name) if name else App()
     address = given("database") or app.ops.database_address()
     if not address and not needs_code:
@@ -109,9 +108,24 @@ def _app_name() -> str | None:
     return given("app") or os.environ.get("ONCEPER_APP")
 
 
+def _required_app_name() -> str:
+    if not (name := _app_name()):
+        raise Failure("this command runs your code, so name the app: --app module:attr, or $ONCEPER_APP")
+    return name
+
+
 def _folder_and_module(name: str) -> tuple[Path, str]:
     where = name.partition(":")[0]
     return (Path(where).parent, Path(where).stem) if where.endswith(".py") else (Path(), where)
+
+
+def source_folders() -> list[Path]:
+    """The working directory, and that of the app's module if it lies elsewhere. None of the user's code is imported."""
+    folder, module = _folder_and_module(_required_app_name())
+    here, top = Path.cwd(), module.partition(".")[0]
+    spec = PathFinder.find_spec(top, [str(folder.resolve()), *sys.path]) if top != "onceper" else None
+    there = Path(spec.origin).resolve().parent if spec and spec.origin else here
+    return [here] if there.is_relative_to(here) else [here, there]
 
 
 def _lives_here(name: str) -> bool:

@@ -8,9 +8,10 @@ import click
 
 from onceper.app import STOP_SECONDS, App
 from onceper.cli import logs
-from onceper.cli.context import F, open_app, target_options
+from onceper.cli.context import F, open_app, source_folders, target_options
 from onceper.cli.options import DURATION
 from onceper.cli.processes import FINISHED, STARTED, Parent
+from onceper.cli.reload import Reloader, is_the_worker
 from onceper.cli.web import server, web_options
 from onceper.dev import enable, hook_libraries
 
@@ -86,12 +87,18 @@ def work(
 @target_options
 @worker_options
 @click.option("--dev", is_flag=True, help="Record each run's SQL, log lines and error, for the dashboard.")
-def run(dev: bool, **options: Any) -> None:
+@click.option("--reload", is_flag=True, help="Restart gracefully when a Python file changes. For development.")
+def run(dev: bool, reload: bool, **options: Any) -> None:
     """Schedule and work until SIGTERM or SIGINT.
 
     \b
     Example: onceper --app jobs:app run --processes 4
     """
+    if reload and options["drain"]:
+        raise click.UsageError("--drain exits when its work is done, so it cannot go with --reload")
+    if reload and not is_the_worker():
+        Reloader(source_folders(), options["timeout"]).run()
+        return
 
     def load() -> App:
         if dev:

@@ -43,6 +43,7 @@ class Handler:
     expires: float | None = None  # for the jobs that were given none of their own
     keeps_result: bool = False
     isolate: bool = False
+    explain: Callable[[BaseException], str] | None = None  # makes the `output` that the history keeps of an error
 
 
 class BadPayload(Exception):

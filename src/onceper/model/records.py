@@ -37,7 +37,7 @@ class Entry:
     host: str | None = None
     by: str | None = None  # the operator
     exit_status: int | None = None  # of a crontab's command
-    output: str | None = None  # the end of what it wrote
+    output: str | None = None  # the end of what it wrote, or a Django task's traceback
 
     @property
     def error_class(self) -> str | None:

@@ -230,11 +230,12 @@ class Jobs:
         statements += [(usual, {"lane": lane, "due": now - after, "limit": limit}) for lane, after in lanes.items()]
         return [key for rows in self._db.read_many(statements) for (key,) in rows]
 
-    def get(self, keys: Sequence[str], *, payloads: bool = True) -> dict[str, Row]:
+    def get(self, keys: Sequence[str], *, payloads: bool = True, session: Session | None = None) -> dict[str, Row]:
         """A change never writes a job's payload, so whoever only changes jobs need not read it."""
         columns = COLUMNS if payloads else _WITHOUT_PAYLOAD
         sql = f"SELECT {columns} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"
-        rows = self._db.read(sql, {"rows": pack([[key] for key in keys])}, urgent=True)
+        params = {"rows": pack([[key] for key in keys])}
+        rows = session(sql, params) if session else self._db.read(sql, params, urgent=True)
         return {row.key: row for row in map(Row._make, rows)}
 
     def existing(self, keys: Sequence[str]) -> set[str]:

@@ -2,8 +2,10 @@
 
 import os
 import re
+import traceback
 
 MAX_ERROR_CHARS = 2000
+MAX_STACK_CHARS = 8000
 
 _URL = re.compile(
     r"""
@@ -57,6 +59,12 @@ def describe(error: BaseException) -> str:
         message = "(its message cannot be printed)"
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     return redact(shortened(text, 2 * MAX_ERROR_CHARS))[:MAX_ERROR_CHARS]
+
+
+def stack_of(error: BaseException) -> str:
+    """The end of an exception's traceback, with its chain, as a safe text."""
+    parts = (redact(shortened(part, MAX_ERROR_CHARS)) for part in traceback.format_exception(error))
+    return "".join(parts)[-MAX_STACK_CHARS:]
 
 
 def located(error: BaseException) -> str:

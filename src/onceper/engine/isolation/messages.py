@@ -6,7 +6,6 @@ import logging
 import pickle
 import socket
 import threading
-import traceback
 from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -14,9 +13,8 @@ from typing import Any, NamedTuple
 from onceper.model.job import Row
 from onceper.model.outcome import Result
 from onceper.model.progress import RunProgress
-from onceper.support.redact import MAX_ERROR_CHARS, describe, redact, shortened
+from onceper.support.redact import describe, stack_of
 
-MAX_STACK_CHARS = 4 * MAX_ERROR_CHARS
 MAX_ERROR_BYTES = 1 << 20
 _LENGTH_BYTES = 8
 
@@ -90,10 +88,9 @@ class PackedError(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "PackedError":
-        stack = "".join(redact(shortened(part, MAX_ERROR_CHARS)) for part in traceback.format_exception(error))
         data = _pickled(error)
         fits = data and len(data) <= MAX_ERROR_BYTES
-        return cls(data if fits else None, type(error).__module__, describe(error), stack[-MAX_STACK_CHARS:].rstrip())
+        return cls(data if fits else None, type(error).__module__, describe(error), stack_of(error).rstrip())
 
     def unpacked(self) -> BaseException:
         """A copy if the error survives pickling, and otherwise a stand-in with its name and its words."""

@@ -141,7 +141,8 @@ async def _call(
     except BaseException as error:
         if process != os.getpid():
             failures.exit_forked_child(error)
-        return failures.result_of(error, attempt)
+        result, explain = failures.result_of(error, attempt), attempt.handler.explain
+        return result._replace(output=explain(error)) if explain and result.error is error else result
     finally:
         attempt.task = None
 
