@@ -20,10 +20,11 @@ from bench.sides import BACKLOG
 from tests.servers import Postgres, free_port
 from tests.support import sql
 
-PG, FILE, URL = "<postgres>", "<sqlite>", "<receiver>"
+PG, FILE, URL, SMTP = "<postgres>", "<sqlite>", "<receiver>", "<mail server>"
 BUSY, RARE = "*/5 9-17 * * 1-5", "0 0 29 2 *"
 PGQUEUER, HUEY = ("PgQueuer", "pgq.drain", PG), ("huey", "others.huey", FILE)
 AIOHTTP = ("bare aiohttp", "others.bare_aiohttp", URL)
+AIOSMTPLIB = ("bare aiosmtplib", "others.bare_aiosmtplib", SMTP)
 
 # The work, its unit, our side, the peer's name and side, and the ratio that we aim for.
 WORK = [
@@ -40,6 +41,8 @@ WORK = [
     ("enqueue to start, PostgreSQL", " ms", ("ours.latency", PG), ("PgQueuer", "pgq.latency", PG), 1),
     ("deliveries, PostgreSQL", "/s", ("ours.deliver", PG, URL), AIOHTTP, 0.5),
     ("deliveries, SQLite", "/s", ("ours.deliver", FILE, URL), AIOHTTP, 0.5),
+    ("e-mails, PostgreSQL", "/s", ("ours.email", PG, SMTP), AIOSMTPLIB, 0.6),
+    ("e-mails, SQLite", "/s", ("ours.email", FILE, SMTP), AIOSMTPLIB, 0.6),
     ("isolate=True, 2 children, PostgreSQL", "/s", ("prefork.ours", PG), ("Celery", "prefork.celery"), 1),
     ("isolate=True, 2 children, SQLite", "/s", ("prefork.ours", FILE), ("Celery", "prefork.celery"), 1),
     ("isolate=True, 20 children, PostgreSQL", "/s", ("prefork.ours", PG, "20"), ("Celery", "prefork.celery", "20"), 1),
@@ -64,18 +67,18 @@ def side(*arguments):
 
 
 @contextmanager
-def receiver():
-    with subprocess.Popen(side("others.receiver", str(port := free_port())), stdout=subprocess.PIPE) as process:
+def receiver(kind="others.receiver", scheme="http"):
+    with subprocess.Popen(side(kind, str(port := free_port())), stdout=subprocess.PIPE) as process:
         try:
             process.stdout.readline()
-            yield f"http://127.0.0.1:{port}/"
+            yield f"{scheme}://127.0.0.1:{port}"
         finally:
             process.kill()
 
 
-def measure(call, server, folder, url):
+def measure(call, server, folder, urls):
     """The result, and on PostgreSQL how many write transactions it took."""
-    places = {PG: PG in call and server.new_database(), FILE: f"{mkdtemp(dir=folder)}/jobs.db", URL: url}
+    places = {PG: PG in call and server.new_database(), FILE: f"{mkdtemp(dir=folder)}/jobs.db", **urls}
 
     def transactions():
         return int(sql(server.url(), "SELECT pg_current_xact_id()")[0][0])
@@ -96,11 +99,16 @@ def main():
     options = parser.parse_args()
     work = [row for row in WORK if not options.only or any(word in f"{row[0]} {row[2]}" for word in options.only)]
     results = {call: [] for row in work for call in (row[2], row[3][1:])}
-    with Postgres() as server, TemporaryDirectory() as folder, receiver() as url:
+    with (
+        Postgres() as server,
+        TemporaryDirectory() as folder,
+        receiver() as url,
+        receiver("others.mail_server", "smtp") as smtp,
+    ):
         postgres = sql(server.url(), "SHOW server_version")[0][0].split()[0]
         for _ in range(options.rounds):
             for call, found in results.items():
-                found.append(measure(call, server, folder, url))
+                found.append(measure(call, server, folder, {URL: url, SMTP: smtp}))
     table = Table("work", "onceper", "peer", "ratio", "target", box=box.MARKDOWN)
     for name, unit, ours, (peer, *theirs), target in work:
         for figure in results[ours][0][0]:
@@ -115,7 +123,7 @@ def main():
         if call[0].endswith(".drain") and PG in call:
             console.print(f"commits per job, {' '.join(call)}: {statistics.median(n for _, n in found) / BACKLOG:.3f}")
     peers = ", ".join(
-        f"{name} {version(name)}" for name in ("pgqueuer", "huey", "celery", "aiohttp", "cronsim", "croniter")
+        f"{name} {version(name)}" for name in ("pgqueuer", "huey", "celery", "aiohttp", "aiosmtplib", "cronsim", "croniter")
     )
     console.print(
         f"Medians of {options.rounds} rounds on {os.cpu_count()} {platform.machine()} cores, Python "
