@@ -55,7 +55,7 @@ class Socketless(Sender):
         super().__init__(clock.monotonic)
         self._arrive = arrive
 
-    async def _run(self, exchange, request, key):
+    async def _run(self, exchange, request, key, *, reads_body):
         exchange.leave()
         exchange.status = await self._arrive(exchange.deadline)
         if exchange.status is None:
