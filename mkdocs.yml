@@ -53,6 +53,8 @@ nav:
           - how-to/work/crons.md
           - how-to/work/deliveries.md
           - how-to/work/webhooks.md
+          - how-to/work/email.md
+          - how-to/work/charges.md
           - how-to/work/fan-outs.md
           - how-to/work/rules.md
           - how-to/work/transactions.md

@@ -10,11 +10,12 @@ from onceper.cli import run as run_command
 from onceper.crons import CronOptions
 from onceper.crontab import process, table
 from onceper.definition import whole
-from onceper.delivery import headers, sender
+from onceper.delivery import response, sender, smtp
 from onceper.delivery.job import DeliveryOptions
 from onceper.engine import log
 from onceper.engine.capture import runs
 from onceper.model import history, keys, seen, ticks
+from onceper.model.client_errors import shown
 from onceper.model.job import Row
 from onceper.model.payloads import codec, refusals
 from onceper.ops import replay
@@ -107,7 +108,9 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
         "a job's history": history_entries_kept(),
         "error": [MAX_ERROR_CHARS, characters_logged_of_an_error()],
         "a receiver's reply": [sender.BODY_BYTES, sender.BODY_SECONDS],
-        "`Retry-After`": [headers.MAX_RETRY_AFTER],
+        "the same, with `on_response`": [response.MAX_BODY_BYTES],
+        "recipients that an e-mail left out": [smtp.MAX_LISTED],
+        "`Retry-After`": [shown.MAX_RETRY_AFTER],
         '`catch_up="all"`': [ticks.MAX_CATCH_UP],
         "missed ticks": [ticks.MAX_MISSED],
         "events": [stored_events.KEPT],
@@ -136,9 +139,9 @@ def test_the_status_page_has_every_kind_of_problem_and_every_threshold():
     source = "".join(file.read_text() for file in SOURCE.glob("ops/*.py"))
     assert first_column("status") == set(re.findall(r'(?:[Pp]roblem\(|_ended\(\s*line,)\s*"(\w+)"', source))
 
-    shown = re.findall(r"`--([\w-]+) (\w+)`", page_named("status").read_text())
+    listed = re.findall(r"`--([\w-]+) (\w+)`", page_named("status").read_text())
     defaults = {(name.replace("_", "-"), str(value)) for name, value in vars(Thresholds()).items() if name != "names"}
-    assert set(shown) == defaults
+    assert set(listed) == defaults
 
 
 @pytest.mark.parametrize("page", ["architecture", "one-job"])
