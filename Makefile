@@ -4,11 +4,12 @@ BIN := $(VENV)/bin
 SEED ?= 1
 DELIVERIES ?= 10000
 DATABASE ?= sqlite
+SECONDS_EACH ?= 120
 ENDS ?= oldest newest
 MATRIX ?= $(VENV)-matrix
 TESTS ?= -n 3
 
-.PHONY: demo test matrix chaos lint docs bench
+.PHONY: demo test matrix fuzz chaos lint docs bench
 
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
@@ -20,6 +21,10 @@ test: lint
 # The tests on the oldest and the newest Python, PostgreSQL and libraries. TESTS holds pytest's arguments.
 matrix:
 	$(PYTHON) -m tests.matrix $(ENDS) --folder $(MATRIX) --tests $(TESTS)
+
+# Damaged inputs for each parser. PARSERS may name some of them.
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m tests.fuzz $(PARSERS) --seconds $(SECONDS_EACH) --seed $(SEED)
 
 # DATABASE is sqlite, postgres or pgbouncer. The run starts its own.
 chaos: $(VENV)/.dev

@@ -1,12 +1,8 @@
-import random
-from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
-from onceper.crontab.commands import CrontabApp
 from onceper.crontab.table import account, read
-from onceper.errors import InvalidInput
 from onceper.schedule import parse
 from tests.support import at
 
@@ -154,6 +150,11 @@ def test_what_is_not_obeyed_is_noted():
     assert found.lines[0].schedule.zone.key == "UTC"
 
 
+def test_a_note_shows_a_variables_name_short_and_printable():
+    [note] = read(b"\xff\x1b" + b"A" * 5000 + b"=$HOME/bin\n").notes
+    assert note.text.isprintable() and len(note.text) < 200
+
+
 def test_a_question_mark_for_a_day_is_any_day_and_is_noted():
     found = table("0 3 ? * MON true\n")
     assert found.lines[0].schedule.next(at("2026-10-20T00:00Z")) == at("2026-10-26T03:00Z")
@@ -181,23 +182,3 @@ def test_a_command_that_only_a_terminal_would_find_is_noted(command, note, tmp_p
     monkeypatch.setenv("PATH", str(tmp_path / "tools"))
     notes = [text for _, text in table(f"HOME={tmp_path}\n@daily {command}\n").notes]
     assert [note in text for text in notes] == ([True] if note else [])
-
-
-def test_any_bytes_give_a_table_that_builds_or_our_own_error():
-    chance, built = random.Random(8), 0
-    pieces = [*CLEAN.encode().split(), *(bytes([b]) for b in b"\n\r\t %\\*/,-~=#'\"$`\xff\x1b\x85"), b"9" * 5000]
-    for _ in range(1000):
-        data = bytearray(CLEAN.encode())
-        for _ in range(chance.randint(1, 3)):
-            start = chance.randrange(len(data))
-            piece = chance.choice(pieces) if chance.random() < 0.8 else chance.randbytes(4)
-            data[start : start + chance.randint(0, 2)] = piece
-        found = None
-        with suppress(InvalidInput):
-            found = read(bytes(data), system=chance.random() < 0.1, zone="UTC")
-        if found and not found.refusals:
-            app = CrontabApp("fuzz", None, zone="UTC")
-            app.add_lines(found)
-            app.build()
-            built += all(line.schedule.describe() for line in found.lines if line.schedule)
-    assert built > 100

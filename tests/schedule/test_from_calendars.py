@@ -61,6 +61,11 @@ def test_dates_alone_are_a_rule_and_move_with_its_zone():
     assert parse(f"{TWO_MONDAYS}\nRDATE:20260107").describe().endswith("2 times, and also on 7 January 2026 at 09:00")
 
 
+def test_a_date_at_the_calendars_edge_survives_a_change_of_zone():
+    moved = parse(f"{TWO_MONDAYS}\nRDATE:99981231T235959Z").in_zone("Asia/Tokyo")
+    assert parse(str(moved)) == moved
+
+
 def test_a_stored_rule_goes_on_to_a_date_after_its_count(app):
     ticks = []
     job = app.job(lambda payload: ticks.append(app.clock.time()), name="job")

@@ -18,7 +18,7 @@ from onceper.schedule import Schedule, SpecError, get_zone, parse, seconds
 from onceper.schedule.cron import NeverFires, Pattern
 from onceper.schedule.errors import quoted
 from onceper.schedule.fields import FIELDS
-from onceper.support.redact import redact
+from onceper.support.redact import printable, redact
 
 MAX_FILE_BYTES = 1024 * 1024
 MAX_LINE_BYTES = 64 * 1024
@@ -144,12 +144,13 @@ class _Reader:
             self._table.refusals.append(Remark(self._options.number, "no command follows these options"))
 
     def _set(self, name: str, value: str) -> None:
+        shown = printable(name[:100])
         if len(value) > 1 and value[0] == value[-1] and value[0] in "\"'":
             value = value[1:-1]
         elif value.startswith(("'", '"')):
             raise InvalidInput(f"the value of {quoted(name)} opens a quote that does not close at the line's end")
         elif re.search(r"\s#", value):
-            self._note(f"{name}: what follows # is part of the value, as in cron")
+            self._note(f"{shown}: what follows # is part of the value, as in cron")
         if name in ("CRON_TZ", "TZ") and re.search(r"\s[0-9*@]", value):
             raise InvalidInput(f"{name} must be on a line of its own, above the schedule")
         if name == "CRON_TZ":
@@ -166,7 +167,7 @@ class _Reader:
         elif name in _NOT_OBEYED and value:
             self._note(f"{name}: {_NOT_OBEYED[name]}")
         elif re.search(r"(^|[:/])\$[{A-Z]", value):
-            self._note(f"{name}: a $ in a value is not expanded, as in cron")
+            self._note(f"{shown}: a $ in a value is not expanded, as in cron")
         self._variables = {**self._variables, name: value}  # The lines above keep the variables that they had.
 
     def _add(self, text: str) -> None:

@@ -16,7 +16,7 @@ from ..zones import get_zone, process_zone
 from .days import Selection
 from .english import describe
 from .search import Times
-from .text import Moment, Rule, read, write
+from .text import YEARS, Moment, Rule, read, write
 
 # The calendar repeats after 400 years.
 _HORIZON = 146_097
@@ -134,7 +134,8 @@ class Recurrence(WallSchedule):
 
     def _on_clock(self, moment: Moment) -> Moment:
         if isinstance(moment, datetime) and moment.tzinfo is UTC:
-            return moment.astimezone(self.zone).replace(tzinfo=None, fold=0)
+            on_clock = moment.astimezone(self.zone).replace(tzinfo=None, fold=0)
+            return on_clock if on_clock.year in YEARS else moment
         return moment
 
     def describe(self) -> str:

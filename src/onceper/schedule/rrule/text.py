@@ -13,6 +13,7 @@ from ..zones import calendar_zone, get_zone
 Moment = date | datetime
 
 UNITS = {"MINUTELY": "minute", "HOURLY": "hour", "DAILY": "day", "WEEKLY": "week", "MONTHLY": "month", "YEARLY": "year"}
+YEARS = range(2, 9999)
 _DAYS = ("MO", "TU", "WE", "TH", "FR", "SA", "SU")
 # A negative number counts from the end, and a list that allows one has no zero.
 _LISTS = {
@@ -249,7 +250,7 @@ def _moment(name: str, text: str) -> Moment:
 
 
 def _in_range(name: str, moment: Moment) -> Moment:
-    if not 1 < moment.year < 9999:
+    if moment.year not in YEARS:
         raise SpecError(f"{name}: the year {moment.year} is out of range 2-9998")
     return moment
 

@@ -1,0 +1,1 @@
+"""`make fuzz`: damaged inputs for each parser that the project has written."""
