@@ -1,7 +1,7 @@
 """The chores that keep a database in order. Each is safe to do twice at once, and none waits for a lock."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from onceper.engine import enrolment, log, second_sends
 from onceper.engine.cluster.leader import Leader
@@ -81,7 +81,7 @@ class Upkeep:
         handlers: Mapping[str, Handler],
         asking: list[str],
         tidy_schedules: Callable[[], None],
-        end_periods: Callable[[], None],
+        other_chores: Sequence[Callable[[], None]],
     ) -> None:
         self.routine = Routine("upkeep", self._pass)
         self.close_made_good = second_sends.Closer(runtime).close
@@ -90,7 +90,7 @@ class Upkeep:
         self._handlers = handlers
         self._asking = asking  # the names whose lookups have yet to be handed the old doubts
         self._tidy_schedules = tidy_schedules
-        self._end_periods = end_periods
+        self._other_chores = other_chores
         self._done_at = self._tidied_at = 0.0
         self._pruned_at = self._kept_at = -math.inf  # on the app's clock
 
@@ -103,7 +103,7 @@ class Upkeep:
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
         self._done_at = began
-        chores = [self._rescue, self._expire, self._ask, self._end_periods]
+        chores = [self._rescue, self._expire, self._ask, *self._other_chores]
         chores += [self._finish_renames, self.close_made_good, self._restate_keeps]
         if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)
