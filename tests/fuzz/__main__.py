@@ -23,7 +23,7 @@ for name in options.parsers or PARSERS:
     search, end = Search(PARSERS[name], options.seed), time.monotonic() + options.seconds
     while time.monotonic() < end:
         search.step()
-    counts = f"{search.read:,} read, {search.refused:,} refused, {len(search.outcomes):,} kinds of outcome"
+    counts = f"{search.read:,} read, {search.refused:,} refused, {len(search.outcomes):,} kinds of value"
     print(f"{name}: {counts}, {len(search.faults)} faults", flush=True)
     for text, error in search.faults.values():
         print(f"\nThis input, of {len(text):,} characters: {text[:500]!a}")

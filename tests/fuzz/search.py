@@ -1,4 +1,4 @@
-"""Damages a parser's samples at random, and goes on from each input that brings a new kind of outcome."""
+"""Damages a parser's samples at random, and goes on from each input that is read as a new kind of value."""
 
 import random
 import re
@@ -11,35 +11,9 @@ from onceper import OnceperError
 
 CPU_SECONDS = 2  # for one input, with all the checks on its value
 MAX_MESSAGE_BYTES = 2000
-MAX_KEPT = 2000
 
 ODD_TEXT = [*"0123456789 ,;:=-+/*#.%@?&[]\\'\"$`~\t\n\r\0\x1b\x85\ufeff\ud800\udcff\u00b2\u0663\u00df\u0130\u2028", ""]
-NUMBERS = [
-    *[
-        "0",
-        "1",
-        "2",
-        "7",
-        "12",
-        "23",
-        "24",
-        "29",
-        "31",
-        "53",
-        "59",
-        "60",
-        "366",
-        "999",
-        "0001",
-        "0002",
-        "9998",
-        "9999",
-        "10000",
-        "100000",
-    ],
-    "9" * 20,
-    "9" * 5000,
-]
+EDGES = ["0001", "0002", "366", "999", "9998", "9999", "10000", "100000", "9" * 20, "9" * 5000]
 
 
 class Parser(NamedTuple):
@@ -87,18 +61,19 @@ class Search:
             if kind not in self.faults or len(text) < len(self.faults[kind][0]):
                 self.faults[kind] = text, error
             return
-        if outcome not in self.outcomes and len(self._kept) < MAX_KEPT and len(text) < 2000:
+        if outcome and outcome not in self.outcomes and len(text) < 2000:
             self._kept.append(text)
-        self.outcomes.add(outcome)
+            self.outcomes.add(outcome)
 
     def _outcome(self, text):
+        """The kind of value, or None if the text is refused."""
         try:
             outcome = self.parser.check(text)
         except OnceperError as error:
             # The message must be short, and fit to print.
             assert 0 < len(str(error).encode()) < MAX_MESSAGE_BYTES, "the message is empty or too long"
             self.refused += 1
-            return _shape(getattr(error, "reason", str(error)))
+            return None
         self.read += 1
         return _shape(outcome)
 
@@ -106,12 +81,13 @@ class Search:
         choice, chance = self._chance.choice, self._chance
         start = chance.randint(0, len(text))
         end = start + choice([0, 0, 1, 1, 2, 12])
-        match choice(["odd", "odd", "number", "number", "word", "word", "splice", "repeat"]):
+        match choice(["odd", "odd", "number", "number", "number", "word", "word", "splice", "repeat"]):
             case "odd":
                 piece = choice(ODD_TEXT)
             case "number":
-                start, end = choice([found.span() for found in re.finditer("[0-9]{1,4}", text)] or [(start, end)])
-                piece = choice(NUMBERS)
+                numbers = re.finditer(choice(["[0-9]{1,2}", "[0-9]{1,4}"]), text[:2000])
+                start, end = choice([found.span() for found in numbers] or [(start, end)])
+                piece = choice([choice(EDGES), str(chance.randint(0, 12)), f"{chance.randint(0, 60):02}"])
             case "word":
                 start = end = choice([len(text), *(found.start() for found in re.finditer(r"\W", text[:2000]))])
                 piece = choice(self.parser.words)
@@ -125,4 +101,4 @@ class Search:
 
 def _shape(words):
     """The words without the input's own text and numbers."""
-    return re.sub(r"(?s)['\"`].*['\"`]|[0-9]+", "", words[:MAX_MESSAGE_BYTES])[:80]
+    return re.sub(r"(?s)['\"`].*['\"`]|[0-9]+", "", words[:MAX_MESSAGE_BYTES])[:120]
