@@ -123,7 +123,8 @@ def main():
         if call[0].endswith(".drain") and PG in call:
             console.print(f"commits per job, {' '.join(call)}: {statistics.median(n for _, n in found) / BACKLOG:.3f}")
     peers = ", ".join(
-        f"{name} {version(name)}" for name in ("pgqueuer", "huey", "celery", "aiohttp", "aiosmtplib", "cronsim", "croniter")
+        f"{name} {version(name)}"
+        for name in ("pgqueuer", "huey", "celery", "aiohttp", "aiosmtplib", "cronsim", "croniter")
     )
     console.print(
         f"Medians of {options.rounds} rounds on {os.cpu_count()} {platform.machine()} cores, Python "
