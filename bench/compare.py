@@ -43,6 +43,10 @@ WORK = [
     ("deliveries, SQLite", "/s", ("ours.deliver", FILE, URL), AIOHTTP, 0.5),
     ("e-mails, PostgreSQL", "/s", ("ours.email", PG, SMTP), AIOSMTPLIB, 0.6),
     ("e-mails, SQLite", "/s", ("ours.email", FILE, SMTP), AIOSMTPLIB, 0.6),
+    ("isolate=True, 2 children, PostgreSQL", "/s", ("prefork.ours", PG), ("Celery", "prefork.celery"), 1),
+    ("isolate=True, 2 children, SQLite", "/s", ("prefork.ours", FILE), ("Celery", "prefork.celery"), 1),
+    ("isolate=True, 20 children, PostgreSQL", "/s", ("prefork.ours", PG, "20"), ("Celery", "prefork.celery", "20"), 1),
+    ("isolate=True, 20 children, SQLite", "/s", ("prefork.ours", FILE, "20"), ("Celery", "prefork.celery", "20"), 1),
     *(
         (f"next() on {spec}", "/s", ("others.next_runs", "onceper", spec), (peer, "others.next_runs", peer, spec), 2)
         for spec in (BUSY, RARE)
@@ -119,7 +123,8 @@ def main():
         if call[0].endswith(".drain") and PG in call:
             console.print(f"commits per job, {' '.join(call)}: {statistics.median(n for _, n in found) / BACKLOG:.3f}")
     peers = ", ".join(
-        f"{name} {version(name)}" for name in ("pgqueuer", "huey", "aiohttp", "aiosmtplib", "cronsim", "croniter")
+        f"{name} {version(name)}"
+        for name in ("pgqueuer", "huey", "celery", "aiohttp", "aiosmtplib", "cronsim", "croniter")
     )
     console.print(
         f"Medians of {options.rounds} rounds on {os.cpu_count()} {platform.machine()} cores, Python "
