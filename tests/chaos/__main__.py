@@ -27,6 +27,7 @@ print(f"deliveries: {listed(report.deliveries)}, in {report.requests:,} requests
 print(f"faults: {listed(report.faults)}")
 print(f"cron ticks: {listed(report.ticks)}")
 print(f"unknown, and resolved from the ledger: {report.resolved.total():,} ({report.resolved[True]:,} had happened)")
+print(f"dismissed: {report.dismissed:,}; pruned: {report.pruned:,}")
 print(f"slowest return of the workers: {report.slowest_return:.1f} s")
 print("duplicates from a freeze just before the first byte:", len(report.frozen_window), *report.frozen_window)
 for promise, keys in report.broken.items():

@@ -5,6 +5,7 @@ import mmap
 import resource
 import signal
 import sqlite3
+import subprocess
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,11 +14,14 @@ from typing import NamedTuple
 
 import psycopg
 
+from tests import released
 from tests.chaos.network import Proxy
 from tests.servers import PgBouncer, Postgres
 from tests.support import Project, connect, python_path, sql, until
 
+ROOT = Path(__file__).parents[2]
 SEATS = 3
+GRACE_SECONDS = 3  # between a deploy's SIGTERM and its SIGKILL
 
 _FULL_DISK = """
     CREATE FUNCTION full_disk() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -47,49 +51,78 @@ class Cluster(ExitStack):
         self.freezes = []
         self.workers = [None] * SEATS
         self.faults = [self.kill_worker, self.kill_leader, self.freeze_worker, self.freeze_leader, self.skew_clock]
-        self.faults += [self.fill_disk]
+        self.faults += [self.fill_disk, self.deploy]
         if kind == "sqlite":
             self.faults += [self.hold_write_lock]
         else:
             self.faults += [self.crash_postgres, self.cut_connections, self.delay_connections, self.blackhole]
+            self.faults += [self.partition_worker]
         self._victims = [threading.Lock() for _ in range(SEATS)]
 
     def open(self):
-        """`database` is the direct address. The workers' own leads through the proxy, and the pooler if any."""
-        self.database = address = str(self.folder / "jobs.db")
+        """`database` is the direct address. The workers' own leads through a proxy each, and the pooler if any."""
+        self.database = str(self.folder / "jobs.db")
+        self._addresses = [self.database] * SEATS
         if self.kind != "sqlite":
             self.postgres = front = self.enter_context(Postgres(fsync="off", max_connections=300))
             if self.kind == "pgbouncer":
                 front = self.enter_context(PgBouncer(self.postgres))
-            self.proxy = self.enter_context(Proxy(front.port))
+            self.proxies = [self.enter_context(Proxy(front.port)) for _ in range(SEATS)]
             self.database = self.postgres.url()
-            address = front.url().replace(f":{front.port}/", f":{self.proxy.port}/")
+            self._addresses = [front.url().replace(f":{front.port}/", f":{proxy.port}/") for proxy in self.proxies]
         (skews := self.folder / "skews").write_bytes(bytes(8 * SEATS))
         with skews.open("r+b") as file:
             self._skews = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
         self._project = Project(self.folder)
-        path = python_path(Path(__file__).parents[2])
-        self._project.env |= {"PYTHONPATH": path, "ONCEPER_DATABASE_URL": address, "CHAOS_SKEWS": str(skews)}
+        path = python_path(ROOT)
+        self._project.env |= {"PYTHONPATH": path, "ONCEPER_DATABASE_URL": self.database, "CHAOS_SKEWS": str(skews)}
         self.callback(self._kill_all)
 
-    def start(self, settings):
-        if self.kind != "sqlite":
-            sql(self.database, _FULL_DISK)
-        self._project.env["CHAOS_APP"] = json.dumps(settings)
+    def start_released(self, settings, *first_arguments):
+        """The last release makes the database, and its workers begin."""
+        self.settings = settings._replace(released=True)
+        self._code = {"PYTHONPATH": f"{released.unpack(self.folder / 'released')}:{ROOT}"}
+        first = self._project.python("-m", "tests.chaos.first", *first_arguments, **self._environment())
+        assert first.wait(60) == 0, first.output()
         for seat in range(SEATS):
             self._spawn(seat)
-        until(lambda: all(" started on " in worker.output() for worker in self.workers), 60)
+        until(lambda: all(map(_has_started, self.workers)), 60)
+
+    def upgrade(self):
+        """The first new worker migrates the database under the old ones, which the changelog advises against."""
+        self.settings, self._code = self.settings._replace(released=False), {}
+        self._replace_workers()
+        if self.kind != "sqlite":
+            sql(self.database, _FULL_DISK)
 
     def supervise(self):
         """Start again a worker that could not start, as in an outage. One that had started must never exit."""
         for seat, worker in enumerate(self.workers):
             if worker.poll() is not None:
-                assert " started on " not in worker.output(), f"a worker exited:\n{worker.output()[-2000:]}"
+                assert not _has_started(worker), f"a worker exited:\n{worker.output()[-2000:]}"
                 self._spawn(seat)
+
+    def _environment(self):
+        return {"CHAOS_APP": json.dumps(self.settings), **self._code}
 
     def _spawn(self, seat):
         command = ["-m", "onceper", "--app", "tests.chaos.worker:app", "run"]
-        self.workers[seat] = self._project.python(*command, CHAOS_SEAT=str(seat))
+        own = {"CHAOS_SEAT": str(seat), "ONCEPER_DATABASE_URL": self._addresses[seat]}
+        self.workers[seat] = self._project.python(*command, **own, **self._environment())
+
+    def _replace_workers(self):
+        """One at a time, and each new one starts before the old one stops."""
+        for seat in range(SEATS):
+            with self._victims[seat]:
+                old = self.workers[seat]
+                self._spawn(seat)
+                new = self.workers[seat]
+                until(lambda new=new: _has_started(new) or new.poll() is not None, 90)
+                old.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    old.wait(GRACE_SECONDS)
+                old.kill()
+                old.wait()
 
     def _kill_all(self):
         for process in self._project.processes:
@@ -177,21 +210,41 @@ class Cluster(ExitStack):
 
     @contextmanager
     def cut_connections(self, dice):
-        self.proxy.cut()
+        for proxy in self.proxies:
+            proxy.cut()
         yield
-        self.proxy.cut()
+        for proxy in self.proxies:
+            proxy.cut()
 
-    @contextmanager
     def delay_connections(self, dice):
-        self.proxy.delay(True)
-        yield
-        self.proxy.delay(False)
+        return _switched_on([proxy.delay for proxy in self.proxies])
+
+    def blackhole(self, dice):
+        return _switched_on([proxy.blackhole for proxy in self.proxies])
+
+    def partition_worker(self, dice):
+        """It still reaches the receiver, and the others still reach the database."""
+        return _switched_on([dice.choice(self.proxies).blackhole])
 
     @contextmanager
-    def blackhole(self, dice):
-        self.proxy.blackhole(True)
+    def deploy(self, dice):
+        """In turn, deploys rename a job, rename the cron, edit the fan-outs' specs and rename their listings."""
+        self.settings = self.settings._replace(deploys=self.settings.deploys + 1)
+        self._replace_workers()
         yield
-        self.proxy.blackhole(False)
+
+
+@contextmanager
+def _switched_on(switches):
+    for switch in switches:
+        switch(True)
+    yield
+    for switch in switches:
+        switch(False)
+
+
+def _has_started(worker):
+    return " started on " in worker.output()
 
 
 def _limit_files(workers, size):

@@ -1,7 +1,8 @@
-"""The two loopback servers of a run: the receiver, and a proxy in front of the database."""
+"""The loopback servers of a run: the receiver, its mail server, and a proxy in front of the database."""
 
 import asyncio
 import random
+import re
 import socket
 import threading
 import time
@@ -93,7 +94,7 @@ class Receiver(Server):
                 headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
                 await reader.readexactly(int(headers.get("content-length", 0)))
             method, path, _ = first.split()
-            status = await self._post(headers) if method == "POST" else self._look_up(unquote(path[1:]))
+            status = await self.post(headers) if method == "POST" else self._look_up(unquote(path[1:]))
             if status is None:
                 return
             writer.write(f"HTTP/1.1 {status} Chaos\r\nContent-Length: 0\r\n\r\n".encode())
@@ -101,7 +102,7 @@ class Receiver(Server):
     def _look_up(self, job):
         return 200 if job in self.ledger else 404
 
-    async def _post(self, headers):
+    async def post(self, headers):
         job, effect = headers["job"], Effect(int(headers["pid"]), float(headers["built"]), time.monotonic())
         self.requests[job] += 1
         if job.startswith("tick:"):
@@ -111,16 +112,38 @@ class Receiver(Server):
         dice = random.Random(f"{self._seed} {job} {self.requests[job]}")
         [behaviour] = dice.choices(BEHAVIOURS, [one.weight for one in BEHAVIOURS])
         if behaviour.acts_after:
-            self.loop.call_later(behaviour.acts_after, self._act, job, headers["idempotency-key"], effect)
+            self.loop.call_later(behaviour.acts_after, self._act, job, headers.get("idempotency-key"), effect)
         elif behaviour.acts_after is not None:
-            self._act(job, headers["idempotency-key"], effect)
-        await asyncio.sleep(behaviour.answers_after or dice.uniform(0, 0.1))
+            self._act(job, headers.get("idempotency-key"), effect)
+        await asyncio.sleep(behaviour.answers_after or dice.uniform(0, 0.04))
         return behaviour.status
 
     def _act(self, job, key, effect):
         if not (job.startswith("deduped:") and key in self._seen):
             self.ledger[job].append(effect)
         self._seen.add(key)
+
+
+class MailServer(Server):
+    """It hands each message to the receiver. SMTP has no reply that leaves doubt, so for those it hangs up."""
+
+    def __init__(self, receiver):
+        self._receiver = receiver
+
+    async def serve(self, reader, writer):
+        answer = "220 Chaos"
+        while answer:
+            writer.write(f"{answer}\r\n".encode())
+            async with asyncio.timeout(IDLE_SECONDS):
+                command = (await reader.readuntil(b"\r\n"))[:4].upper()
+            answer = await self._take_message(reader, writer) if command == b"DATA" else "250 OK"
+
+    async def _take_message(self, reader, writer):
+        writer.write(b"354 Go on\r\n")
+        head = (await reader.readuntil(b"\r\n.\r\n")).decode().partition("\r\n\r\n")[0]
+        headers = {name.lower(): value for name, value in re.findall(r"^([\w-]+): (.*)\r$", head, re.MULTILINE)}
+        posting = asyncio.run_coroutine_threadsafe(self._receiver.post(headers), self._receiver.loop)
+        return {200: "250 OK", 429: "451 Later"}.get(await asyncio.wrap_future(posting))
 
 
 class Proxy(Server):

@@ -1,4 +1,4 @@
-"""One run: rounds of overlapping faults under load, a calm after each, then an operator's repairs and the verdict."""
+"""One run: an upgrade under load, rounds of overlapping faults with a calm after each, repairs, and the verdict."""
 
 import math
 import random
@@ -10,25 +10,29 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from onceper.errors import DatabaseError
-from onceper.testing import Clock
 from tests.chaos import judge
-from tests.chaos.app import KINDS, TIMEOUT, build, subjects
+from tests.chaos.app import ENQUEUED, FANNED_OUT, KINDS, REQUESTS, Settings, build, lasting, local_ticks, subjects
 from tests.chaos.cluster import Cluster
-from tests.chaos.network import Receiver
+from tests.chaos.network import MailServer, Receiver
+from tests.chaos.operator import Operator
 from tests.support import sql, until
 
-PER_ROUND = 4000  # deliveries
-ROUND_SECONDS = 20  # about; it only spreads the fan-outs over the run
+PER_ROUND = 7000  # deliveries
+WAVE_SECONDS = 4  # between two fan-outs; a round takes longer than the waves that it is given
 RULE_SECONDS = 2
-PATIENCE = 90  # seconds without a fault, after which a worker or a job is stuck
+PATIENCE = 120  # seconds without a fault or a delivery, after which a worker or a job is stuck
+EARLY = 100  # jobs of each kind that the last release enqueues
+TURNS = (*REQUESTS, *REQUESTS, *ENQUEUED)  # the kind of each order
 
 
 @dataclass
 class Report:
     faults: Counter = field(default_factory=Counter)
-    deliveries: Counter = field(default_factory=Counter)  # by what made them
+    deliveries: Counter = field(default_factory=Counter)  # by kind
     ticks: Counter = field(default_factory=Counter)  # by state
     resolved: Counter = field(default_factory=Counter)  # by whether it had happened
+    dismissed: int = 0
+    pruned: int = 0
     requests: int = 0
     slowest_return: float = 0  # from the end of a round's faults until every worker had delivered again
     frozen_window: list = field(default_factory=list)
@@ -37,9 +41,10 @@ class Report:
 
 def run(kind, folder, *, seed, deliveries, lengths=(0.3, 1, 3, 6, 12), careless=False, say=lambda line: None):
     """The seed fixes the order, length and spacing of the faults. `lengths` are in seconds; with none, none strikes."""
-    with Receiver(seed) as receiver, Cluster(kind, folder) as cluster:
+    with Receiver(seed) as receiver, MailServer(receiver) as mail, Cluster(kind, folder) as cluster:
         cluster.open()
-        chaos = Chaos(cluster, receiver, seed, deliveries, careless)
+        chaos = Chaos(cluster, receiver, seed, deliveries)
+        chaos.begin(mail.port, careless, keep=10 * max(lengths, default=60))
         for number in range(chaos.rounds):
             chaos.storm(lengths)
             took = chaos.calm()
@@ -48,51 +53,58 @@ def run(kind, folder, *, seed, deliveries, lengths=(0.3, 1, 3, 6, 12), careless=
 
 
 class Chaos:
-    def __init__(self, cluster, receiver, seed, deliveries, careless):
+    def __init__(self, cluster, receiver, seed, deliveries):
         self.cluster, self.receiver, self.dice = cluster, receiver, random.Random(seed)
+        self.operator = Operator(cluster, receiver.ledger)
+        self.faults = [*cluster.faults, *self.operator.faults]
         self.report = Report()
+        self.deliveries = deliveries
         self.rounds = math.ceil(deliveries / PER_ROUND)
         self.began = int(time.time())
         self.enqueued = 0
-        self.batch = math.ceil(deliveries / 2 / self.rounds / len(cluster.faults))  # before each fault
 
-        waves = [self.began + 2 + number * ROUND_SECONDS // 5 for number in range(3 * self.rounds)]
-        size = math.ceil(deliveries / 2 / len(waves))
-        settings = {"port": receiver.port, "waves": waves, "wave_size": size, "careless": careless}
-        self.owed = {
-            f"{KINDS[wave % 3]}:{subject}:{instant(at)[:10]}"
-            for wave, at in enumerate(waves)
-            for subject in subjects(wave, size)
-        }
-        # A first deployment on a clock that stands still, so that what is owed does not depend on how fast we start.
-        first, jobs = build(cluster.database, clock=Clock(instant(self.began)), **settings)
-        with first:
-            self.rules = [
-                (
-                    kind,
-                    first.rules.create(jobs[kind], "rule", f"@every {RULE_SECONDS}s", catch_up="all", attempts=15).id,
-                )
-                for kind in KINDS * 10
-            ]
-        self.app, self.jobs = build(cluster.database, **settings)  # the operator's, never started
-        cluster.callback(self.app.stop, 0)
-        cluster.start(settings)
+    def begin(self, mail_port, careless, keep):
+        """Half the deliveries are enqueued, a tenth are the local fan-out's, and the rest are the other fan-outs'."""
+        count = len(FANNED_OUT) * self.rounds
+        spacing = WAVE_SECONDS if self.rounds > 1 else 1
+        waves = [self.began + 2 + number * spacing for number in range(count)]
+        sizes = math.ceil(0.4 * self.deliveries / count), math.ceil(0.1 * self.deliveries)
+        sign_ups = self.cluster.folder / "sign-ups"
+        settings = Settings(self.receiver.port, mail_port, waves, *sizes, str(sign_ups), keep, careless)
+        self.owed = {f"{kind}:early-{number}" for kind in REQUESTS for number in range(EARLY)}
+        for wave, at in enumerate(waves):
+            kind, day = FANNED_OUT[wave % len(FANNED_OUT)], instant(at)[:10]
+            self.owed |= {f"{kind}:{subject}:{day}" for subject in subjects(wave, settings.wave_size)}
+
+        self.cluster.start_released(settings, instant(self.began), str(RULE_SECONDS), str(EARLY))
+        until(lambda: len(self.receiver.heard) > 1)
+        self.cluster.upgrade()
+        self.report.faults["upgrade"] += 1
+        # The local fan-out is new in this code, and owes no tick from before it was deployed.
+        (draft := sign_ups.with_suffix(".draft")).write_text(str(int(time.time())))
+        draft.rename(sign_ups)
+        self.owed |= {f"local:{subject}:{at:%Y-%m-%d}" for subject, at in local_ticks(settings).items()}
+        self.app, self.jobs = build(self.cluster.database, settings)  # the caller's, never started
+        self.cluster.callback(self.app.stop, 0)
+        self.rules = self.app.rules.list()
 
     def enqueue(self, count):
         """As a careful caller does: again after an error, under the same keys."""
-        names = [f"order-{number}" for number in range(self.enqueued, self.enqueued + count)]
+        orders = {kind: [] for kind in TURNS}
+        for number in range(self.enqueued, self.enqueued + count):
+            orders[self.dice.choice(TURNS)].append(f"order-{number}")
         self.enqueued += count
-        self.owed |= {f"{kind}:{name}" for turn, kind in enumerate(KINDS) for name in names[turn::3]}
+        self.owed |= {f"{kind}:{name}" for kind in orders for name in orders[kind]}
 
-        def accepted():
+        def accepted(kind):
             with suppress(DatabaseError):
-                for turn, kind in enumerate(KINDS):
-                    self.jobs[kind].enqueue_many(names[turn::3], key=str)
+                self.jobs[kind].enqueue_many(orders[kind], key=str)
                 return True
             time.sleep(0.1)
             return False
 
-        until(accepted, PATIENCE)
+        for kind in orders:
+            until(lambda kind=kind: accepted(kind), PATIENCE)
 
     def storm(self, lengths):
         """Each fault strikes once, in a random order, whether or not the last has ended."""
@@ -102,15 +114,17 @@ class Chaos:
                 self.report.faults[fault.__name__] += 1
                 time.sleep(dice.choices(lengths, [1 / math.sqrt(1 + length) for length in lengths])[0])
 
-        faults = self.dice.sample(self.cluster.faults, len(self.cluster.faults))
+        faults = self.dice.sample(self.faults, len(self.faults))
+        dice = random.Random(self.dice.random())  # of this thread, while the caller's throws the other
+        batch = math.ceil(self.deliveries / 2 / self.rounds / len(faults))
         with ThreadPoolExecutor(1) as caller, ThreadPoolExecutor(len(faults)) as strikers:
             started = []
             for fault in faults:
-                started.append(caller.submit(self.enqueue, self.batch))
+                started.append(caller.submit(self.enqueue, batch))
                 if lengths:
-                    time.sleep(self.dice.uniform(0.05, 0.3))
-                    started.append(strikers.submit(strike, fault, random.Random(self.dice.random())))
-                    time.sleep(self.dice.uniform(0, max(lengths) / 4))
+                    time.sleep(dice.uniform(0.05, 0.3))
+                    started.append(strikers.submit(strike, fault, random.Random(dice.random())))
+                    time.sleep(dice.uniform(0, max(lengths) / 8))
         for future in started:
             future.result()
 
@@ -127,23 +141,18 @@ class Chaos:
         return took
 
     def conclude(self):
-        report, ledger, now = self.report, self.receiver.ledger, int(time.time())
+        report, ledger, operator = self.report, self.receiver.ledger, self.operator
+        now = int(time.time())
         for at in range(self.began + 1, now + 1):
             self.owed.add(f"tick:{instant(at)}")
             if at % RULE_SECONDS == 0:
-                self.owed |= {f"{kind}:rule:{rule}:{instant(at)}" for kind, rule in self.rules}
-        self.wait(lambda states: self.owed <= states.keys())
-        for _, rule in self.rules:
-            self.app.rules.pause(rule)
-        states = self.settled()
+                self.owed |= {f"{rule.job}:rule:{rule.id}:{instant(at)}" for rule in self.rules}
+        self.wait(lambda states: not self.owed - states.keys() - ledger.keys() - operator.dismissed)
+        for rule in self.rules:
+            self.app.rules.pause(rule.id)
         # Resolving can end in a new doubt, since the receiver goes on misbehaving.
-        while unknown := [key for key in states if states[key] == "unknown" and judge.name_of(key) == "neither"]:
-            last = max(self.receiver.heard.values())
-            time.sleep(max(0, last + TIMEOUT - time.monotonic()))  # the receiver may be at work until then
-            for key in unknown:
-                report.resolved[happened := key in ledger] += 1
-                self.app.jobs.resolve(key, happened=happened)
-            states = self.settled()
+        while self.settle() and (answers := operator.look_up_doubts(self.app)):
+            operator.resolve(self.app, answers)
         self.cluster.supervise()
         for worker in self.cluster.workers:
             worker.terminate()
@@ -151,34 +160,40 @@ class Chaos:
 
         states = self.states()
         report.frozen_window = sorted(judge.frozen_window(ledger, self.cluster.freezes))
-        report.broken = judge.compare(self.owed, states, ledger, report.frozen_window)
+        report.broken = judge.compare(self.owed, states, ledger, report.frozen_window, operator.dismissed)
         with (self.cluster.folder / "evidence.txt").open("w") as file:
-            for key in (key for keys in report.broken.values() for key in keys[:100]):
-                print(key, ledger.get(key), self.app.jobs.get(key), sep="\n  ", file=file)
+            for promise, keys in report.broken.items():
+                for key in keys[:100]:
+                    print(promise, key, ledger.get(key), self.app.jobs.get(key), sep="\n  ", file=file)
             print(*self.cluster.freezes, sep="\n", file=file)
         report.requests = sum(count for key, count in self.receiver.requests.items() if judge.name_of(key) in KINDS)
-        for key, state in states.items():
-            if judge.name_of(key) in KINDS:
-                report.deliveries["rules" if ":rule:" in key else "fan-outs" if ":wave" in key else "enqueue"] += 1
-            elif judge.name_of(key) == "tick":
-                report.ticks[state] += 1
+        report.deliveries.update(name for key in ledger if (name := judge.name_of(key)) in KINDS)
+        report.ticks.update(state for key, state in states.items() if judge.name_of(key) == "tick")
+        report.resolved, report.dismissed = operator.resolved, len(operator.dismissed)
+        report.pruned = len(ledger.keys() - states.keys())
         return report
 
-    def states(self):
-        """Less the occurrences that our own pause of the rules, at the end, recorded as skipped."""
-        unpaused = "SELECT key, state FROM onceper_jobs WHERE coalesce(error_class, '') <> 'paused'"
-        return dict(sql(self.cluster.database, unpaused))
+    def states(self, among="TRUE"):
+        """Less the occurrences that our own pause of the rules recorded as skipped, and the listings still to come."""
+        query = f"""SELECT key, state FROM onceper_jobs WHERE {among} AND coalesce(error_class, '') <> 'paused'
+            AND NOT (name = 'everywhere' AND state = 'queued') ORDER BY state = 'done'"""
+        return {lasting(key): state for key, state in sql(self.cluster.database, query)}
 
-    def settled(self):
-        busy = ("queued", "running")
-        return self.wait(lambda states: not any(s in busy and not k.startswith("tick:") for k, s in states.items()))
+    def settle(self):
+        """Returns whether all but the cron's jobs have ended."""
+        going = "state IN ('queued', 'running') AND kind <> 'cron'"
+        return self.wait(lambda states: not states, going)
 
-    def wait(self, condition):
-        """Gives up without a word: the comparison then names what is missing."""
-        give_up = time.monotonic() + PATIENCE
-        while not condition(states := self.states()) and time.monotonic() < give_up:
-            time.sleep(0.1 + len(states) / 50_000)
-        return states
+    def wait(self, condition, among="TRUE"):
+        """Gives up without a word once nothing arrives any more: the comparison then names what is missing."""
+        received, give_up = None, 0
+        while not (is_met := condition(states := self.states(among))):
+            if received != (received := len(self.owed & self.receiver.ledger.keys())):
+                give_up = time.monotonic() + PATIENCE
+            elif time.monotonic() > give_up:
+                break
+            time.sleep(0.1 + (len(states) + received) / 50_000)
+        return is_met
 
 
 def instant(at):

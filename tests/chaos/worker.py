@@ -5,11 +5,11 @@ import mmap
 import os
 import time
 
-from tests.chaos.app import build
+from tests.chaos.app import Settings, build
 
 with open(os.environ["CHAOS_SKEWS"], "r+b") as file:
     skews = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
 seat, true_time = int(os.environ["CHAOS_SEAT"]), time.time
 time.time = lambda: true_time() + skews[seat]
 
-app, _ = build(None, **json.loads(os.environ["CHAOS_APP"]))
+app, _ = build(None, Settings(*json.loads(os.environ["CHAOS_APP"])))
