@@ -54,6 +54,7 @@ nav:
           - how-to/work/deliveries.md
           - how-to/work/webhooks.md
           - how-to/work/fan-outs.md
+          - how-to/work/local-time.md
           - how-to/work/rules.md
           - how-to/work/transactions.md
           - how-to/work/services.md

@@ -99,7 +99,7 @@ def test_catch_up_decides_about_the_periods_that_were_missed_whole(make_app, vir
     assert app.status().healthy
 
 
-def test_a_period_with_later_zones_to_come_is_on_time_and_is_full_once_it_has_ended_everywhere(app):
+def test_a_period_with_later_zones_to_come_is_on_time_and_is_full_without_those_who_left(app):
     world = World(ada=TOKYO, bob=("Pacific/Pago_Pago", "0 23 * * SUN"), left=(PARIS, FRIDAY))
     run_until(world.deploy(app), "2026-10-20T00:00Z")
     del world.customers["left"]

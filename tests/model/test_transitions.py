@@ -10,6 +10,7 @@ import pytest
 from onceper import Refused
 from onceper.model import transitions
 from onceper.model.job import Row
+from onceper.model.local_times import Stamp, When
 from onceper.model.outcome import NOTHING_TO_SEND, OK, WITHHELD, Cause, Result, cut_off
 from onceper.model.policy import Policy
 
@@ -152,6 +153,8 @@ def test_the_manuals_diagram_has_exactly_the_changes_of_state_that_there_are():
     ]
     found |= {("running", row.state) for row in waiting}
     waiting.append(running("plain", kind="subject", state="skipped"))
+    waiting.append(running("plain", kind="subject", state="queued", attempt=0, listed_by="customers"))
+    times = [None, When("UTC", NOW), When("UTC", NOW, "bad_zone", "it is unknown")]
     seen = set()
     while waiting:
         row = waiting.pop()._replace(history=None)
@@ -159,6 +162,7 @@ def test_the_manuals_diagram_has_exactly_the_changes_of_state_that_there_are():
             continue
         seen.add(row)
         after = [transitions.late(row, OK, NOW), transitions.for_a_new_lookup(row, SETTLE, NOW)]
+        after += [transitions.relisted(row, when, Stamp("customers", NOW), NOW) for when in times]
         for action in transitions.Action:
             with suppress(Refused):
                 after.append(transitions.repair(row, action, NOW))

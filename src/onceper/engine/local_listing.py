@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Final
@@ -32,7 +32,7 @@ class _Ids:
     """A set of job ids, at about a bit for each. Python's own would take 60 MB for a million."""
 
     def __init__(self) -> None:
-        self._blocks = Counter[int]()
+        self._blocks = defaultdict[int, int](int)
 
     def add(self, id: int) -> bool:
         """Returns whether it is new."""
@@ -132,8 +132,12 @@ class LocalFiller(Filler):
         return Listing(self.ref, self.stamp, self.listing)
 
     def _owed(self, subjects: Subjects) -> Subjects:
-        is_owed, since = local_times.is_owed, (self.created_at, self._last_listed)
-        return {subject: listed for subject, listed in subjects.items() if is_owed(listed[1], self.period, *since)}
+        period, created_at, last_listed = self.period, self.created_at, self._last_listed
+        return {
+            subject: listed
+            for subject, listed in subjects.items()
+            if local_times.is_owed(listed[1], period, created_at, last_listed)
+        }
 
     def _insert(self, subjects: Subjects) -> dict[str, int]:
         """Make the jobs that are missing, and return their ids by subject. A bad zone's job is born failed."""

@@ -4,6 +4,7 @@ import functools
 import math
 from dataclasses import replace
 from datetime import UTC, datetime
+from types import NoneType
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -17,6 +18,8 @@ from onceper.support.redact import storable
 FIRST_ZONE, LAST_ZONE = "Etc/GMT-14", "Etc/GMT+12"
 INSTANT = 1e-6
 REMEMBERED_TIMES = 70_000  # enough for each hour of the week in each zone
+# Values of other types may be unhashable or, as schedules are, equal although only one of them names its zone.
+_PLAIN = frozenset([str, ZoneInfo, NoneType])
 
 
 def opens_at(period: Period) -> float:
@@ -106,8 +109,7 @@ class LocalTimes:
         self._remembered = functools.lru_cache(maxsize=REMEMBERED_TIMES)(self._found)
 
     def of(self, zone: str | ZoneInfo | None, spec: str | Schedule | None) -> When:
-        # Other values may be unhashable, or equal although only one of them names its zone.
-        is_plain = (zone is None or isinstance(zone, str | ZoneInfo)) and (spec is None or isinstance(spec, str))
+        is_plain = type(zone) in _PLAIN and type(spec) in _PLAIN
         return self._remembered(zone, spec) if is_plain else self._found(zone, spec)
 
     def _found(self, zone: str | ZoneInfo | None, spec: str | Schedule | None) -> When:

@@ -39,7 +39,7 @@ class Progress:
 
     @property
     def complete(self) -> bool:
-        return self.listing == State.DONE and not self.is_open and self.counts[State.DONE] == self.expected
+        return self.listing == State.DONE and self.counts[State.DONE] == self.expected
 
 
 class _Key(NamedTuple):
