@@ -60,6 +60,10 @@ nav:
           - how-to/work/transactions.md
           - how-to/work/services.md
           - how-to/work/concurrency-and-rate.md
+          - how-to/work/results.md
+          - how-to/work/timing.md
+          - how-to/work/around.md
+          - how-to/work/isolate.md
           - how-to/work/cron-locks.md
           - how-to/work/events.md
           - how-to/work/testing.md
@@ -79,6 +83,7 @@ nav:
           - how-to/production/dashboard.md
           - how-to/production/monitoring.md
           - how-to/production/trouble-hooks.md
+          - how-to/production/sentry.md
           - how-to/production/pauses.md
           - how-to/production/replay.md
           - how-to/production/dry-run.md

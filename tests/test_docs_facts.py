@@ -12,9 +12,9 @@ from onceper.crontab import process, table
 from onceper.definition import whole
 from onceper.delivery import response, sender, smtp
 from onceper.delivery.job import DeliveryOptions
-from onceper.engine import log
+from onceper.engine import carry, log
 from onceper.engine.capture import runs
-from onceper.model import history, keys, seen, ticks
+from onceper.model import history, keys, progress, seen, ticks
 from onceper.model.client_errors import shown
 from onceper.model.job import Row
 from onceper.model.payloads import codec, refusals
@@ -23,7 +23,7 @@ from onceper.ops.status import Thresholds
 from onceper.schedule import calendars, durations, specs
 from onceper.schedule.rrule import recurrence, text
 from onceper.store import events as stored_events
-from onceper.support.redact import MAX_ERROR_CHARS
+from onceper.support.redact import MAX_ERROR_CHARS, MAX_STACK_CHARS
 from onceper.web import api, guard, schemas, toolbar_page
 from onceper.web.pages import view
 from tests.test_docs import ROOT, page_named
@@ -76,9 +76,10 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
     [page_number] = get_type_hints(view._View, include_extras=True)["page"].__metadata__
     in_code = {
         "payload, result": [codec.MAX_PAYLOAD_BYTES, refusals.MAX_DEPTH, codec.MAX_TEXT],
-        "key, subject": [keys.MAX_KEY_BYTES],
+        "key, subject, debounce label": [keys.MAX_KEY_BYTES],
         "name": [keys.MAX_NAME_BYTES],
         "`again` label": [replay.MAX_LABEL_BYTES],
+        "a job's carried values": [carry.MAX_CARRIED_BYTES],
         "event": [events.MAX_EVENT_BYTES],
         "`attempts`, `concurrency`, `version`": [largest_whole_number()],
         "duration": [durations._LONGEST, durations._MAX_CHARS],
@@ -106,6 +107,8 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
         "`seen`, which names the jobs that a bulk repair counted": [seen.MAX_CHARS],
         "dashboard list": [upper_bound(page_number), view.PAGE_SIZE],
         "a job's history": history_entries_kept(),
+        "a note of progress": [progress.MAX_NOTE_CHARS],
+        "traceback of an isolated run or a Django task": [MAX_STACK_CHARS],
         "error": [MAX_ERROR_CHARS, characters_logged_of_an_error()],
         "a receiver's reply": [sender.BODY_BYTES, sender.BODY_SECONDS],
         "the same, with `on_response`": [response.MAX_BODY_BYTES],
