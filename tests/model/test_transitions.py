@@ -159,6 +159,8 @@ def test_the_manuals_diagram_has_exactly_the_changes_of_state_that_there_are():
             continue
         seen.add(row)
         after = [transitions.late(row, OK, NOW), transitions.for_a_new_lookup(row, SETTLE, NOW)]
+        if row.state == "queued":
+            after.append(transitions.skipped(row, transitions.TOO_LATE, NOW))
         for action in transitions.Action:
             with suppress(Refused):
                 after.append(transitions.repair(row, action, NOW))
