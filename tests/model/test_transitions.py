@@ -163,6 +163,8 @@ def test_the_manuals_diagram_has_exactly_the_changes_of_state_that_there_are():
         seen.add(row)
         after = [transitions.late(row, OK, NOW), transitions.for_a_new_lookup(row, SETTLE, NOW)]
         after += [transitions.relisted(row, when, Stamp("customers", NOW), NOW) for when in times]
+        if row.state == "queued":
+            after.append(transitions.skipped(row, transitions.TOO_LATE, NOW))
         for action in transitions.Action:
             with suppress(Refused):
                 after.append(transitions.repair(row, action, NOW))

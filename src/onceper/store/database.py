@@ -48,6 +48,7 @@ class Lock(Protocol):
 class Database(ABC):
     dialect: str
     label: str  # It names the database in messages, and never holds a password.
+    in_memory = False  # True if no other process can reach it.
     many_writers: bool  # False if one transaction's write makes all others wait.
     rows_a_statement: int  # the most jobs that one statement should change or delete
     # The few places where the two dialects differ:
@@ -124,8 +125,8 @@ class Database(ABC):
         """
 
     @abstractmethod
-    def notify(self, lanes: Iterable[str]) -> None:
-        """Hurry the other processes' next look at these lanes."""
+    def notify(self, lanes: Iterable[str], after: Session | None = None) -> None:
+        """Hurry the other processes' next look at these lanes. With `after`, do so once its transaction has ended."""
 
     @abstractmethod
     def listen(self, heard: Callable[[str], None], stop: threading.Event) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
+from onceper.engine.pace import Pace
 from onceper.engine.phase import Phase, Stage
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
@@ -22,9 +23,11 @@ from onceper.engine.worker import executor
 from onceper.engine.worker.attempt import Attempt, Report, Wish, WorkerContext, give
 from onceper.engine.worker.claims import Claims
 from onceper.engine.worker.departures import Departures
+from onceper.engine.worker.first_error import FirstError
 from onceper.engine.worker.meter import Meter
 from onceper.engine.worker.progress import ProgressWriter
 from onceper.engine.worker.recorder import Recorder
+from onceper.inject.injected import Injected
 from onceper.inject.services import Services
 from onceper.model import transitions, trouble
 from onceper.model.job import Lane, NewJob, Row, State
@@ -68,20 +71,22 @@ class Worker:
         claims: Claims,
         departures: Departures,
         middleware: Sequence[Middleware],
+        arounds: Sequence[Injected],
     ) -> None:
         self.routine = Routine("worker", self._round)
         self.context = WorkerContext(
-            runtime, services, event_loop, EventLoop("sending"), self._report, self._holds, middleware
+            runtime, services, event_loop, EventLoop("sending"), self._report, self._holds, middleware, arounds
         )
         self.claims = claims
         self.meter = Meter(runtime)
+        self.first_error = FirstError()
         self.rested = True  # the last round left no lane untried
         self.activity = 0  # grows with each run begun or recorded
         self._departures = departures
         self._runtime = runtime
         self._lease = lease
         self._stage = stage
-        self._handlers = handlers
+        self.handlers = handlers
         self._recorder = Recorder(runtime, lease, self.meter)
         self._runs: dict[Attempt, bool] = {}  # until each is recorded; true if it takes a slot
         self._written_off: set[Attempt] = set()  # They were cut off and go on, in slots that other names may use.
@@ -92,6 +97,7 @@ class Worker:
         self._announced: set[str] = set()  # the lanes that have a message in the inbox
         self._inserting = 0
         self._audit_at = 0.0
+        self._audit_pace = Pace(runtime.clock.monotonic)
         self._round_is_unconfirmed = False  # it is under way, or has failed, perhaps after its commit
 
     # From any thread:
@@ -111,16 +117,15 @@ class Worker:
             self._announced.add(lane)
             self._post(_Announced(lane))
 
-    def start(self, jobs: Sequence[NewJob], now: float) -> list["Future[Result]"]:
-        """Insert jobs as running here, and run those whose insert won."""
-        ours = [
-            transitions.born_running(job, self._handlers[job.lane.name].policy, self._lease.id, now) for job in jobs
-        ]
+    def start(self, jobs: Sequence[NewJob], now: float, handler: Handler | None = None) -> list["Future[Result]"]:
+        """Insert jobs as running here, and run those whose insert won. A `handler` takes the place of their own."""
+        handlers = {handler.name: handler} if handler else self.handlers
+        ours = [transitions.born_running(job, handlers[job.lane.name].policy, self._lease.id, now) for job in jobs]
         attempts: list[Attempt] = []
         self._post(_Inserting())
         try:
             rows = self._runtime.store.jobs.start(ours)
-            attempts = [Attempt(row, self._handlers[row.name], self.context, Future()) for row in rows]
+            attempts = [Attempt(row, handlers[row.name], self.context, Future()) for row in rows]
         finally:
             self._post(_Inserted(attempts))
         return [attempt.recorded for attempt in attempts if attempt.recorded]
@@ -273,6 +278,8 @@ class Worker:
                     self._departures.was_set_aside(stored)
             elif stored and stored.state != State.DONE:
                 self.claims.survey_soon()  # for the jobs that tell of it
+            if stored and attempts[0].result:
+                self.first_error.offer(stored, attempts[0].result)
             self.activity += len(attempts)
             for attempt in attempts:
                 del self._runs[attempt]
@@ -283,7 +290,7 @@ class Worker:
             self._runtime.wake(map(news_of, names & self._awaited))
 
     def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
-        handler, context = self._handlers[claim.lane.name], self.context
+        handler, context = self.handlers[claim.lane.name], self.context
         self.claims.got(claim, rows)
         self.meter.started(rows, now)
         if not handler.is_cron:
@@ -308,23 +315,25 @@ class Worker:
     def _audit(self) -> None:
         """Pass on operators' cancellations, and hand back the jobs of a claim whose answer never reached us."""
         jobs, ours = self._runtime.store.jobs, self._recorder.held
-        stored = jobs.held_by(self._lease.id)
+        with self._audit_pace.timing():
+            stored = jobs.held_by(self._lease.id)
         self._read_inbox()  # a job that was inserted before that read has been announced by now
         for key in stored.keys() & ours.keys():
             if stored[key]:
                 ours[key].cut(Cause.CANCELLED)
         self._write_off_stuck_runs()
+        self.first_error.tidy()
         self._progress.write(ours.values(), self._lease.id)
         if self._inserting:
             return
         if strays := stored.keys() - ours.keys():
             rows = [row for row in jobs.get(list(strays)).values() if row.state == State.RUNNING and self._holds(row)]
             self._adopt(
-                attempts := [Attempt(row, self._handlers[row.name], self.context) for row in rows], takes_slot=False
+                attempts := [Attempt(row, self.handlers[row.name], self.context) for row in rows], takes_slot=False
             )
             for attempt in attempts:
                 attempt.end(UNSTARTED)
-        self._audit_at = self._runtime.clock.monotonic() + AUDIT_SECONDS
+        self._audit_at = self._runtime.clock.monotonic() + max(AUDIT_SECONDS, self._audit_pace.rest)
         self.meter.flush()
 
     def _write_off_stuck_runs(self) -> None:
