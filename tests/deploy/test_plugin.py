@@ -14,7 +14,7 @@ def test_the_manuals_test_passes_and_a_run_without_it_loads_nothing(project):
             assert "onceper" not in sys.modules
             members = vars(sys.modules["pytest_onceper"]).items()
             fixtures = [name for name, member in members if "Fixture" in type(member).__name__]
-            assert fixtures == ["onceper_clock", "onceper_receiver", "onceper_sandbox"]
+            assert fixtures == ["onceper_clock", "onceper_receiver", "onceper_mailbox", "onceper_sandbox"]
         """,
         "test_unused.py",
     )

@@ -25,7 +25,7 @@ REPLIES = {
     "http_500": reply(500),
     "timeout": reply(200, hold=threading.Event()),
     "disconnect": reply(200, disconnect=True),
-    "garbled": Reply(200, headers={"X-Long": MARKER * 10_000}),
+    "garbled": Reply(20, headers={"X-Long": MARKER * 10_000}),  # not even its status can be read
 }
 SUBJECTS = [*REPLIES, "refused", "malformed", "raises", "bad-header"]
 
