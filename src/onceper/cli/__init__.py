@@ -4,7 +4,7 @@ import itertools
 
 import click
 
-from onceper.cli import crons, crontab, database, demo, jobs, options, periods, rules, run, status, web
+from onceper.cli import crons, crontab, database, demo, jobs, options, periods, rules, run, status, subjects, web
 from onceper.cli.context import Group
 
 
@@ -24,7 +24,7 @@ _COMMANDS: list[list[click.Command]] = [
     [crons.check, crons.crons, crons.run_now, crons.retire, crons.next_runs],
     [jobs.jobs, jobs.show, jobs.retry, jobs.cancel, jobs.dismiss, jobs.resolve, jobs.ask],
     [jobs.enqueue, jobs.reschedule],
-    [periods.replay, periods.dry_run, rules.rules],
+    [subjects.subject, periods.replay, periods.dry_run, rules.rules],
     [database.pause, database.resume, database.migrate, database.prune],
 ]
 

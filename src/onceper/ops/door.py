@@ -18,11 +18,13 @@ from onceper.ops import (
     database,
     dry_run,
     handles,
+    inbox,
     periods,
     replay,
     replies,
     signals,
     status,
+    subjects,
     trouble,
     waiting,
 )
@@ -69,7 +71,8 @@ class Ops:
     # Health
     status = _method(status.status)
     live_workers = _method(signals.live_workers)
-    troubles = _method(trouble.troubles)
+    rests = _method(trouble.rests)
+    inbox = _method(inbox.lines)
     why_waiting = _method(waiting.why_waiting)
     activity = _method(browsing.activity)
 
@@ -79,6 +82,10 @@ class Ops:
     awaits_first_worker = _method(handles.awaits_first_worker)
     totals = _method(browsing.totals)
     search = _method(browsing.search)
+    search_keys = _method(browsing.search_keys)
+    meanings = _method(browsing.meanings)
+    has_subject = _method(subjects.has_subject)
+    subject = _method(subjects.subject_record)
     select_searched = _method(browsing.select_searched)
     select_keys = _method(browsing.select_keys)
     recent_jobs_of_rules = _method(browsing.recent_jobs_of_rules)
@@ -106,5 +113,7 @@ class Ops:
 
     # Requests that are sent twice
     first_reply = _method(replies.first_reply)
+    remember_keys = _method(replies.remember_keys)
+    remembered_keys = _method(replies.remembered_keys)
     keep_reply = _method(replies.keep_reply)
     allow_repeat = _method(replies.allow_repeat)

@@ -1,8 +1,10 @@
 """How far each period of a fan-out has got."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from onceper.model.job import Kind, State, Total
@@ -82,14 +84,35 @@ def is_partly_listed(registry: Registry, totals: Iterable[Total], job: str, peri
     return any(one.period == period and not one.again and one.listing != State.DONE for one in known)
 
 
+def present_names(store: Store, fan_outs: Iterable[ScheduleRow]) -> dict[str, str]:
+    """The name that each renamed job of these fan-outs has now, by its former one."""
+    targets = {row.target for row in fan_outs}
+    return {old: new for old, new in store.renames.all() if new in targets and old not in targets}
+
+
+@functools.lru_cache(maxsize=8192)
+def days_of(label: str) -> tuple[date, date]:
+    """A period's first and last day, which are the same in every zone."""
+    period = Period.parse(label, "UTC")
+    try:
+        return period.first_day, period.next.first_day - timedelta(days=1)
+    except (ValueError, OverflowError):  # no period follows the year 9999
+        return period.first_day, date.max
+
+
+def overlap(label: str, other: str) -> bool:
+    """Whether two periods share a day, as a month does with each of its weeks."""
+    (first, last), (other_first, other_last) = days_of(label), days_of(other)
+    return first <= other_last and other_first <= last
+
+
 def progress(store: Store, totals: Iterable[Total], schedules: Iterable[ScheduleRow]) -> dict[str, list[Progress]]:
     """Each job's periods, newest first. Those from before a rename stand under the job's present name."""
     fan_outs = {row.name: row for row in schedules if row.kind == Kind.FAN_OUT}
-    targets = {row.target for row in fan_outs.values()}
-    present_names = {old: new for old, new in store.renames.all() if new in targets and old not in targets}
+    renamed = present_names(store, fan_outs.values())
 
     def key_of(job: str, period: str, again: str) -> _Key:
-        return _Key(period, again, present_names.get(job, job))
+        return _Key(period, again, renamed.get(job, job))
 
     found: dict[_Key, Progress] = {}
     listings: defaultdict[_Key, _Listings] = defaultdict(_Listings)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from onceper.model.keys import instant
@@ -15,6 +15,8 @@ def plain(value: Any, *, payloads: bool = False) -> Any:
     """A record gives its fields and its properties. Payloads and results are left out unasked."""
     if isinstance(value, datetime):
         return instant(value.timestamp())
+    if isinstance(value, date):
+        return value.isoformat()
     if dataclasses.is_dataclass(value):
         fields = [field.name for field in dataclasses.fields(value)]
         properties = [name for name, member in vars(type(value)).items() if isinstance(member, property)]

@@ -1,9 +1,13 @@
 """The stored replies with which a request that is sent again is answered, so that it is not done twice."""
 
+import json
+import secrets
 import time
+from collections.abc import Sequence
 
-from onceper.errors import InvalidInput, Refused
+from onceper.errors import InvalidInput, NotFound, Refused
 from onceper.registry import Registry
+from onceper.support.redact import storable
 
 WAIT_SECONDS = 30  # for the first request, if it is still being handled
 
@@ -25,6 +29,20 @@ def first_reply(registry: Registry, key: str, digest: str) -> str | None:
             raise Refused("this was sent before and has not been answered, so it may or may not have been done")
         time.sleep(0.05)
     return None
+
+
+def remember_keys(registry: Registry, keys: Sequence[str]) -> str:
+    """Keep some jobs' keys for a day, under a name short enough for an address."""
+    name = secrets.token_hex(12)
+    registry.runtime.store.replies.begin(f"keys:{name}", json.dumps(list(keys)), registry.runtime.now())
+    return name
+
+
+def remembered_keys(registry: Registry, name: str) -> list[str]:
+    if not (found := registry.runtime.store.replies.get(f"keys:{storable(name)}")):
+        raise NotFound("that selection is over a day old: select the jobs again")
+    keys: list[str] = json.loads(found[0])
+    return keys
 
 
 def keep_reply(registry: Registry, key: str, reply: str) -> None:

@@ -55,21 +55,37 @@ def troubles(registry: Registry, totals: Sequence[Total], most: int) -> dict[str
         if total.state in (State.FAILED, State.UNKNOWN) and total.kind != Kind.CRON and total.jobs:
             ended[total.name][total.state, total.error_class] += total.jobs
     names = sorted({*ended, *(name for name, *_ in store.rests.counts())})
-    lanes = [lane for lane in map(Lane.parse, store.jobs.lanes()) if lane.part is Part.RESTING] if names else []
+    lanes = _resting_lanes(store) if names else []
     found = {name: _of_name(store, name, ended[name], lanes, most) for name in names}
     return {name: lines for name, lines in found.items() if lines}
 
 
-def _of_name(store: Store, name: str, ended: Counter[tuple[str, str]], lanes: list[Lane], most: int) -> list[Trouble]:
-    rests = store.rests.holding_work(name, most)
+def rests(registry: Registry, most: int) -> list[Trouble]:
+    """Up to `most` resting subjects and origins of each name, oldest first, without the jobs that have ended."""
+    store = registry.runtime.store
+    names = sorted({name for name, *_ in store.rests.counts()})
+    lanes = _resting_lanes(store) if names else []
+    return [line for name in names for line in _rests_of(store, name, lanes, most).values()]
+
+
+def _resting_lanes(store: Store) -> list[Lane]:
+    return [lane for lane in map(Lane.parse, store.jobs.lanes()) if lane.part is Part.RESTING]
+
+
+def _rests_of(store: Store, name: str, lanes: list[Lane], most: int) -> dict[str, Trouble]:
     own_lanes = [lane for lane in lanes if lane.name == name]
-    lines = {rest.target: _line(name, rest.target, _resting(store, rest, own_lanes)) for rest in rests}
+    found = store.rests.holding_work(name, most)
+    return {rest.target: _line(name, rest.target, _resting(store, rest, own_lanes)) for rest in found}
+
+
+def _of_name(store: Store, name: str, ended: Counter[tuple[str, str]], lanes: list[Lane], most: int) -> list[Trouble]:
+    lines = _rests_of(store, name, lanes, most)
     resting, others = set(lines), Trouble(name)
     for (state, error_class), count in ended.items():
         spread = store.search.spread(name, state, error_class, SAMPLE)
-        widely_hit = _widely_hit(spread)
+        wide = widely_hit(spread)
         for some in spread:
-            if where := _blamed(some, resting, widely_hit):
+            if where := blamed(some, resting, wide):
                 lines.setdefault(where, _line(name, where)).add(state, error_class, some.jobs, some.sample)
             else:
                 others.add(state, error_class, some.jobs, some.sample)
@@ -94,15 +110,16 @@ def _resting(store: Store, rest: Rest, lanes: list[Lane]) -> Resting:
     return Resting(to_datetime(rest.since or 0), rest.error_class, to_datetime(rest.opens_at), waiting)
 
 
-def _widely_hit(spread: Iterable[Spread]) -> set[str]:
+def widely_hit(spread: Iterable[Spread]) -> set[str]:
     """The origins at which several subjects failed alike, so that the fault is hardly a subject's."""
     subjects = Counter(some.origin for some in spread if some.origin)
     return {origin for origin, count in subjects.items() if count >= SPAN}
 
 
-def _blamed(some: Spread, resting: set[str], widely_hit: set[str]) -> str | None:
+def blamed(some: Spread, resting: set[str], wide: set[str]) -> str | None:
+    """The subject or origin whose trouble these jobs are, as a rest's target."""
     subject = target(SUBJECT, some.subject) if some.subject else None
     origin = target(ORIGIN, some.origin) if some.origin else None
-    if origin in resting or (subject not in resting and some.origin in widely_hit):
+    if origin in resting or (subject not in resting and some.origin in wide):
         return origin
     return subject or origin

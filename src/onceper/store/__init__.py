@@ -2,6 +2,7 @@
 
 from onceper.store.address import Address, read
 from onceper.store.apps import Apps
+from onceper.store.by_subject import BySubject
 from onceper.store.database import Database, Session
 from onceper.store.drivers.joined import join
 from onceper.store.drivers.sqlite import Sqlite
@@ -31,6 +32,7 @@ class Store:
         self.jobs = Jobs(self.database)
         self.search = Search(self.database, self.jobs)
         self.periods = Periods(self.database, self.jobs)
+        self.by_subject = BySubject(self.database)
         self.turns = Turns(self.database)
         self.rests = Rests(self.database)
         self.subject_pauses = SubjectPauses(self.database)

@@ -19,7 +19,7 @@ pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, s
 
 AFTER_ALL = "\U0010ffff"  # Added to a text, it gives the end of the range of those that begin with that text.
 
-PARAMETER = re.compile(r"(?<![:\w']):([a-z_]+)")
+PARAMETER = re.compile(r"(?<![:\w']):([a-z_][a-z_0-9]*)")
 
 
 @functools.lru_cache(maxsize=512)

@@ -1,4 +1,4 @@
-"""The answers to forms and API calls that may be sent again."""
+"""The answers to forms and API calls that may be sent again, and the choices that a question is about."""
 
 from onceper.store.database import Database
 

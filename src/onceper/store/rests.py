@@ -60,6 +60,11 @@ class Rests:
         params = {"name": name, "first_lane": f"{name}:", "last_lane": f"{name};", "limit": limit}
         return list(map(Rest._make, self._db.read(sql, params)))
 
+    def targets(self, name: str) -> set[str]:
+        """Those that rest under this name."""
+        sql = "SELECT target FROM onceper_rests WHERE name = :name AND since IS NOT NULL"
+        return {target for (target,) in self._db.read(sql, {"name": name})}
+
     def counts(self) -> list[tuple[str, str, str | None, int]]:
         """How many rests there are, by name, scope and class."""
         scope = "CASE WHEN target LIKE 'subject:%' THEN 'subject' ELSE 'origin' END"

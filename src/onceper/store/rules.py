@@ -42,7 +42,7 @@ class Rules:
         return bool(schema.guarded(self._db, session, sql, rule._asdict()))
 
     def find(self, session: Session, limit: int, offset: int = 0, **where: str | None) -> list[RuleRow]:
-        """Oldest first. `where` takes id, name, key, state and key_prefix."""
+        """Oldest first. `where` takes id, name, key, state, subject and key_prefix."""
         params: dict[str, Any] = {name: value for name, value in where.items() if value is not None}
         terms = [f"{name} = :{name}" for name in params if name != "key_prefix"]
         if "key_prefix" in params:

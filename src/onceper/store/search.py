@@ -3,7 +3,7 @@
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -45,19 +45,39 @@ class Filter:
     period: str | None = None
     error_class: str | None = None
     subject: str | None = None
-    key_part: str | None = None  # how the key goes on after the name and its colon
+    key_parts: tuple[str, ...] = ()  # the key goes on with one of these after the name and its colon
     key_prefix: str | None = None
     kind: str | None = None
     origin: str | None = None
+    other_periods: tuple[str, ...] = ()  # these match as `period` does
+    not_subjects: tuple[str, ...] = ()
+    not_origins: tuple[str, ...] = ()
+
+    @property
+    def fits_totals(self) -> bool:
+        """Whether the totals can count its matches. They know nothing of keys, subjects and origins."""
+        return self == Filter(
+            self.name, self.states, self.period, self.error_class, kind=self.kind, other_periods=self.other_periods
+        )
 
     def admits(self, total: Total) -> bool:
         return (
             total.jobs > 0
             and total.state in self.states
-            and self.period in (None, total.period)
+            and (self.period in (None, total.period) or total.period in self.other_periods)
             and self.kind in (None, total.kind)
             and self.error_class in (None, total.error_class)
         )
+
+
+def _exclusions(where: Filter) -> tuple[list[str], dict[str, str]]:
+    """The conditions that leave out a filter's subjects and origins, and their parameters."""
+    terms, params = [], {}
+    for column, values in {"subject": where.not_subjects, "origin": where.not_origins}.items():
+        if own := {f"not_{column}_{number}": value for number, value in enumerate(values)}:
+            terms.append(f"coalesce({column}, '') NOT IN ({', '.join(f':{name}' for name in own)})")
+            params |= own
+    return terms, params
 
 
 class Search:
@@ -149,13 +169,22 @@ class Search:
     def _ranges(self, where: Filter, end: int | None) -> Iterator[Statement]:
         """One query for each range of an index that the totals say holds a match."""
         totals = [total for total in self.totals(where.name, where.kind) if where.admits(total)]
+        if not where.other_periods:
+            yield from self._ranges_among(where, totals, end)
+            return
+        for period in {total.period for total in totals}:
+            own = [total for total in totals if total.period == period]
+            yield from self._ranges_among(replace(where, period=period, other_periods=()), own, end)
+
+    def _ranges_among(self, where: Filter, totals: list[Total], end: int | None) -> Iterator[Statement]:
         given = {name: getattr(where, name) for name in ("period", "error_class", "kind", "origin")}
         given = {name: value for name, value in given.items() if value is not None}
-        rest = "".join(f" AND {name} = :{name}" for name in given)
+        exclusions, excluded = _exclusions(where)
+        rest = "".join(f" AND {term}" for term in [*(f"{name} = :{name}" for name in given), *exclusions])
 
         def select(when: str, condition: str, also: str = "", **params: Any) -> Statement:
             sql = f"SELECT {when}, key, id, revision FROM onceper_jobs WHERE {also}{condition}{rest} ORDER BY 1 DESC"
-            return sql, given | params
+            return sql, given | excluded | params
 
         states = ", ".join(f"'{State(state)}'" for state in where.states)
         if where.subject is not None and totals:
@@ -165,11 +194,11 @@ class Search:
         prefix = where.key_prefix or ""
         if ":" not in prefix.removesuffix(":"):  # it only narrows down the names
             totals, prefix = [total for total in totals if f"{total.name}:".startswith(prefix)], ""
-        if where.key_part is None and not prefix:
+        if not where.key_parts and not prefix:
             yield from self._in_time(where, totals, select)
             return
-        for name in {total.name for total in totals}:
-            shorter, start = sorted([f"{name}:{where.key_part or ''}", prefix], key=len)
+        for name, part in itertools.product({total.name for total in totals}, where.key_parts or [""]):
+            shorter, start = sorted([f"{name}:{part}", prefix], key=len)
             if not start.startswith(shorter):
                 continue
             span, own = {"start": start, "end": start + AFTER_ALL}, [t for t in totals if t.name == name]
@@ -187,8 +216,14 @@ class Search:
         terms = ["subject = :subject", *(f"{name} || '' = :{name}" for name in given if given[name] is not None)]
         if where.key_prefix:
             terms.append("substr(key, 1, length(:prefix)) = :prefix")
-        params = given | {"subject": where.subject, "prefix": where.key_prefix, "period": where.period}
-        matching = f"onceper_jobs WHERE {' AND '.join(terms)}"
+        parts = {f"part_{number}": part for number, part in enumerate(where.key_parts)}
+        if parts:
+            begins = [f"substr(key, length(name) + 2, length(:{part})) = :{part}" for part in parts]
+            terms.append(f"({' OR '.join(begins)})")
+        exclusions, excluded = _exclusions(where)
+        params = given | parts | excluded
+        params |= {"subject": where.subject, "prefix": where.key_prefix, "period": where.period}
+        matching = f"onceper_jobs WHERE {' AND '.join([*terms, *exclusions])}"
         for name, state in sorted({(total.name, total.state) for total in totals}):
             if where.period:
                 found = f"{matching} AND period = :period AND name || '' = :name AND state || '' = :state"

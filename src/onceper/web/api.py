@@ -20,6 +20,7 @@ from onceper.ops.replay import Replayed
 from onceper.ops.rule_records import Rule
 from onceper.ops.rules import UNCHANGED, missing
 from onceper.ops.status import Status
+from onceper.ops.subjects import SubjectRecord
 from onceper.ops.upcoming import Upcoming, upcoming
 from onceper.schedule import seconds
 from onceper.web import schemas
@@ -142,6 +143,12 @@ def resolve(app: TheApp, who: Who, chosen: schemas.Resolution) -> schemas.Change
 def get_job(app: TheApp, key: str, query: Annotated[schemas.Asked, Query()]) -> JobRecord:
     """One job, with its attempts and what operators did to it."""
     return app.jobs.require(key)
+
+
+@_route("GET", "/subjects/{subject:path}")
+def get_subject(app: TheApp, subject: str, query: Annotated[schemas.SubjectQuery, Query()]) -> SubjectRecord:
+    """What a subject has had in each period, what waits for it, and what comes next."""
+    return app.ops.subject(subject, app.ops.totals(), **query.model_dump(exclude={"payloads"}))
 
 
 @_route("POST", "/replay")

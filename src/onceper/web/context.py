@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Request
 from fastapi.responses import JSONResponse
@@ -40,6 +41,15 @@ def route_path(request: Request) -> str:
     """The path below the prefix that the dashboard is mounted at."""
     path: str = request.scope["path"]
     return path.removeprefix(request.scope.get("root_path", ""))
+
+
+def root_of(request: Request) -> str:
+    """The address of the dashboard's first page, which ends in a slash."""
+    return f"{quote(request.scope.get('root_path', '').rstrip('/'))}/"
+
+
+def wants_a_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not route_path(request).startswith("/api/")
 
 
 def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:

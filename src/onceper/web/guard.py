@@ -3,22 +3,24 @@
 import hashlib
 import hmac
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import parse_qs, quote, urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.concurrency import run_in_threadpool
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import MutableHeaders, QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onceper.ops.door import log_request_failed
+from onceper.web import notices
 from onceper.web.access import Access
-from onceper.web.context import problem, route_path
-from onceper.web.login import login_page
+from onceper.web.context import problem, root_of, route_path, wants_a_page
+from onceper.web.login import login_page, refusal_page
 
+NOTHING_WAS_DONE = "Nothing was done, since you had to log in first. Press the button again."
 MAX_BODY_BYTES = 2 << 20
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
@@ -62,49 +64,62 @@ class Guard:
         except ClientDisconnect:
             return None
         unread = [{"type": "http.request", "body": body}]
+        request = Request(scope)
         try:
-            answer = await self._own_answer(Request(scope), body)
+            answer = await self._own_answer(request, body)
         except HTTPException as error:  # from `authorize`, to ask for a password or to redirect to a login
-            answer = problem(error.status_code, str(error.detail), error.headers)
+            answer = _back_from_form(request, body) or _refusal(
+                request, error.status_code, str(error.detail), error.headers
+            )
         except Exception as error:
             log_request_failed(error)
-            answer = problem(500, "the credentials could not be checked")
+            answer = _refusal(request, 500, "the credentials could not be checked")
         return await (answer or self._app)(scope, replayed, send_with_headers)
 
     async def _own_answer(self, request: Request, body: bytes | None) -> Response | None:
-        """A refusal or a login. None lets the request through."""
+        """A refusal, a login or a logout. None lets the request through."""
         if body is None:
-            return problem(413, "the body is over 2 MiB")
+            return _refusal(request, 413, "the body is over 2 MiB")
         scope, reads = request.scope, request.method in ("GET", "HEAD")
-        root = scope.get("root_path", "")
         if reads and route_path(request) == "/healthz":
             return None
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         by_bearer = scheme.lower() == "bearer" and self._is_token(bearer)
-        offered = request.query_params.get("token") if reads else _form_token(request, body)
+        offered = (request.query_params if reads else _form(request, body)).get("token")
         if offered and self._is_token(offered):
-            return self._log_in(request, root)
+            return self._log_in(request)
+        if not reads and route_path(request) == "/logout" and _from_here(request):
+            return self._log_out(request)
         access = Access("token") if by_bearer else await self._access(request)
         if not access:
-            if self._token and "text/html" in request.headers.get("accept", ""):
-                return login_page(wrong=bool(offered))
-            challenge = {"WWW-Authenticate": "Bearer"} if self._token else None
-            return problem(401 if self._token else 403, "this needs credentials", challenge)
+            return _back_from_form(request, body) or self._ask_for_credentials(request, wrong=bool(offered))
         access = Access(access.name, access.read_only or self._read_only)
-        scope["onceper.access"] = access
+        scope["onceper.access"], scope["onceper.has_cookie"] = access, self._has_cookie(request)
         if reads:
             return None
         if access.read_only:
-            return problem(403, "this access is read-only")
+            return _refusal(request, 403, "this access is read-only")
         if by_bearer or _from_here(request):
             return None
-        return problem(
-            403, "another site may have sent this request; a script must send Content-Type: application/json"
+        return _refusal(
+            request, 403, "another site may have sent this request; a script must send Content-Type: application/json"
         )
 
-    async def _access(self, request: Request) -> Access | None:
+    def _ask_for_credentials(self, request: Request, *, wrong: bool) -> Response:
+        if self._token and "text/html" in request.headers.get("accept", ""):
+            return login_page(wrong=wrong)
+        if self._token:
+            return problem(401, "this needs credentials", {"WWW-Authenticate": "Bearer"})
+        if wants_a_page(request):
+            return _refusal(request, 403, "log in to the site, with an account that may see its jobs")
+        return problem(403, "this needs credentials")
+
+    def _has_cookie(self, request: Request) -> bool:
         name, value = self._cookie
-        if self._token and hmac.compare_digest(request.cookies.get(name, "").encode(), value.encode()):
+        return bool(self._token) and hmac.compare_digest(request.cookies.get(name, "").encode(), value.encode())
+
+    async def _access(self, request: Request) -> Access | None:
+        if self._has_cookie(request):
             return Access()
         answer = await run_in_threadpool(self._authorize, request) if self._authorize else None
         answer = await answer if inspect.isawaitable(answer) else answer
@@ -115,13 +130,45 @@ class Guard:
     def _is_token(self, text: str) -> bool:
         return bool(self._token) and hmac.compare_digest(text.strip().encode(), (self._token or "").encode())
 
-    def _log_in(self, request: Request, root: str) -> Response:
+    def _log_in(self, request: Request) -> Response:
         """Set the cookie, and go on to the same page without the token in its address."""
         query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        page = "/" + quote((root + route_path(request)).lstrip("/"))
+        page = root_of(request) + quote(route_path(request).lstrip("/"))
         response = RedirectResponse(f"{page}?{query}" if query else page, 303)
-        response.set_cookie(*self._cookie, path=quote(root) or "/", httponly=True, secure=request.url.scheme == "https")
+        response.set_cookie(*self._cookie, path=_cookie_path(request), httponly=True, secure=_is_over_tls(request))
         return response
+
+    def _log_out(self, request: Request) -> Response:
+        response = notices.redirect(request, "")
+        response.delete_cookie(self._cookie[0], _cookie_path(request), httponly=True, secure=_is_over_tls(request))
+        return response
+
+
+def _cookie_path(request: Request) -> str:
+    return root_of(request).rstrip("/") or "/"
+
+
+def _is_over_tls(request: Request) -> bool:
+    """A server believes only the proxies that it was told of. Here any may be: a lie only keeps a cookie safer."""
+    schemes = [request.headers.get(name, "") for name in ("x-forwarded-proto", "origin")]
+    return any(scheme.startswith("https") for scheme in (request.url.scheme, *schemes))
+
+
+def _refusal(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+    if not wants_a_page(request):
+        return problem(status, detail, headers)
+    links = {"Open the dashboard": root_of(request)}
+    if root_of(request) != "/":
+        links["Go to the site"] = "/"
+    return refusal_page(status, detail, links, headers or {})
+
+
+def _back_from_form(request: Request, body: bytes | None) -> Response | None:
+    """For a button that was pressed after its login ended. Logging in then leads back to the button's page."""
+    form = _form(request, body or b"")
+    if request.method != "POST" or "back" not in form or not wants_a_page(request) or not _from_here(request):
+        return None
+    return notices.redirect(request, form["back"], NOTHING_WAS_DONE, is_bad=True, seconds=600)
 
 
 async def _body(request: Request) -> bytes | None:
@@ -136,9 +183,10 @@ async def _body(request: Request) -> bytes | None:
     return bytes(body)
 
 
-def _form_token(request: Request, body: bytes) -> str | None:
+def _form(request: Request, body: bytes) -> QueryParams:
+    """Its first fields only, since the visitor may be anyone."""
     is_form = request.headers.get("content-type", "").startswith("application/x-www-form-urlencoded")
-    return parse_qs(body[:4096].decode(errors="replace")).get("token", [""])[0] if is_form else None
+    return QueryParams(body[:8192] if is_form else b"")
 
 
 def _from_here(request: Request) -> bool:
@@ -147,5 +195,5 @@ def _from_here(request: Request) -> bool:
     if site := headers.get("sec-fetch-site"):
         return site == "same-origin"
     if origin := headers.get("origin"):
-        return origin.partition("://")[2] == headers.get("host")
+        return origin.partition("://")[2] in (headers.get("host"), headers.get("x-forwarded-host"))
     return headers.get("content-type", "").startswith("application/json")

@@ -93,6 +93,14 @@ class JobQuery(JobFilter, Paging):
     subject: Text | None = None
 
 
+class SubjectQuery(Paging):
+    """These choose among its periods."""
+
+    job: Text | None = None
+    period: Text | None = Field(None, description="The periods that share a day with this one.")
+    not_done: bool = False
+
+
 class RuleQuery(Paging):
     job: Text | None = None
     state: Text | None = None

@@ -16,9 +16,9 @@ from onceper.model.payloads import MAX_DEPTH
 from onceper.ops.door import log_request_failed
 from onceper.ops.status import Thresholds
 from onceper.support.redact import MAX_ERROR_CHARS, describe, storable
-from onceper.web import api, metrics, pages
-from onceper.web.context import problem, route_path, status_of
-from onceper.web.guard import Guard
+from onceper.web import api, metrics, notices, pages
+from onceper.web.context import problem, route_path, status_of, wants_a_page
+from onceper.web.guard import NOTHING_WAS_DONE, Guard
 from onceper.web.repeats import Repeats
 
 
@@ -97,6 +97,9 @@ def _failed(request: Request, error: Exception) -> Response:
     detail, path = storable(detail[:MAX_ERROR_CHARS]), route_path(request)
     if path == "/healthz":  # it needs no credentials, so it must not tell the reason
         return problem(status, "the check failed")
-    if "text/html" in request.headers.get("accept", "") and not path.startswith("/api/"):
+    if wants_a_page(request):
+        # The site's own login leads back to the address that a button was sent to, but without the form.
+        if status in (405, 422) and request.method == "GET" and not request.query_params and path in pages.BUTTONS:
+            return notices.redirect(request, "", NOTHING_WAS_DONE, is_bad=True)
         return pages.error_page(request, status, detail)
     return problem(status, detail, headers)

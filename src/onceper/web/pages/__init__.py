@@ -3,13 +3,24 @@
 from http import HTTPStatus
 
 from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 
-from onceper.web.pages import assets, jobs, overview, periods, repairs, schedules, workers
+from onceper.web.pages import assets, finding, inbox, jobs, overview, periods, repairs, schedules, workers
 from onceper.web.pages.view import render
 
+_ROUTERS = [module.router for module in (overview, finding, periods, inbox, jobs, repairs, schedules, workers, assets)]
+
 router = APIRouter(include_in_schema=False)
-for module in (overview, periods, jobs, repairs, schedules, workers, assets):
-    router.include_router(module.router)
+for part in _ROUTERS:
+    router.include_router(part)
+
+# The paths that buttons are sent to.
+BUTTONS = {
+    route.path
+    for part in _ROUTERS
+    for route in part.routes
+    if isinstance(route, APIRoute) and route.methods == {"POST"}
+}
 
 
 def error_page(request: Request, status: int, detail: str) -> Response:

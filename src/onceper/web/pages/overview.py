@@ -5,7 +5,7 @@ from typing import Literal
 
 from fastapi import APIRouter, Response
 
-from onceper.ops.status import Problem
+from onceper.ops.status import HEALTHY, Problem, verdict
 from onceper.web.context import TheThresholds
 from onceper.web.pages.charts import SPANS, charts
 from onceper.web.pages.view import STATES, View, address
@@ -25,6 +25,7 @@ def overview(view: View, limits: TheThresholds, span: Literal["1h", "6h", "24h",
     return view.show(
         "overview.html",
         status=found,
+        caveat=None if verdict(found) == HEALTHY else verdict(found),
         counts=counts,
         names=view.paged(sorted(names, key=lambda job: job.name not in troubled)),
         charts=charts(view.ops, span),
@@ -43,5 +44,7 @@ def _where_to_look(problem: Problem) -> str:
         return address("jobs", name=problem.name, state="skipped", error_class="missed")
     if problem.kind in ("late_rule", "broken_rule"):
         return address("rules", job=problem.name, state="broken" if problem.name else "active")
+    if problem.subject or problem.origin:
+        return address("inbox")
     state = (problem.command or "").rpartition(" ")[2]  # the command ends in `--state STATE` if it lists jobs
     return address("jobs", name=problem.name, state=state if state in STATES else "queued")

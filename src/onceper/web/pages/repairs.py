@@ -1,16 +1,13 @@
 """Retry, replay, cancel and resolve: one job at once, and several after a question that says how many."""
 
-from urllib.parse import quote
-
 from fastapi import APIRouter, Response
 from starlette.datastructures import QueryParams
 
 from onceper.errors import InvalidInput
 from onceper.ops import actions
 from onceper.ops.selection import Selection
-from onceper.ops.status import plural
 from onceper.web.pages.jobs import filters_in
-from onceper.web.pages.view import Form, View, address
+from onceper.web.pages.view import Form, View, address, way_back
 
 router = APIRouter()
 
@@ -23,42 +20,47 @@ def _action(values: QueryParams) -> actions.Action:
 
 def _selection(view: View, values: QueryParams) -> Selection:
     repair = _action(values).repair
-    if keys := values.getlist("key"):
-        return view.ops.select_keys(repair, keys)
+    if chosen := values.get("chosen"):
+        return view.ops.select_keys(repair, view.ops.remembered_keys(chosen))
     if not (filters := filters_in(values)):
         raise InvalidInput("select some jobs first, or filter them")
     return view.ops.select_searched(repair, filters, view.totals)
 
 
-def _ask(view: View, values: QueryParams) -> Response:
-    selection = _selection(view, values)
-    return view.show(
-        "ask_repair.html",
-        action=_action(values),
-        selection=selection,
-        filters=filters_in(values),
-        fields=[pair for pair in values.multi_items() if pair[0] not in ("seen", "once")],
-        back=quote(values.get("back", "jobs").lstrip("/"), safe="/?=&+%"),
-        live=False,
-    )
-
-
 @router.get("/jobs/ask")
-def ask_about_a_filter(view: View) -> Response:
-    return _ask(view, view.request.query_params)
+def ask(view: View) -> Response:
+    values = view.request.query_params
+    back = way_back(values, "jobs")
+
+    def question() -> Response:
+        selection = _selection(view, values)
+        return view.show(
+            "ask_repair.html",
+            action=_action(values),
+            selection=selection,
+            forecast=selection.forecast(),
+            filters=filters_in(values),
+            fields=[pair for pair in values.multi_items() if pair[0] not in ("back", "seen", "once")],
+            back=back,
+            live=False,
+        )
+
+    return view.ask(question, back)
 
 
 @router.post("/jobs/ask")
-def ask_about_keys(view: View, form: Form) -> Response:
-    return _ask(view, form)
+def choose(view: View, form: Form) -> Response:
+    """The question about ticked jobs gets an address of its own, so that Back has no form to send again."""
+    keys = form.getlist("key")
+    chosen = view.ops.remember_keys(keys) if keys else None
+    return view.go(address("jobs/ask", action=form.get("action"), chosen=chosen, back=form.get("back")))
 
 
 @router.post("/jobs/repair")
 def repair_many(view: View, form: Form) -> Response:
     def action() -> str:
         done = _selection(view, form).as_seen(form.get("seen", "")).apply(view.who.name)
-        left = [f"Left {number:,} alone: {reason}." for reason, number in done.left.items() if number]
-        return " ".join([_action(form).did.format(plural(done.changed)), *left])
+        return " ".join(_action(form).told(done))
 
     return view.act(action, form.get("back", "jobs"))
 
@@ -68,7 +70,7 @@ def repair_one(view: View, form: Form) -> Response:
     key, action = form.get("key", ""), _action(form)
 
     def apply() -> str:
-        view.app.jobs.select(action.repair, key, {}).as_seen(form.get("seen")).apply(view.who.name)
-        return action.did.format(key)
+        done = view.app.jobs.select(action.repair, key, {}).as_seen(form.get("seen")).apply(view.who.name)
+        return " ".join(action.told(done, key))
 
     return view.act(apply, form.get("back", address("job", key=key)))

@@ -4,8 +4,9 @@ from fastapi import APIRouter, Response
 
 from onceper.errors import InvalidInput
 from onceper.model.rules import RuleState
+from onceper.ops.rule_records import Rule
 from onceper.ops.rules import missing
-from onceper.web.pages.view import PAGE_SIZE, Form, View
+from onceper.web.pages.view import PAGE_SIZE, Form, View, way_back
 
 router = APIRouter()
 
@@ -28,9 +29,12 @@ def run_cron(view: View, form: Form) -> Response:
 
 @router.get("/rules")
 def rules(view: View, q: str = "", job: str = "", state: str = "") -> Response:
+    q, job = q.strip(), job.strip()
     found = view.app.rules.list(
-        job=job or None, state=state or None, key_prefix=q.strip() or None, limit=PAGE_SIZE + 1, offset=view.offset
+        job=job or None, state=state or None, key_prefix=q or None, limit=PAGE_SIZE + 1, offset=view.offset
     )
+    if q and not found and (with_that_id := view.app.rules.get(q)):
+        found = [with_that_id]
     recent = view.ops.recent_jobs_of_rules(found, RECENT)
     return view.show("rules.html", rules=found, recent=recent, q=q, job=job, state=state, states=list(RuleState))
 
@@ -44,19 +48,39 @@ def rule(view: View, id: str, payload: bool = False) -> Response:
 
 @router.get("/rule/delete")
 def ask_to_delete(view: View, id: str) -> Response:
-    return view.show("ask_delete.html", rule=view.app.rules.require(id), live=False)
+    back = way_back(view.request.query_params, "rules")
+    after = "rules" if back.startswith("rule?") else back  # the rule's own page goes with it
+
+    def question() -> Response:
+        return view.show("ask_delete.html", rule=view.app.rules.require(id), back=back, after=after, live=False)
+
+    return view.ask(question, after)
 
 
 @router.post("/rule")
 def change_rule(view: View, form: Form) -> Response:
     all_rules, id, back = view.app.rules, form.get("id", ""), form.get("back", "rules")
+
+    def delete() -> str:
+        rule = all_rules.require(id)
+        return f"Deleted {_named(rule)}." if all_rules.delete(id) else missing(id)
+
     match form.get("action"):
         case "run":
             return view.open_run(lambda: all_rules.run_now(id, by=view.who.name).key, back)
         case "pause":
-            return view.act(lambda: f"The rule is {all_rules.pause(id).state}.", back)
+            return view.act(lambda: _standing(all_rules.pause(id)), back)
         case "resume":
-            return view.act(lambda: f"The rule is {all_rules.resume(id).state}.", back)
+            return view.act(lambda: _standing(all_rules.resume(id)), back)
         case "delete":
-            return view.act(lambda: "Deleted the rule." if all_rules.delete(id) else missing(id), back)
+            return view.act(delete, back)
     raise InvalidInput("action must be one of run, pause, resume, delete")
+
+
+def _named(rule: Rule) -> str:
+    return f"the rule {rule.key or rule.id} of {rule.job}"
+
+
+def _standing(rule: Rule) -> str:
+    held = ", but a pause of its job or of everything holds it" if rule.held else ""
+    return f"Now {_named(rule)} is {rule.state}{held}."

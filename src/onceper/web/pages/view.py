@@ -2,32 +2,35 @@
 
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Annotated, Any, TypeVar
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 from zoneinfo import ZoneInfo
 
 import jinja2
 from fastapi import Depends, Query, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse
 from starlette.datastructures import QueryParams
 
 from onceper.errors import OnceperError
-from onceper.model.job import Kind, State, Total
+from onceper.model.job import State, Total
+from onceper.model.records import WAYS_OUT
 from onceper.ops.door import Ops
+from onceper.ops.inbox import causes
+from onceper.ops.periods import days_of
 from onceper.ops.status import age, plural
-from onceper.web.context import TheApp, Who, route_path
+from onceper.web import notices
+from onceper.web.context import TheApp, Who, root_of, route_path
 from onceper.web.pages import assets
 
 T = TypeVar("T")
 
 PAGE_SIZE = 50
 STATES = {state.value: state.value for state in State} | {"queued": "waiting", "unknown": "in doubt"}
-_NOTICE = "onceper_notice"
 
 
 def took(length: float) -> str:
@@ -50,6 +53,13 @@ def _local(moment: datetime, zone: str) -> str:
     return f"{moment:%a %d %b %H:%M %Z}"
 
 
+def _dates(label: str) -> str:
+    first, last = days_of(label)
+    if first == last:
+        return f"{first:%a} {first.day} {first:%b %Y}"
+    return f"{first.day} {first:%b}{f' {first.year}' * (first.year != last.year)} to {last.day} {last:%b %Y}"
+
+
 def _indented(payload: str) -> str:
     with suppress(ValueError, RecursionError):
         return json.dumps(json.loads(payload), indent=2, ensure_ascii=False)
@@ -64,8 +74,9 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals |= {"STATES": STATES, "PAGE_SIZE": PAGE_SIZE, "ASSETS": assets.VERSION, "nonce": secrets.token_hex}
+_templates.globals |= {"WAYS_OUT": WAYS_OUT}
 _templates.filters |= {"n": "{:,}".format, "plural": plural, "took": took}
-_templates.filters |= {"relative": _relative, "local": _local, "indented": _indented}
+_templates.filters |= {"relative": _relative, "local": _local, "indented": _indented, "dates": _dates}
 
 
 def address(path: str = "", /, **query: object) -> str:
@@ -75,31 +86,30 @@ def address(path: str = "", /, **query: object) -> str:
 
 
 def _url(request: Request, path: str = "", /, **query: object) -> str:
-    return f"{quote(request.scope.get('root_path', '').rstrip('/'))}/{address(path, **query)}"
+    return root_of(request) + address(path, **query)
 
 
 def render(request: Request, template: str, status: int, /, **values: Any) -> Response:
     scope, url, query = request.scope, partial(_url, request), dict(request.query_params)
-    path = route_path(request).strip("/")
-    notice = "" if "x-onceper-live" in request.headers else unquote(request.cookies.get(_NOTICE, ""))
+    path, notice = route_path(request).strip("/"), notices.pending(request)
     html = _templates.get_template(template).render(
         url=url,
         here=address(path, **query),
         varied=lambda **changes: url(path, **query | {"page": None} | changes),
         may_act=not scope["onceper.access"].read_only,
-        notice=notice.partition(":"),
+        may_log_out=scope["onceper.has_cookie"],
+        notice=notice,
         **values,
     )
     response = HTMLResponse(html.encode(errors="backslashreplace"), status)
     if notice:
-        response.delete_cookie(_NOTICE, path=url())
+        response.delete_cookie(notices.COOKIE, path=url())
     return response
 
 
-def needs_a_person(total: Total) -> bool:
-    """A cron's failed tick does not: its next one runs."""
-    has_failed = total.state == State.FAILED and total.kind != Kind.CRON
-    return total.jobs > 0 and (has_failed or total.state == State.UNKNOWN)
+def way_back(values: Mapping[str, str], default: str) -> str:
+    """The page that a question was asked from, as an address that cannot lead off the dashboard."""
+    return quote(values.get("back", default).lstrip("/"), safe="/?=&+%")
 
 
 @dataclass
@@ -130,30 +140,28 @@ class _View:
             "now": datetime.fromtimestamp(self.ops.now(), ZoneInfo("UTC")),
             "page": self.page,
             "pauses": self.ops.pauses(),
-            "inbox": sum(total.jobs for total in self.totals if needs_a_person(total)),
+            "inbox": sum(cause.jobs for cause in causes(self.totals)),
             "live": True,
         }
         return render(self.request, template, 200, **shared | values)
 
+    def ask(self, question: Callable[[], Response], back: str) -> Response:
+        """Show a question, or go back with the reason that it cannot be asked."""
+        try:
+            return question()
+        except OnceperError as error:
+            return self.go(back, str(error), is_bad=True)
+
     def act(self, action: Callable[[], str], back: str) -> Response:
         """Do it, and go back with what it says or why it was refused."""
-        try:
-            return self.go(back, action())
-        except OnceperError as error:
-            return self.go(back, str(error), "bad")
+        return self.ask(lambda: self.go(back, action()), back)
 
     def open_run(self, start: Callable[[], str], back: str) -> Response:
-        """Start a run and open its record."""
-        try:
-            return self.go(address("job", key=start()), "Queued to run now.")
-        except OnceperError as error:
-            return self.go(back, str(error), "bad")
+        """Start a run and open its record, which says what it waits for."""
+        return self.ask(lambda: self.go(address("job", key=(key := start())), f"Queued {key}."), back)
 
-    def go(self, to: str, notice: str, tone: str = "good") -> Response:
-        root = _url(self.request)
-        response = RedirectResponse(root + to.lstrip("/"), 303)
-        response.set_cookie(_NOTICE, quote(f"{tone}:{notice[:300]}", safe=""), max_age=20, path=root, httponly=True)
-        return response
+    def go(self, to: str, notice: str = "", *, is_bad: bool = False) -> Response:
+        return notices.redirect(self.request, to, notice, is_bad=is_bad)
 
 
 async def _form(request: Request) -> QueryParams:

@@ -3,7 +3,10 @@
 const EVERY_MS = 2000;
 const toggle = document.getElementById("live");
 const stale = document.getElementById("stale");
+const AIMING_MS = 1500;
+const PLACE = "onceper place";
 let live = true;
+let movedAt = -Infinity;
 
 const keyOf = (node) => node.dataset?.key;
 const kind = (node) => `${node.nodeName} ${keyOf(node) ?? ""}`;
@@ -57,15 +60,19 @@ function morphChildren(old, fresh) {
   }
 }
 
+// While the pointer has just come to a button, nothing above that button may grow or shrink either.
+const isAiming = () =>
+  performance.now() - movedAt < AIMING_MS && Boolean(document.querySelector("main :is(button, .button):hover"));
+
 async function refresh() {
   const headers = { Accept: "text/html", "X-Onceper-Live": "1" };
   const reply = await fetch(location.href, { headers, signal: AbortSignal.timeout(30000) });
   if (!reply.ok) throw new Error(reply.status === 401 ? "log in again" : `the server answered ${reply.status}`);
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!page.getElementById("sections")) throw new Error("reload the page");
-  if (!live) return;
+  if (!live || isAiming()) return;
   const focused = document.activeElement;
-  for (const id of ["sections", "main"]) morphChildren(document.getElementById(id), page.getElementById(id));
+  for (const id of ["sections", "paused", "main"]) morphChildren(document.getElementById(id), page.getElementById(id));
   if (focused !== document.activeElement) focused?.focus({ preventScroll: true });
   document.title = page.title;
   countSelected();
@@ -105,7 +112,7 @@ document.addEventListener("change", ({ target }) => {
 });
 
 document.addEventListener("keydown", (event) => {
-  const search = document.querySelector("[type=search]");
+  const search = document.querySelector("main [type=search]") ?? document.querySelector("[type=search]");
   if (event.key === "/" && search && !event.target.matches("input:not([type=checkbox]), select")) {
     event.preventDefault();
     search.focus();
@@ -113,6 +120,21 @@ document.addEventListener("keydown", (event) => {
 });
 
 addEventListener("pageshow", countSelected);
+addEventListener("pointermove", () => (movedAt = performance.now()));
+
+// An action loads the page anew, which then opens where it was left, and not at its top.
+document.addEventListener("submit", ({ target }) => {
+  if (target.method === "post") sessionStorage.setItem(PLACE, JSON.stringify([location.pathname, scrollY]));
+});
+const [path, top] = JSON.parse(sessionStorage.getItem(PLACE) ?? "[]");
+sessionStorage.removeItem(PLACE);
+if (path === location.pathname) scrollTo({ top });
+
+const close = document.querySelector("[data-close]");
+if (close) {
+  close.hidden = false;
+  close.addEventListener("click", () => close.parentElement.remove());
+}
 
 if (toggle) {
   toggle.hidden = false;
