@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from onceper.app import App
 from onceper.crons import CronLock, MemoryCronLock
+from onceper.delivery.call import Call
 from onceper.delivery.email import Email
 from onceper.delivery.request import Request
+from onceper.delivery.response import Response
 from onceper.engine.enqueueing import Enqueued
 from onceper.engine.run import Run
 from onceper.errors import (
@@ -24,6 +26,7 @@ from onceper.errors import (
     Snooze,
     Unknown,
 )
+from onceper.fanouts import Subject
 from onceper.jobs import Job
 from onceper.model.job import State
 from onceper.schedule import Period, SpecError
@@ -45,6 +48,7 @@ else:
 __all__ = [
     "App",
     "BuildError",
+    "Call",
     "CronLock",
     "CronRunning",
     "DatabaseError",
@@ -63,11 +67,13 @@ __all__ = [
     "Permanent",
     "Refused",
     "Request",
+    "Response",
     "Retry",
     "Rule",
     "Run",
     "Snooze",
     "SpecError",
     "State",
+    "Subject",
     "Unknown",
 ]

@@ -93,12 +93,13 @@ class DefinitionKind(Flag):
     JOB = auto()
     DELIVERY = auto()
     TROUBLE_HOOK = auto()
+    AFTER_PERIOD = auto()
     CRON = auto()
     FAN_OUT = auto()
 
 
-JOB, DELIVERY, TROUBLE_HOOK, CRON, FAN_OUT = DefinitionKind
-ANY_JOB = JOB | DELIVERY | TROUBLE_HOOK
+JOB, DELIVERY, TROUBLE_HOOK, AFTER_PERIOD, CRON, FAN_OUT = DefinitionKind
+ANY_JOB = JOB | DELIVERY | TROUBLE_HOOK | AFTER_PERIOD
 
 
 class Option(NamedTuple):
@@ -123,6 +124,8 @@ OPTIONS = {
     "ordered": Option(_flag, JOB | DELIVERY),
     "expires": Option(_optional(_positive_seconds), JOB | DELIVERY),
     "catch_up": Option(one_of(get_args(CatchUp)), CRON | FAN_OUT),
+    "local": Option(_flag, FAN_OUT),
+    "relist": Option(_positive_seconds, FAN_OUT),
     "timeout": Option(_optional(_positive_seconds), ANY_JOB | CRON | FAN_OUT),
     "settle": Option(_optional(seconds), ANY_JOB),
     "dedupes_for": Option(_optional(_positive_seconds), ANY_JOB),
@@ -167,6 +170,7 @@ class Setting:
     zone: ZoneInfo | None
     trouble_hooks: tuple[str, ...]  # their names
     sandboxed: bool
+    fanned_out: Collection[str] = ()  # the jobs that have a fan-out
 
 
 class Built(NamedTuple):
@@ -228,8 +232,7 @@ class Definition(ABC):
         return checked
 
     def check_not_generator(self, mistakes: Mistakes) -> None:
-        body = inspect.unwrap(self.function.call)
-        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+        if self.function.is_generator:
             mistakes.add("it is a generator, so calling it would run nothing")
 
     @abstractmethod

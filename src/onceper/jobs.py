@@ -1,15 +1,16 @@
 """A job's handle, and how its options become a handler."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypedDict, TypeVar, Unpack, overload
 from uuid import UUID
 
 from onceper.definition import JOB, Built, Definition, Setting, check_option, default_names
 from onceper.engine import log
 from onceper.engine.carry import Carry
-from onceper.engine.effects import Conclude, Underway
+from onceper.engine.effects import Underway
 from onceper.engine.enqueueing import Enqueued, FanOuts, Queue
 from onceper.engine.handler import BadPayload, Handler, Postponed, Step
 from onceper.engine.results import Code
@@ -67,7 +68,12 @@ class Owner(FanOuts, Code, Protocol):
     defaults: Mapping[str, Any]
     carry: Carry
 
+    @property
+    def trouble_hooks(self) -> tuple[str, ...]: ...
+
     def begin_change(self) -> None: ...
+
+    def add_after_period(self, job: "Job[Any]", function: Callable[..., Any], options: Mapping[str, Any]) -> None: ...
 
 
 class Job(Definition, Generic[T]):
@@ -95,6 +101,19 @@ class Job(Definition, Generic[T]):
         self.owner.begin_change()
         self._lookups.append(Function(function))
         return function
+
+    @overload
+    def after_period(self, function: F, /, **options: Unpack[HookOptions]) -> F: ...
+    @overload
+    def after_period(self, /, **options: Unpack[HookOptions]) -> Callable[[F], F]: ...
+    def after_period(self, function: Any = None, /, **options: Any) -> Any:
+        """Register a function to run once, as a job, when a period is over. It takes the `Period` and `counts`."""
+
+        def register(function: F) -> F:
+            self.owner.add_after_period(self, function, options)
+            return function
+
+        return register if function is None else register(function)
 
     def enqueue(
         self,
@@ -237,13 +256,13 @@ class Job(Definition, Generic[T]):
         options = self.checked_options(mistakes)
         self.check_not_generator(mistakes)
         parameter = self._checked_payload_parameter(mistakes)
-        function = Injected(self.function, setting.provided, mistakes, [Run], parameter)
+        function = self.injected(setting, mistakes, parameter)
         lookup = self._lookup_step(setting, mistakes)
         versions: tuple[int, ...] = (1,)
         with mistakes.caught():
             versions = self._versions()
         policy = self.policy(options, setting, mistakes)
-        work = Step(function, self.read if parameter else None, self.conclusion(options, setting, mistakes))
+        work = self.concluding(Step(function, self.read if parameter else None), options, setting, mistakes)
         limits = _limits(options, mistakes)
         own_backoff = options["backoff"] if callable(options.get("backoff")) else None
         handler = Handler(
@@ -259,6 +278,9 @@ class Job(Definition, Generic[T]):
             keeps_result=options.get("result", False),
         )
         return Built(handler)
+
+    def injected(self, setting: Setting, mistakes: Mistakes, payload_parameter: str | None) -> Injected:
+        return Injected(self.function, setting.provided, mistakes, [Run], payload_parameter)
 
     def policy(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Policy:
         timeout, window = options.get("timeout"), options.get("dedupes_for")
@@ -279,9 +301,9 @@ class Job(Definition, Generic[T]):
             trouble_hooks=setting.trouble_hooks,
         )
 
-    def conclusion(self, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Conclude:
-        """What turns the handler's return value into the run's result."""
-        return self.conclusion_of_return()
+    def concluding(self, work: Step, options: Mapping[str, Any], setting: Setting, mistakes: Mistakes) -> Step:
+        """The handler's step, with what turns its return value into the run's result."""
+        return dataclasses.replace(work, conclude=self.conclusion_of_return())
 
     def _checked_payload_parameter(self, mistakes: Mistakes) -> str | None:
         with mistakes.caught():

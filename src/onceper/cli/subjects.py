@@ -1,13 +1,12 @@
 """`onceper subject`."""
 
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import click
 
 from onceper.cli import options
 from onceper.cli.context import open_app
-from onceper.cli.output import report, say, table
+from onceper.cli.output import cell, report, say, table
 from onceper.cli.status import show_pauses
 from onceper.model.job import State
 from onceper.ops.subjects import SubjectName, SubjectRecord
@@ -53,4 +52,5 @@ def _show(found: SubjectRecord) -> None:
 
 def _name_row(name: SubjectName) -> list[object]:
     send = name.next_send
-    return [name.name, *(name.counts[state] for state in State), send and send.at.astimezone(ZoneInfo(send.zone))]
+    when = f"known from {cell(send.at)}" if send and send.source == "listing" else send and send.at
+    return [name.name, *(name.counts[state] for state in State), when]

@@ -84,7 +84,7 @@ def _filter(
         "subject": fields.get("subject"),
         "origin": fields.get("origin"),
     }
-    where, text = to_filter(given, default_states), storable(fields.get("q", "").strip())
+    where, text = to_filter(registry, given, default_states), storable(fields.get("q", "").strip())
     where = replace(where, other_periods=_periods_inside(where, totals))
     if "line" in fields:
         where = only_its_line(registry.runtime.store, where)

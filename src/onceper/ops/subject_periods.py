@@ -78,17 +78,16 @@ def _ticked(fan_out: ScheduleRow, recorded: list[str], now: float) -> Iterator[s
     """The periods that left no record although their tick has passed. Of a long gap, only the end is recorded."""
     if not (calendar := Calendar.of(fan_out)):
         return
-    zone = calendar.schedule.zone
-    starts = [Period.parse(label, zone) for label in recorded]
-    starts = [one for one in starts if one.unit == calendar.unit]
-    if fan_out.next_at:
-        starts.append(Period.containing(to_datetime(fan_out.next_at), calendar.unit, zone))
-    oldest = min((one.first_day for one in starts), default=date.max)
-    period, labels = Period.containing(to_datetime(now), calendar.unit, zone), set(recorded)
+    zone, labels = calendar.schedule.zone, set(recorded)
+    of_its_kind = [one for label in recorded if (one := Period.parse(label, "UTC")).unit == calendar.unit]
+    began = fan_out.since
+    if not began or len(of_its_kind) < len(recorded):  # it is not known since when it has gone by such periods
+        began = min([fan_out.next_at or now, *(one.end.timestamp() for one in of_its_kind)])
+    period = Period.containing(to_datetime(now), calendar.unit, zone)
     for _ in range(MOST_UNRECORDED):
-        if period.first_day < oldest:
+        if period.end.timestamp() < began:
             return
-        if str(period) not in labels and (tick := calendar.tick_in(period)) and tick <= now:
+        if str(period) not in labels and (tick := calendar.tick_in(period)) and began <= tick <= now:
             yield str(period)
         period = period.previous
 
@@ -115,6 +114,8 @@ def _without_a_job(whole: Progress | None) -> tuple[str, str]:
         return MISSED, "The fan-out has not run for this period."
     if whole.listing in GOING:
         return LISTING, "The fan-out has yet to list all its subjects."
+    if whole.listing == State.DONE and whole.is_open:
+        return ABSENT, "The fan-out has made no job for this subject so far, and will list again."
     if whole.listing == State.DONE:
         return ABSENT, "The fan-out ran, and made no job for this subject."
     return MISSED, f"The listing of the subjects ended as {whole.listing}."

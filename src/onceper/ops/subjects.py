@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 from onceper.model import keys, rests
 from onceper.model.job import GOING, Kind, State, Total
@@ -30,9 +31,18 @@ _WITH_SUBJECTS = (Kind.JOB, Kind.KEYED, Kind.RULE, Kind.SUBJECT)
 
 @dataclass(frozen=True)
 class NextSend:
-    at: datetime
+    at: datetime  # on the clock of `zone`
     zone: str  # the subject's own, if it has one
-    source: str  # "job" if it is queued; else "rule" or "fan_out", which has yet to make it
+    # It is "job" if that is queued, or else the "rule" or "fan_out" that will make it. With "listing", a local fan-out
+    # has yet to ask for the subject's time, and `at` is when it will.
+    source: str
+
+    @classmethod
+    def of(cls, at: float, zone: str | None, source: str) -> "NextSend":
+        try:
+            return cls(to_datetime(at).astimezone(ZoneInfo(zone or "UTC")), zone or "UTC", source)
+        except (KeyError, ValueError, OSError):  # the zone of the replica that stored it may be unknown here
+            return cls(to_datetime(at), "UTC", source)
 
 
 @dataclass
@@ -131,7 +141,7 @@ def _names(
     groups = {(total.name, total.state) for total in totals if total.state not in GOING}
     for name, state, count in store.by_subject.ended(subject, groups, MOST_COUNTED):
         counts[name][state] = count
-    sends = _next_sends(store, subject, going, [row for row in fan_outs if row.target in counts], now)
+    sends = _next_sends(store, subject, going, [row for row in fan_outs if row.target in counts])
     names = {name: SubjectName(name, counts[name], sends.get(name)) for name in {*counts, *sends}}
     for rest in store.rests.get([(name, rests.target(rests.SUBJECT, subject)) for name in names]).values():
         if rest.is_on(now):
@@ -139,21 +149,23 @@ def _names(
     return names
 
 
-def _next_sends(
-    store: Store, subject: str, going: list[Going], fan_outs: list[ScheduleRow], now: float
-) -> dict[str, NextSend]:
+def _next_sends(store: Store, subject: str, going: list[Going], fan_outs: list[ScheduleRow]) -> dict[str, NextSend]:
     """The soonest for each name, among its queued jobs, its rules and its fan-outs."""
     candidates: defaultdict[str, list[NextSend]] = defaultdict(list)
     queued = sorted((one for one in going if one.state == State.QUEUED), key=lambda one: one.run_at, reverse=True)
     soonest = {one.name: one.key for one in queued}
     for row in store.jobs.get(list(soonest.values()), payloads=False).values():
-        candidates[row.name].append(NextSend(to_datetime(row.run_at), row.zone or "UTC", "job"))
+        candidates[row.name].append(NextSend.of(row.run_at, row.zone, "job"))
     for rule in store.rules.find(store.database.read, MOST_RULES, subject=subject):
         if rule.state == RuleState.ACTIVE and rule.next_at:
-            candidates[rule.name].append(NextSend(to_datetime(rule.next_at), rule.zone, "rule"))
+            candidates[rule.name].append(NextSend.of(rule.next_at, rule.zone, "rule"))
     for fan_out in fan_outs:
-        if fan_out.next_at and not fan_out.retired_at:
-            candidates[fan_out.target].append(
-                NextSend(to_datetime(fan_out.next_at), fan_out.zone if fan_out.zone != "local" else "UTC", "fan_out")
-            )
+        if not fan_out.next_at or fan_out.retired_at:
+            continue
+        if not fan_out.local:
+            candidates[fan_out.target].append(NextSend.of(fan_out.next_at, fan_out.zone, "fan_out"))
+        elif fan_out.target not in soonest:
+            last = store.search.rows(Filter(fan_out.target, subject=subject, kind=Kind.SUBJECT), 1)
+            zone = last[0].zone if last else fan_out.zone
+            candidates[fan_out.target].append(NextSend.of(fan_out.next_at, zone, "listing"))
     return {name: min(sends, key=lambda send: send.at) for name, sends in candidates.items()}

@@ -72,7 +72,7 @@ class Filter:
 
 def _exclusions(where: Filter) -> tuple[list[str], dict[str, str]]:
     """The conditions that leave out a filter's subjects and origins, and their parameters."""
-    terms, params = [], {}
+    terms, params = [], dict[str, str]()
     for column, values in {"subject": where.not_subjects, "origin": where.not_origins}.items():
         if own := {f"not_{column}_{number}": value for number, value in enumerate(values)}:
             terms.append(f"coalesce({column}, '') NOT IN ({', '.join(f':{name}' for name in own)})")
@@ -104,7 +104,8 @@ class Search:
     def newest(self, names: Sequence[str], count: int, *, started: bool = False) -> dict[str, list[Row]]:
         """The last jobs of each name in the order of their keys, which for ticks is that of time."""
         last = f"""SELECT key FROM onceper_jobs WHERE key > r.name || ':' AND key < r.name || ';'
-            AND kind <> 'replay' {"AND started_at IS NOT NULL" * started} ORDER BY key DESC LIMIT {int(count)}"""
+            AND kind NOT IN ('replay', 'relist') {"AND started_at IS NOT NULL" * started}
+            ORDER BY key DESC LIMIT {int(count)}"""
         sql = f"SELECT (SELECT {self._db.lines.format('key')} FROM ({last}) AS last) FROM {self._db.rows(name=str)}"
         lists = self._db.read(sql, {"rows": pack([[name] for name in names])})
         found: dict[str, list[Row]] = {}

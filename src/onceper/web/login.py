@@ -1,4 +1,4 @@
-"""The pages that ask for the token and refuse a visitor. They stand alone, since no file is served without credentials."""
+"""The login page and the refusals. They stand alone, since no file is served without credentials."""
 
 import base64
 import hashlib
