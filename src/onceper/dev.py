@@ -6,13 +6,13 @@ from onceper.engine import capture
 
 if TYPE_CHECKING:
     from onceper.app import App
-    from onceper.engine.capture.runs import Records
+    from onceper.engine.capture.records import Records
 
 __all__ = ["enable", "hook_libraries", "records"]
 
 
 def records(app: "App") -> "Records | None":
-    """The runs that this process remembers, or None outside development."""
+    """The newest runs of this host's processes on the app's database, or None outside development."""
     return app.registry.records
 
 

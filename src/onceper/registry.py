@@ -32,7 +32,7 @@ from onceper.support.suggest import nearest
 from onceper.support.threads import EventLoop
 
 if TYPE_CHECKING:
-    from onceper.engine.capture.runs import Records
+    from onceper.engine.capture.records import Records
 
 
 @dataclass(frozen=True)
@@ -105,11 +105,11 @@ class Registry:
 
     def record_runs(self) -> None:
         """Have each run's statements, log lines and error recorded, for development."""
-        from onceper.engine.capture.runs import Records
+        from onceper.engine.capture.records import Records
 
         capture.install()
         if self.records is None:
-            self.records = Records()
+            self.records = Records(lambda: self.runtime.shared_name)
             self.add_middleware(self.records)
 
     # Finding what was registered

@@ -50,11 +50,11 @@ def test_log_in_find_a_failed_delivery_replay_it_and_see_it_turn_done(app, site,
         page.get_by_role("link", name="Periods").click()
         page.get_by_label("Subject").fill(scene.ODD)
         page.keyboard.press("Enter")
-        expect(page.locator("tbody .state")).to_have_text("failed")
+        expect(page.locator("[data-key=periods] .state")).to_have_text("failed")
         page.get_by_role("button", name="Replay").click()
-        expect(page.locator("tbody .state")).to_have_text("waiting")
+        expect(page.locator("[data-key=periods] .state")).to_have_text("waiting")
         app.start()
-        expect(page.locator("tbody .state")).to_have_text("done")
+        expect(page.locator("[data-key=periods] .state")).to_have_text("done")
         assert list(receiver.effects.values()) == [1]
 
 

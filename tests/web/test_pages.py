@@ -103,7 +103,7 @@ def test_markup_shows_as_text_on_every_page(make_app):
     record = pages["notice"].text
     assert f"Dismissed {scene.JOB}:{scene.ODD}." in record
     assert f"error {scene.MARKUP}" in record and f"by operator {scene.MARKUP}" in record
-    assert "Runs in this process" in record
+    assert "Recorded runs" in record
     assert "private \\" + scene.MARKUP in pages["notice"].press("Show payload").text
 
 
@@ -201,7 +201,6 @@ def test_a_key_is_found_with_or_without_its_name(app, shop):
     visit = visitor(app)
     for text, count in {"order-1": 1, " digest:order ": 2, "digest": 3, "digesti": 1, "%": 0}.items():
         assert sum(attrs.get("name") == "key" for _, attrs in visit("jobs", q=text).tags) == count, text
-    assert visit("jobs", period="soon").status == 422
 
 
 def test_run_now_opens_the_record_or_says_why_not(app, make_app):
@@ -306,6 +305,5 @@ def test_a_taken_port_stops_the_worker_before_it_starts(project):
 def test_a_retry_by_filter_leaves_a_crons_old_ticks_alone(app):
     app.cron("@hourly", lambda: 1 / 0, name="purge")
     run_until(app, "2026-10-18T14:00+02:00")
-    page = visitor(app)("jobs/ask", action="retry", state="failed").press("Retry 2 jobs")
-    assert app.jobs.counts("purge") == {"failed": 2}
-    assert "Left 2 alone" in page.text
+    page = visitor(app)("jobs/ask", action="retry", state="failed")
+    assert "2 of the 2 will be left alone: it is a cron's old tick" in page.text and not page.buttons

@@ -23,7 +23,7 @@ def demo(customers: int, web: bool, host: str | None, port: int | None, read_onl
 
     It runs on a temporary SQLite file, or with --database in a PostgreSQL schema that it makes and drops.
     It ignores $ONCEPER_DATABASE_URL and $ONCEPER_APP. It exits 1 on any duplicate or loss.
-    With --web it then serves the dashboard on its data, until Ctrl-C.
+    With --web it then adds other kinds of work, and serves the dashboard until Ctrl-C.
 
     \b
     Example: onceper demo --customers 500
@@ -33,7 +33,7 @@ def demo(customers: int, web: bool, host: str | None, port: int | None, read_onl
     from onceper.demo import story
 
     serving = server(web, host, port, read_only)
-    with _stop_on_signal() as stop, story.run(customers, given("database"), stop) as played:
+    with _stop_on_signal() as stop, story.run(customers, given("database"), stop, with_shop=web) as played:
         with serving(played.app):
             while web and not stop.is_set():
                 time.sleep(0.1)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onceper import App, JobRecord, OnceperError, State
+from onceper.demo import shop
 from onceper.demo.database import throwaway
 from onceper.demo.screen import Screen
 from onceper.demo.tally import Tally
@@ -37,9 +38,10 @@ class Demo(NamedTuple):
 
 
 @contextmanager
-def run(customers: int, url: str | None, stop: threading.Event) -> Iterator[Demo]:
+def run(customers: int, url: str | None, stop: threading.Event, *, with_shop: bool = False) -> Iterator[Demo]:
     """Play the demo and yield what it made. Leaving the block removes every process, file and table.
 
+    `with_shop` then adds other kinds of work, for the dashboard.
     `stop` is polled, so that an interruption never lands between making a thing and arranging its removal.
     """
     with ExitStack() as stack:
@@ -56,7 +58,13 @@ def run(customers: int, url: str | None, stop: threading.Event) -> Iterator[Demo
         stack.callback(app.stop, 0)
         _deploy_last_week(app, database)
         story = _Story(app, workers, trouble, stop, Screen())
-        yield Demo(database, app, story.play("a temporary PostgreSQL schema" if url else "a temporary SQLite file"))
+        tally = story.play("a temporary PostgreSQL schema" if url else "a temporary SQLite file")
+        if with_shop:
+            story.screen.say("Adding a week of the shop's other work: webhooks, daily summaries and exports.")
+            workers.close()
+            stack.enter_context(shop.trading(app, database))
+            story.screen.say(f"Search for {shop.WITH_A_GAP} or {shop.PAUSED}, and open the inbox.")
+        yield Demo(database, app, tally)
 
 
 def _imported(file: Path) -> App:

@@ -8,7 +8,7 @@ from onceper.engine.clock import Clock
 from onceper.engine.waiters import Waiters
 from onceper.errors import DatabaseError
 from onceper.store import Store
-from onceper.store.address import Address
+from onceper.store.address import MEMORY, Address
 from onceper.store.database import Session
 
 
@@ -39,6 +39,12 @@ class Runtime:
             with self._lock:
                 self._store = self._store or Store(address, migrate=self.migrate)
         return self._store
+
+    @property
+    def shared_name(self) -> str | None:
+        """What other processes know the database by, or None if they cannot reach it."""
+        label = self.store.database.label if self.named else MEMORY
+        return None if label.endswith(MEMORY) else label
 
     @property
     def waiters(self) -> Waiters:

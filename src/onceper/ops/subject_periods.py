@@ -7,6 +7,7 @@ from datetime import date
 
 from onceper.engine.subjects import Calendar
 from onceper.model.job import GOING, State, Total
+from onceper.model.local_times import first_tick
 from onceper.model.records import JobRecord
 from onceper.model.ticks import ScheduleRow
 from onceper.ops.periods import Progress, days_of, overlap, present_names, progress
@@ -87,7 +88,7 @@ def _ticked(fan_out: ScheduleRow, recorded: list[str], now: float) -> Iterator[s
     for _ in range(MOST_UNRECORDED):
         if period.end.timestamp() < began:
             return
-        if str(period) not in labels and (tick := calendar.tick_in(period)) and began <= tick <= now:
+        if str(period) not in labels and (tick := first_tick(calendar.schedule, period)) and began <= tick <= now:
             yield str(period)
         period = period.previous
 

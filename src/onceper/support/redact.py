@@ -20,6 +20,8 @@ _URL = re.compile(
 _BARE_PATH = re.compile(r"""(with url: |URL can't contain control characters\. )(?:/\S*|'[^']*'|"[^"]*")""")
 _QUERY = re.compile(r"""[^\s'"?]{0,200}\?[\w.%-]{1,100}=[^\s'"]*""")
 _PASSWORD = re.compile(r"(password\s*=\s*)('[^']*'|\S+)", re.I)
+_SQL_PASSWORD = re.compile(r"(password\s*=?\s*)'(?:[^']|'')*'", re.I)
+_SQL_PROSE = re.compile(r"'([^']*)'|'.*|--[^\n]*|/\*.*?(?:\*/|\Z)|\$(\w*)\$.*?(?:\$\2\$|\Z)|\"[^\"]*://[^\"]*\"", re.S)
 _SPLIT_URL = re.compile(r"(://)[^\s/]*\Z")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,6 +34,16 @@ def redact(text: str) -> str:
     text = _QUERY.sub("...", text)
     text = _PASSWORD.sub(r"\1***", text)
     return storable(text)
+
+
+def redact_sql(text: str) -> str:
+    """Only a statement's quoted texts and its comments can hold a secret. The rest is left as it ran."""
+    text = _SQL_PASSWORD.sub(r"\1'***'", text)
+    return storable(_SQL_PROSE.sub(_redacted_inside, text))
+
+
+def _redacted_inside(found: re.Match[str]) -> str:
+    return f"'{redact(found[1])}'" if found[1] is not None else redact(found[0])
 
 
 def shortened(text: str, limit: int) -> str:

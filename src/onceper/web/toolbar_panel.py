@@ -117,13 +117,13 @@ class Panel:
         )
 
     def _run_now(self, name: str) -> str:
-        """Start it in this process, where its record will be. Returns the record's id as soon as there is one."""
-        earlier = self._records.cron_runs()
+        """Start it in this process. Returns the record's id as soon as there is one."""
+        earlier = {run.id for run in self._records.cron_runs()}
         call = in_thread(lambda: self._app.run_cron(name, by="toolbar"))
         while True:
-            over = wait([call], 0.01).done
+            over = wait([call], 0.03).done
             for run in self._records.cron_runs():
-                if run.name == name and run.by_hand and run not in earlier:
+                if run.name == name and run.by_hand and run.id not in earlier:
                     return run.id
             if over:
                 error = call.exception() or OnceperError(f"{name} left no record")

@@ -1,22 +1,22 @@
-"""One record for each attempt, kept in this process's memory."""
+"""One record for each attempt, with its statements, log lines and error."""
 
+import os
 import threading
 import time
 import traceback
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from onceper.engine.middleware import Observed
 from onceper.model.job import Kind, Row
 from onceper.model.outcome import SUCCESSES, Cause, Result
 from onceper.support.instants import to_datetime
-from onceper.support.redact import redact, shortened
+from onceper.support.redact import redact, redact_sql, shortened
 
 MAX_RUNS = 100  # of crons, and as many again of other jobs
 MAX_ENTRIES = 500  # statements in a run, and as many log lines
@@ -51,29 +51,43 @@ class LogLine:
     logger: str
 
 
+@dataclass(eq=False)
 class RunRecord:
-    def __init__(self, row: Row) -> None:
-        self.id = uuid4().hex
-        self.key = row.key
-        self.name = row.name
-        self.attempt = row.attempt
-        self.by_hand = row.key.rpartition(":")[2].startswith("now-")
-        self.started_at = to_datetime(row.started_at or row.run_at)
-        self.statements: list[Statement] = []
-        self.logs: list[LogLine] = []
-        self.left_out = 0
-        self.state = "running"  # then "ok" or "error"
-        self.outcome: str | None = None
-        self.error: str | None = None
-        self.stack: str | None = None
-        self._began = time.perf_counter()
-        self._ended: float | None = None
+    id: str
+    key: str
+    name: str
+    attempt: int
+    is_cron: bool
+    created_at: float  # of its job, whose key a later job may have too
+    started_at: datetime
+    statements: list[Statement] = field(default_factory=list)
+    logs: list[LogLine] = field(default_factory=list)
+    left_out: int = 0
+    state: str = "running"  # then "ok" or "error"
+    outcome: str | None = None
+    error: str | None = None
+    stack: str | None = None
+    pid: int = field(default_factory=os.getpid)
+    began: float = field(default_factory=time.time)  # on the real clock, which other processes share
+    ended: float | None = None
+
+    def __post_init__(self) -> None:
+        self.on_entry: Callable[[Statement | LogLine], None] = lambda entry: None
         self._room = {Statement: MAX_CHARS, LogLine: MAX_CHARS}
         self._lock = threading.RLock()
 
+    @classmethod
+    def of(cls, row: Row) -> "RunRecord":
+        started_at = to_datetime(row.started_at or row.run_at)
+        return cls(uuid4().hex, row.key, row.name, row.attempt, row.kind == Kind.CRON, row.created_at, started_at)
+
+    @property
+    def by_hand(self) -> bool:
+        return self.key.rpartition(":")[2].startswith("now-")
+
     @property
     def elapsed(self) -> float:
-        return (self._ended or time.perf_counter()) - self._began
+        return (self.ended or time.time()) - self.began
 
     @property
     def timeline(self) -> list[Statement | LogLine]:
@@ -88,12 +102,14 @@ class RunRecord:
                 self.left_out += 1
                 return
             ellipsis = " …" if len(entry.text) > MAX_ENTRY_CHARS else ""
-            entry.text = redact(shortened(entry.text, 2 * MAX_ENTRY_CHARS))[:MAX_ENTRY_CHARS] + ellipsis
+            redacted = redact_sql if kind is Statement else redact
+            entry.text = redacted(shortened(entry.text, 2 * MAX_ENTRY_CHARS))[:MAX_ENTRY_CHARS] + ellipsis
             self._room[kind] -= len(entry.text)
             entries.append(entry)
+            self.on_entry(entry)
 
     def end(self, result: Result) -> None:
-        self._ended = time.perf_counter()
+        self.ended = time.time()
         is_fine = result.cause in (*SUCCESSES, Cause.SNOOZED, Cause.HAPPENED, Cause.NOT_HAPPENED)
         self.stack = _stack(result.error) if result.error and not is_fine else None
         self.error = result.detail
@@ -110,26 +126,8 @@ def _stack(error: BaseException) -> str:
     return text if len(text) <= MAX_STACK_CHARS else f"{text[:half]}\n…\n{text[-half:]}"
 
 
-class Records:
-    """The middleware. Crons' runs are kept apart, so that a burst of jobs does not push them out."""
-
-    def __init__(self) -> None:
-        self._crons: deque[RunRecord] = deque(maxlen=MAX_RUNS)
-        self._jobs: deque[RunRecord] = deque(maxlen=MAX_RUNS)
-
-    @contextmanager
-    def __call__(self, run: Observed) -> Iterator[None]:
-        record = RunRecord(run.row)
-        (self._crons if run.row.kind == Kind.CRON else self._jobs).append(record)
-        token = _running.set(record)
-        yield
-        _running.reset(token)
-        record.end(run.result)
-
-    def cron_runs(self) -> list[RunRecord]:
-        """Newest first."""
-        return list(self._crons.copy())[::-1]
-
-    def for_key(self, key: str) -> list[RunRecord]:
-        """The attempts at one job, oldest first."""
-        return [record for record in (*self._crons.copy(), *self._jobs.copy()) if record.key == key]
+@contextmanager
+def recording(record: RunRecord) -> Iterator[None]:
+    token = _running.set(record)
+    yield
+    _running.reset(token)

@@ -8,6 +8,7 @@ from onceper import dev
 from onceper.errors import InvalidInput
 from onceper.model.records import WAYS_OUT
 from onceper.ops.browsing import SEARCH_FIELDS, Found
+from onceper.support.instants import to_datetime
 from onceper.web.pages.view import PAGE_SIZE, View
 
 router = APIRouter()
@@ -44,6 +45,7 @@ def jobs(view: View) -> Response:
 @router.get("/job")
 def job(view: View, key: str, payload: bool = False) -> Response:
     found, records = view.app.jobs.require(key), dev.records(view.app)
+    runs = records.for_key(key) if records is not None else []
     return view.show(
         "job.html",
         job=found,
@@ -52,5 +54,5 @@ def job(view: View, key: str, payload: bool = False) -> Response:
         error=(found.error or "").removesuffix(WAYS_OUT).strip(),
         payload=payload,
         can_ask=view.ops.has_lookup(found.name),
-        records=records.for_key(key) if records is not None else [],
+        records=[run for run in runs if to_datetime(run.created_at) == found.created_at],
     )

@@ -39,7 +39,7 @@
     shown[part.id] = markup;
     for (const time of part.querySelectorAll("time")) {
       const at = new Date(time.dateTime), today = at.toDateString() === new Date().toDateString();
-      time.textContent = at.toLocaleString([], { timeStyle: "medium", dateStyle: today ? undefined : "medium" });
+      time.textContent = at.toLocaleString([], { timeStyle: "long", dateStyle: today ? undefined : "medium" });
     }
     const focused = root.activeElement?.id;
     $(part.id).replaceChildren(...part.childNodes);
@@ -71,7 +71,7 @@
 
   root.addEventListener("click", async (event) => {
     const button = event.target.closest("button");
-    if (!button) return;
+    if (!button || event.detail > 1) return; // the second click of a double click may land on another button
     const { view, run, cron } = button.dataset;
     refusal = "";
     if (button.id === "open" || button.id === "close") toggle(button.id === "open");
