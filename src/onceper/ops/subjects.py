@@ -4,10 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import cast
 from zoneinfo import ZoneInfo
 
 from onceper.model import keys, rests
-from onceper.model.job import GOING, Kind, State, Total
+from onceper.model.edits import stored_schedule
+from onceper.model.job import GOING, Kind, Row, State, Total
+from onceper.model.local_times import LocalTimes, Openings
 from onceper.model.records import JobRecord
 from onceper.model.rules import RuleState
 from onceper.model.ticks import ScheduleRow
@@ -16,6 +19,7 @@ from onceper.ops.pauses import Pause, pauses
 from onceper.ops.subject_periods import SubjectPeriod, periods_of, with_jobs
 from onceper.ops.waiting import why_waiting
 from onceper.registry import Registry
+from onceper.schedule import Period, Unit
 from onceper.store import Store
 from onceper.store.by_subject import Going
 from onceper.store.search import Filter
@@ -151,11 +155,18 @@ def _names(
 
 def _next_sends(store: Store, subject: str, going: list[Going], fan_outs: list[ScheduleRow]) -> dict[str, NextSend]:
     """The soonest for each name, among its queued jobs, its rules and its fan-outs."""
+    last_local = {
+        fan_out.name: row
+        for fan_out in fan_outs
+        if fan_out.local
+        for row in store.search.rows(Filter(fan_out.target, subject=subject, kind=Kind.SUBJECT), 1)
+    }
+    own_zone = next((row.zone for row in last_local.values()), None)
     candidates: defaultdict[str, list[NextSend]] = defaultdict(list)
     queued = sorted((one for one in going if one.state == State.QUEUED), key=lambda one: one.run_at, reverse=True)
     soonest = {one.name: one.key for one in queued}
     for row in store.jobs.get(list(soonest.values()), payloads=False).values():
-        candidates[row.name].append(NextSend.of(row.run_at, row.zone, "job"))
+        candidates[row.name].append(NextSend.of(row.run_at, own_zone or row.zone, "job"))
     for rule in store.rules.find(store.database.read, MOST_RULES, subject=subject):
         if rule.state == RuleState.ACTIVE and rule.next_at:
             candidates[rule.name].append(NextSend.of(rule.next_at, rule.zone, "rule"))
@@ -163,9 +174,20 @@ def _next_sends(store: Store, subject: str, going: list[Going], fan_outs: list[S
         if not fan_out.next_at or fan_out.retired_at:
             continue
         if not fan_out.local:
-            candidates[fan_out.target].append(NextSend.of(fan_out.next_at, fan_out.zone, "fan_out"))
-        elif fan_out.target not in soonest:
-            last = store.search.rows(Filter(fan_out.target, subject=subject, kind=Kind.SUBJECT), 1)
-            zone = last[0].zone if last else fan_out.zone
-            candidates[fan_out.target].append(NextSend.of(fan_out.next_at, zone, "listing"))
+            candidates[fan_out.target].append(NextSend.of(fan_out.next_at, own_zone or fan_out.zone, "fan_out"))
+        elif last := last_local.get(fan_out.name):
+            if tick := _next_usual_tick(fan_out, last):
+                candidates[fan_out.target].append(NextSend.of(tick, last.zone, "fan_out"))
+            elif fan_out.target not in soonest:
+                candidates[fan_out.target].append(NextSend.of(fan_out.next_at, last.zone, "listing"))
     return {name: min(sends, key=lambda send: send.at) for name, sends in candidates.items()}
+
+
+def _next_usual_tick(fan_out: ScheduleRow, last: Row) -> float | None:
+    """A subject's own schedule is not stored. So this is known only if its last job kept to the fan-out's."""
+    if not (schedule := stored_schedule(fan_out)) or not last.period or not fan_out.next_at:
+        return None
+    if LocalTimes(schedule, Period.parse(last.period, schedule.zone)).of(last.zone, None).tick != last.tick:
+        return None
+    coming = Openings(cast(Unit, fan_out.unit), schedule.zone).period_at(fan_out.next_at)
+    return LocalTimes(schedule, coming).of(last.zone, None).tick

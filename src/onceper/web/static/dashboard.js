@@ -122,6 +122,11 @@ document.addEventListener("keydown", (event) => {
 addEventListener("pageshow", countSelected);
 addEventListener("pointermove", () => (movedAt = performance.now()));
 
+// By the second click of a double click, another page and another button may be under the pointer.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button, a")) event.preventDefault();
+});
+
 // An action loads the page anew, which then opens where it was left, and not at its top.
 document.addEventListener("submit", ({ target }) => {
   if (target.method === "post") sessionStorage.setItem(PLACE, JSON.stringify([location.pathname, scrollY]));
