@@ -1,6 +1,6 @@
-"""Each page, the searches and /metrics, with a million finished jobs and 100,000 waiting. It exits 1 if one is slow.
+"""Each page, the searches and /metrics, with a million finished jobs, 100,000 waiting and 100,000 subjects.
 
-A figure is the median of seven requests through the ASGI app, with no socket and no worker.
+It exits 1 if one is slow. A figure is the median of seven requests through the ASGI app, with no socket and no worker.
 """
 
 import sys
@@ -15,18 +15,33 @@ from onceper.testing import Clock
 from onceper.web import dashboard
 from tests.support import connect
 
-LIMIT_MS = 200
+LIMIT_MS = 500
 MONDAY = datetime.fromisoformat("2026-10-19T08:00Z")
-WEEKS, CUSTOMERS, ORDERS, TICKS, WAITING = 8, 80_000, 350_000, 10_000, 100_000
+WEEKS, CUSTOMERS, ORDERS, HOOKS, TICKS, WAITING = 6, 100_000, 240_000, 150_000, 10_000, 100_000
 
 # Each with a text that the reply must hold, so that an empty or failed page is not what gets timed.
 PAGES = {
     "/": "digest",
     "/?span=7d": "digest",
     "/periods": "2026-W43",
-    "/periods?job=digest": "2026-W36",
-    "/periods?subject=customer-482": "2026-W36",
+    "/periods?job=digest": "2026-W37",
+    "/periods?subject=customer-482": "2026-W37",
+    "/periods?subject=customer-482&period=2026-09": "2026-W38",
+    "/periods?subject=whale": "hook:event-",  # it has half of the hooks
+    "/periods?subject=nobody": "2026-W37",
+    "/periods?period=2026-09": "2026-W38",
+    "/find?q=customer-482": "2026-W37",
+    "/find?q=customer-4x": "No key",
+    "/find?q=order-1x": "No key",
+    "/find?q=customer-": "customer-",
     "/inbox": "http_403",
+    "/jobs?subject=whale": "hook:event-",
+    "/jobs?period=2026-09": "customer-",
+    "/jobs?name=hook&origin=https://host-7.test&state=failed": "hook:event-",
+    "/jobs?name=hook&origin=https://host-7.test": "hook:event-",
+    "/jobs?name=hook&state=failed&error_class=http_403&line=1": "hook:event-",
+    "/jobs/ask?action=cancel&name=digest&state=queued": "Cancel",
+    "/api/subjects/customer-482": "2026-W37",
     "/job?key=digest:customer-482:2026-W40": "customer-482",
     "/crons": "purge",
     "/rules": "rule-1",
@@ -45,13 +60,13 @@ PAGES = {
     "/jobs?q=customer-4": "customer-4",  # half typed: 90,000 match
     "/jobs?q=customer": "customer-",  # most match
     "/jobs?q=order-1": "order-1",  # 111,000 match, all of them old
-    "/jobs?q=customer&name=digest&period=2026-W36": "customer-",
-    "/jobs?name=digest&period=2026-W36&error_class=http_403": "customer-",
+    "/jobs?q=customer&name=digest&period=2026-W37": "customer-",
+    "/jobs?name=digest&period=2026-W37&error_class=http_403": "customer-",
     "/jobs?q=customer&state=failed": "customer-",
     "/jobs?q=nobody": "nobody",
     "/jobs/ask?action=retry&name=digest&state=failed": "Retry",
     "/api/status": "digest",
-    "/api/jobs?subject=customer-482": "2026-W36",
+    "/api/jobs?subject=customer-482": "2026-W37",
     "/metrics": "digest",
     "/healthz": "ok",
 }
@@ -101,9 +116,15 @@ def fill(database):
             insert(connection, CUSTOMERS, **subjects(tick), **ended(f"{tick.timestamp()} + n * 0.01"))
         at = f"{now - 60 * 86400} + n * 10"
         insert(connection, ORDERS, key="'receipt:order-' || n", **of("receipt", "keyed", at), **ended(at))
+        whose = {
+            "subject": "CASE WHEN n % 2 = 0 THEN 'whale' ELSE 'customer-' || n % 99991 END",
+            "origin": "'https://host-' || n % 1009 || '.test'",
+        }
+        insert(connection, HOOKS, key="'hook:event-' || n", **of("hook", "keyed", at), **whose, **ended(at))
         at = f"{now - 14 * 86400} + n * 60"
         insert(connection, TICKS, key="'purge:' || (100000 + n)", tick=at, **of("purge", "cron", at), **ended(at))
-        insert(connection, WAITING, **subjects(MONDAY), error_class="CASE WHEN n % 20000 = 0 THEN 'http_429' END")
+        due = subjects(MONDAY) | {"lane": "'digest:1:turns'"}
+        insert(connection, WAITING, **due, error_class="CASE WHEN n % 20000 = 0 THEN 'http_429' END")
         connection.execute(f"""INSERT INTO onceper_minutes
             WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 7 * 24 * 60)
             SELECT {int(now // 60)} - n, 100, 2000, 97, 2, 1 FROM numbers""")

@@ -65,6 +65,8 @@ def test_the_kill_lands_between_acceptance_and_reply_however_few_the_customers(c
     with story.run(customers, None, threading.Event()) as demo:
         records = App(demo.database).jobs.list(name="digest", state=State.DONE)
         assert demo.tally.passed
+        charted = sum(span["done"] for span in demo.app.ops.activity(1, 60).values())
+        assert charted == demo.app.jobs.counts()[State.DONE]  # also what the killed worker had done
     assert ["worker_lost", "happened"] in [[entry.outcome for entry in record.history][-2:] for record in records]
     assert not os.path.exists(demo.database)
 

@@ -261,3 +261,51 @@ def test_connect_imported_by_name_and_a_connection_opened_before_the_run(project
     worker = project.worker(*["--dev"] * flag)
     until(lambda: "]\n" in worker.output())
     assert "recorded ['SELECT 1']" in worker.output()
+
+
+@only_sqlite
+def test_a_record_has_sql_as_it_ran_and_lines_however_they_were_logged(app, caplog):
+    def work():
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("create table users(password, name)")
+            connection.execute("update users set password=?,name=?", ["secret", "Ada"])
+            connection.execute("update users set password='secret',name='https://a.test/secret'")
+        logging.LoggerAdapter(log, {}).info("by an %s", "adapter")
+        log.log(logging.INFO, "by level")
+        log.info("with its stack", exc_info=ValueError("why"))
+        logging.LoggerAdapter(log, {}).warning("once")
+
+    record = record_of(app, work)
+    assert texts(record.statements)[1:] == [
+        "update users set password=?,name=?",
+        "update users set password='***',name='https://a.test'",
+    ]
+    assert texts(record.logs) == ["by an adapter", "by level", "with its stack\nValueError: why", "once"]
+    assert [(line.message, line.funcName) for line in caplog.records if line.name == "shop"] == [("once", "work")]
+
+
+@only_sqlite
+def test_another_process_sees_a_record_fill_and_sees_that_its_process_died(app, database, project):
+    project.write(f"""
+        import logging, threading
+        from onceper import App
+        app = App({database!r}, zone="UTC", dev=True)
+
+        @app.cron("@yearly")
+        def quick():
+            logging.getLogger("shop").info("quick")
+
+        @app.cron("@yearly")
+        def slow():
+            logging.getLogger("shop").info("halfway")
+            threading.Event().wait()
+    """)
+    process = project.python("-c", "from jobs import app; app.run_cron('quick'); app.run_cron('slow')")
+
+    def seen():
+        return [(record.outcome, texts(record.logs)) for record in records(app).cron_runs()]
+
+    until(lambda: seen() == [(None, ["halfway"]), ("ok", ["quick"])])
+    process.kill()
+    process.wait()
+    assert seen() == [("worker_lost", ["halfway"]), ("ok", ["quick"])]

@@ -13,6 +13,7 @@ from werkzeug.test import Client
 
 from onceper import App
 from onceper.dev import records
+from onceper.testing import wait
 from onceper.web import toolbar
 from tests.dev import hosts
 from tests.support import until
@@ -99,6 +100,15 @@ def test_run_now_cannot_be_forged_and_says_why_it_refuses(site, app):
     until(lambda: app.jobs.get(record.key).state == "done")
 
 
+def test_the_drawer_shows_the_schedule_in_the_code_and_not_the_stored_one(app, tmp_path, virtual):
+    wait(app)
+    edited = App(tmp_path / "jobs.db", zone="Europe/Paris", clock=virtual, dev=True)
+    edited.cron("30 9 * * *", lambda: None, name="purge")
+    panel = Client(toolbar(lazy_wsgi, edited)).get("/_onceper/panel", environ_base={"REMOTE_ADDR": "127.0.0.1"}).text
+    edited.stop()
+    assert "30 9 * * *" in panel and "2026-10-19T07:30:00" in panel and "0 7 * * 1-5" not in panel
+
+
 def lazy_wsgi(environ, start_response):
     start_response("200 OK", [("Content-Type", "text/html"), ("Content-Length", "15"), ("ETag", '"1"')])
     yield b"<!DOCTYPE html>"
@@ -135,7 +145,7 @@ def test_run_now_in_the_drawer_opens_a_record_with_its_statements_and_logs(app, 
     page.goto(f"{site.base_url}/page")
     page.get_by_role("button", name="onceper").click()
     row, record = page.get_by_role("row", name="purge"), page.locator("#record")
-    expect(row).to_contain_text("19 Oct 2026, 07:00:00")
+    expect(row).to_contain_text("19 Oct 2026, 07:00:00 CEST")
     expect(row).to_contain_text("never")
     for name, value in {"color": "rgb(26, 30, 39)", "font-size": "13px", "letter-spacing": "normal"}.items():
         expect(page.locator("#drawer")).to_have_css(name, value)

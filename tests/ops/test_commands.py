@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from onceper import Permanent, Request, Run
 from onceper.cli import main
-from onceper.testing import run_until, wait
+from onceper.testing import Receiver, run_until, wait
 from tests.ops.test_masking import digest_of
 from tests.support import connect, sql, until
 
@@ -267,6 +267,42 @@ def test_pause_and_resume(cli, monday):
     assert said.startswith("Nothing changed. Still paused: the scheduling of digest.\n")
     assert said.endswith("To end those: onceper resume digest\n")
     assert cli("resume", "digest") == "Resumed the scheduling of digest.\n"
+
+
+def test_one_subject_is_enqueued_for_paused_shown_and_resumed(cli, app, monday):
+    cli("pause", "digest", "--subject", "ann")
+    for key, priority in {"low": "-1", "high": "5"}.items():
+        cli("enqueue", "digest", f'"{key}"', "--key", key, "--subject", "ann", "--priority", priority)
+    cli("enqueue", "digest", '"x"', "--priority", "101", exits=2)
+    wait(app)
+    shown = cli("subject", "ann", "--period", "2026-10")
+    assert "its subject is paused" in shown and "2026-W43  2026-10-19  2026-10-25  digest  done" in shown
+    assert cli("subject", "refuses", "--not-done", "--json")["periods"][0]["outcome"] == "failed"
+    assert cli("resume", "digest", "--subject", "ann") == "Resumed the subject ann under digest.\n"
+    wait(app)
+    assert [cli("show", f"digest:{key}", "--json")["priority"] for key in ("low", "high")] == [-1, 5]
+    assert cli("subject", "ann", "--json")["names"][0]["counts"] == {"done": 3}
+
+
+def test_an_origin_is_filtered_by_and_its_rest_is_ended(cli, app):
+    with Receiver(script=lambda request: 500) as receiver:
+        hook = app.delivery(lambda event: Request(receiver.url), name="hook", allow_private=True)
+        for number in range(6):
+            hook.enqueue(number)
+            wait(app)
+        assert len(cli("jobs", "--origin", receiver.url, "--state", "unknown", "--json")) == 5
+        assert cli("jobs", "--origin", "https://elsewhere.test", "--json") == []
+        assert cli("resume", "hook", "--origin", receiver.url) == "Ended 1 rest.\n"
+        wait(app)
+        assert len(receiver.requests) == 6
+
+
+def test_a_threshold_is_set_for_one_name(cli, app, shop):
+    shop.digest.enqueue("refuses")
+    wait(app)
+    cli("status", "--of", "customers:failed=5", exits=1)
+    cli("status", "--of", "digest:failed=5")
+    assert "failed" in cli("status", "--of", "digest:faild=5", exits=2)
 
 
 def test_prune_counts_and_asks(cli, app, shop, virtual):

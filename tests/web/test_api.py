@@ -7,6 +7,7 @@ import pytest
 from onceper import App, Request, testing
 from onceper.cli import main
 from onceper.ops.plain import plain
+from onceper.testing import Receiver, wait
 from tests.ops.test_masking import digest_of
 from tests.web.conftest import client_of, refusal
 
@@ -290,3 +291,19 @@ def test_a_wide_and_a_narrow_search_by_key_both_give_the_matches_newest_first(ap
             post(client, "jobs/cancel", key=f"receipt:{key}")
     found = [job["key"] for job in client.get("/api/jobs", params={"key_prefix": prefix}).json()["items"]]
     assert found == [f"receipt:{key}" for key in reversed(keys) if f"receipt:{key}".startswith(prefix)]
+
+
+def test_subjects_priorities_origins_and_thresholds_of_one_name(app, client):
+    with Receiver(403) as receiver:
+        app.delivery(lambda event: Request(receiver.url), name="hook", allow_private=True)
+        assert post(client, "pause", name="hook", subject=7)[0]["subject"] == "7"
+        client.post("/api/jobs", json={"name": "hook", "key": "1", "subject": 7, "priority": 9})
+        wait(app)
+        [waiting] = client.get("/api/subjects/7").json()["waiting"]
+        assert (waiting["job"]["priority"], waiting["why"], receiver.requests) == (9, "its subject is paused", [])
+        assert post(client, "resume", name="hook", subject=7) == []
+        wait(app)
+    assert [job["key"] for job in client.get("/api/jobs", params={"origin": receiver.url}).json()["items"]] == ["hook:1"]
+    assert [client.get(f"/api/status?of=hook:failed={most}").json()["healthy"] for most in (0, 1)] == [False, True]
+    assert refusal(client.get("/api/status?of=hook:soon=1"))[0] == 422
+    assert post(client, "jobs/dismiss", origin=receiver.url)["summary"] == "Dismissed 1 job."

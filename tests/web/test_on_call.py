@@ -61,7 +61,7 @@ def notice(page):
 
 
 def test_did_this_customer_get_last_months_digests(app, virtual, receiver, site, page):
-    @app.delivery(allow_private=True)
+    @app.delivery(allow_private=True, keep="365d")
     def digest(customer: str) -> Request:
         return Request(receiver.url)
 
@@ -164,7 +164,7 @@ def test_a_key_search_offers_the_failed_jobs_behind_its_first_page(app, virtual,
     hook.enqueue_many(["403/a", "403/b", "403/c"], key=lambda path: f"order-{path}")
     wait(app)
     virtual.advance("1m")
-    hook.enqueue_many(map(str, range(1000, 1060)), key=lambda path: f"order-{path}")
+    hook.enqueue_many([f"fine-{number}" for number in range(60)], key=lambda path: f"order-{path}")
     wait(app)
     page.goto(f"{site}?token=sesame")
     search(page, "order- ")

@@ -273,7 +273,7 @@ def served(project, *arguments, **env):
     [
         ("--app jobs:app web", "purge"),
         ("--app jobs:app run --web --log-level debug", "purge"),
-        ("demo --web --customers 10", "every_customer"),
+        ("demo --web --customers 10", "customers_at_home"),
     ],
 )
 def test_the_commands_print_a_link_that_logs_in(project, arguments, shown):

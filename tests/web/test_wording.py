@@ -104,7 +104,12 @@ def test_a_search_finds_escaped_subjects_rules_and_a_months_weeks(app, shop):
     mistaken = visit("jobs", period="November")
     assert mistaken.status == 200 and "'November' is not a period" in mistaken.text
 
-    for text, title in {"acme:eu": "acme:eu", "digest:acme:eu:2026-W43": acme, rule.id: "daily", "2026-10": "Periods"}.items():
+    for text, title in {
+        "acme:eu": "acme:eu",
+        "digest:acme:eu:2026-W43": acme,
+        rule.id: "daily",
+        "2026-10": "Periods",
+    }.items():
         assert visit("find", q=text).text.startswith(f"{title} · onceper")
     assert "Replay" in dict(visit("find", q="nobody").press("Open it as a subject").buttons)
     app.rules.delete(rule)
