@@ -10,6 +10,7 @@ PING_GAP = 0.01
 REQUESTS = 30_000
 EMAILS = 10_000
 IN_FLIGHT = 100
+COMMITS = 101
 
 
 def letter(number):

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from onceper.delivery.job import _new_sender
+from onceper.delivery.post import _new_sender
 from onceper.delivery.sender import Sender
 from onceper.engine.engine import Engine
 from onceper.engine.runtime import Runtime
@@ -55,7 +55,7 @@ class Socketless(Sender):
         super().__init__(clock.monotonic)
         self._arrive = arrive
 
-    async def _run(self, exchange, request, key):
+    async def _run(self, exchange, request, key, *, reads_body):
         exchange.leave()
         exchange.status = await self._arrive(exchange.deadline)
         if exchange.status is None:
