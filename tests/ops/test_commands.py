@@ -277,7 +277,7 @@ def test_one_subject_is_enqueued_for_paused_shown_and_resumed(cli, app, monday):
     wait(app)
     shown = cli("subject", "ann", "--period", "2026-10")
     assert "its subject is paused" in shown and "2026-W43  2026-10-19  2026-10-25  digest  done" in shown
-    assert cli("subject", "refuses", "--not-done", "--json")["periods"][0]["outcome"] == "failed"
+    assert cli("subject", "refuses", "--not-done", "--json", code=True)["periods"][0]["outcome"] == "failed"
     assert cli("resume", "digest", "--subject", "ann") == "Resumed the subject ann under digest.\n"
     wait(app)
     assert [cli("show", f"digest:{key}", "--json")["priority"] for key in ("low", "high")] == [-1, 5]
@@ -300,8 +300,8 @@ def test_an_origin_is_filtered_by_and_its_rest_is_ended(cli, app):
 def test_a_threshold_is_set_for_one_name(cli, app, shop):
     shop.digest.enqueue("refuses")
     wait(app)
-    cli("status", "--of", "customers:failed=5", exits=1)
-    cli("status", "--of", "digest:failed=5")
+    cli("status", "--of", "customers:failed=5", code=True, exits=1)
+    cli("status", "--of", "digest:failed=5", code=True)
     assert "failed" in cli("status", "--of", "digest:faild=5", exits=2)
 
 

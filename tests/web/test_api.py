@@ -276,6 +276,7 @@ def test_the_document_describes_every_reply_and_covers_every_command():
         one["operationId"] for one in operations
     }
     assert {*main.commands, *main.commands["rules"].commands} - words <= {
+        "subject",  # it is /api/subjects/{subject}
         *["run", "web", "demo", "crontab"],  # these are processes
         *["show", "get", "list", "create", "update"],  # and these are methods on /api/jobs and /api/rules
     }
@@ -303,7 +304,9 @@ def test_subjects_priorities_origins_and_thresholds_of_one_name(app, client):
         assert (waiting["job"]["priority"], waiting["why"], receiver.requests) == (9, "its subject is paused", [])
         assert post(client, "resume", name="hook", subject=7) == []
         wait(app)
-    assert [job["key"] for job in client.get("/api/jobs", params={"origin": receiver.url}).json()["items"]] == ["hook:1"]
+    assert [job["key"] for job in client.get("/api/jobs", params={"origin": receiver.url}).json()["items"]] == [
+        "hook:1"
+    ]
     assert [client.get(f"/api/status?of=hook:failed={most}").json()["healthy"] for most in (0, 1)] == [False, True]
     assert refusal(client.get("/api/status?of=hook:soon=1"))[0] == 422
     assert post(client, "jobs/dismiss", origin=receiver.url)["summary"] == "Dismissed 1 job."

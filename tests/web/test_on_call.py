@@ -81,7 +81,7 @@ def test_did_this_customer_get_last_months_digests(app, virtual, receiver, site,
     page.keyboard.press("Enter")
     states = page.locator("[data-key=periods] .state")
     expect(states).to_have_text(["missed"] * 4 + ["done"] * 2)
-    week = page.get_by_role("row", name="2026-W46")
+    week = page.locator("[data-key=periods]").get_by_role("row", name="2026-W46")
     expect(week).to_contain_text("9 Nov to 15 Nov 2026")
     week.get_by_role("button", name="Replay").dblclick()
     notice(page).to_contain_text("Replayed 2026-W46 of digest for acme:eu. Queued 1 job")

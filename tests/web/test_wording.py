@@ -69,7 +69,7 @@ def test_a_replay_queues_no_more_than_its_question_said(app, shop, client):
 def test_a_replay_says_why_it_queued_nothing_and_what_its_listing_raised(app, shop):
     run_until(app, MONDAY)
     page = visitor(app).post("periods/replay", job="digest", period="2026-W43", subject="ann")
-    assert "Queued nothing. Left 1 alone: already done." in page.text
+    assert "Queued 0 jobs: 0 new, 0 that had failed. Left 1 alone: already done." in page.text
     shop.customers = None
     page = visitor(app)("periods").press("Replay")
     assert page.status == 200 and "Listing the subjects of 2026-W43 failed: TypeError" in page.text

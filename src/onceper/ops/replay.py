@@ -104,11 +104,9 @@ class Replayed(Filled):
 
 def told(done: Replayed) -> list[str]:
     """What came of a replay, a sentence for each outcome."""
-    if done.queued:
-        queued = f"Queued {plural(done.queued)}: {done.new:,} new, {done.retried:,} that had failed."
-    else:
-        queued = "Queued nothing." if done.left else "Queued nothing: the fan-out lists no subject that it can use."
-    return [queued, *left_alone(done.left)]
+    queued = f"Queued {plural(done.queued)}: {done.new:,} new, {done.retried:,} that had failed."
+    is_empty = not (done.queued or done.left or done.rejects.count)
+    return [queued, *(["The fan-out lists no subject that is due a job."] if is_empty else left_alone(done.left))]
 
 
 class _Counted(NamedTuple):
