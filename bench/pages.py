@@ -117,8 +117,8 @@ def fill(database):
         at = f"{now - 60 * 86400} + n * 10"
         insert(connection, ORDERS, key="'receipt:order-' || n", **of("receipt", "keyed", at), **ended(at))
         whose = {
-            "subject": "CASE WHEN n % 2 = 0 THEN 'whale' ELSE 'customer-' || n % 99991 END",
-            "origin": "'https://host-' || n % 1009 || '.test'",
+            "subject": "CASE WHEN n % 2 = 0 THEN 'whale' ELSE 'customer-' || (n % 99991) END",
+            "origin": "'https://host-' || (n % 1009) || '.test'",
         }
         insert(connection, HOOKS, key="'hook:event-' || n", **of("hook", "keyed", at), **whose, **ended(at))
         at = f"{now - 14 * 86400} + n * 60"
