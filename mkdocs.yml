@@ -56,6 +56,7 @@ nav:
           - how-to/work/email.md
           - how-to/work/charges.md
           - how-to/work/fan-outs.md
+          - how-to/work/local-time.md
           - how-to/work/rules.md
           - how-to/work/transactions.md
           - how-to/work/services.md

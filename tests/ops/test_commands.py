@@ -272,10 +272,10 @@ def test_pause_and_resume(cli, monday):
 def test_one_subject_is_enqueued_for_paused_shown_and_resumed(cli, app, monday):
     cli("pause", "digest", "--subject", "ann")
     for key, priority in {"low": "-1", "high": "5"}.items():
-        cli("enqueue", "digest", f'"{key}"', "--key", key, "--subject", "ann", "--priority", priority)
+        cli("enqueue", "digest", f'"{key}"', "--key", key, "--subject", "ann", "--priority", priority, code=True)
     cli("enqueue", "digest", '"x"', "--priority", "101", exits=2)
     wait(app)
-    shown = cli("subject", "ann", "--period", "2026-10")
+    shown = cli("subject", "ann", "--period", "2026-10", code=True)
     assert "its subject is paused" in shown and "2026-W43  2026-10-19  2026-10-25  digest  done" in shown
     assert cli("subject", "refuses", "--not-done", "--json", code=True)["periods"][0]["outcome"] == "failed"
     assert cli("resume", "digest", "--subject", "ann") == "Resumed the subject ann under digest.\n"
