@@ -81,6 +81,11 @@ def test_a_skipped_time_runs_at_the_jump_and_a_repeated_one_once(schedule, after
     assert runs(schedule.in_zone("Europe/Paris"), after, 3, "%m-%d %H:%M%z") == expected.split(", ")
 
 
+def test_a_start_on_the_calendars_last_day_is_refused():
+    with pytest.raises(SpecError, match="can never fire"):
+        parse("daily at 22:30 from 9999-12-31", "America/New_York")
+
+
 def test_a_given_zone_fills_in_but_does_not_override():
     assert str(parse(daily("09:00"), "Asia/Tokyo")) == "TZ=Asia/Tokyo daily at 09:00"
     assert str(parse(daily("09:00", zone="UTC"), "Asia/Tokyo")) == "TZ=UTC daily at 09:00"

@@ -2,8 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from fastapi import FastAPI, HTTPException
-from fastapi.routing import iter_route_contexts
+from fastapi import FastAPI, HTTPException, routing
 from starlette.applications import Starlette
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
@@ -16,7 +15,8 @@ from tests.web.conftest import BEARER, TOKEN, client_of, refusal
 def routes(site):
     """Each method and path that the app answers, and each static file."""
     found = {("GET", f"/static/{file.name}") for file in (Path(web.__file__).parent / "static").iterdir()}
-    for route in iter_route_contexts(site.routes):
+    flattened = getattr(routing, "iter_route_contexts", iter)  # In older FastAPI the routes are flat already.
+    for route in flattened(site.routes):
         found |= {(method, re.sub("{.*?}", "x", route.path)) for method in route.methods or ["GET"]}
     assert {("GET", "/openapi.json"), ("GET", "/metrics"), ("POST", "/api/jobs"), ("GET", "/")} < found
     return sorted(found)

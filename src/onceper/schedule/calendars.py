@@ -55,7 +55,7 @@ class Calendar(WallSchedule):
         self._origin = 0
         if self._start:
             first = self._find_day(self._first, 1)
-            if first is None:
+            if first is None or first == _LAST_DAY:  # In UTC, the calendar's last day may lie past its end.
                 raise SpecError(f"start: no day from {self._start} on matches, so the schedule can never fire")
             self._origin = self._period(first)
         self._every = every

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from typing import Protocol, runtime_checkable
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from onceper.errors import DatabaseError
 from onceper.support.redact import describe, printable
@@ -16,6 +16,9 @@ MAX_ADDRESS_CHARS = 20_000  # A cloud's token, given as the password, can have t
 @runtime_checkable
 class EngineUrl(Protocol):
     """SQLAlchemy's `URL`."""
+
+    @property
+    def password(self) -> object: ...
 
     def render_as_string(self, hide_password: bool = ...) -> str: ...
 
@@ -35,7 +38,9 @@ _SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disab
 
 def as_text(given: object) -> str:
     if isinstance(given, EngineUrl):
-        url, mark, query = given.render_as_string(hide_password=False).partition("?")
+        url, mark, query = given.render_as_string(hide_password=True).partition("?")
+        # Older versions of SQLAlchemy leave a password's % as it is, which would then be read as an escape.
+        url = url.replace(":***@", f":{quote(str(given.password), safe='')}@", 1)
         return url + mark + query.replace("+", "%20")  # SQLAlchemy writes a space as +, and libpq would keep that.
     if isinstance(given, str | os.PathLike):
         return os.fsdecode(given)
