@@ -4,6 +4,7 @@ Only the worker's thread changes what is here. Other threads send to its inbox, 
 """
 
 import math
+import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
@@ -37,6 +38,7 @@ from onceper.support.threads import EventLoop, in_thread
 
 AUDIT_SECONDS = 0.5
 RETRY_SECONDS = 0.05
+CHILDREN_SECONDS = 0.002  # for quick isolated runs to come back, and so share a commit
 MANY_SUCCESSES = 40  # in one round; fewer are not worth a second transaction
 
 
@@ -96,6 +98,8 @@ class Worker:
         self._is_woken = False  # a message has asked for a round that has not yet read the inbox
         self._announced: set[str] = set()  # the lanes that have a message in the inbox
         self._inserting = 0
+        self._just_isolated: list[Attempt] = []  # the runs that the last claim gave to child processes
+        self._isolated_at = 0.0
         self._audit_at = 0.0
         self._audit_pace = Pace(runtime.clock.monotonic)
         self._round_is_unconfirmed = False  # it is under way, or has failed, perhaps after its commit
@@ -152,6 +156,8 @@ class Worker:
     def _round(self) -> float:
         clock, claims = self._runtime.clock, self.claims
         self._read_inbox()
+        if self._just_isolated and (wait := self._wait_for_children()):
+            return wait
         if clock.monotonic() > self._audit_at:
             self._audit()
         worker, may_claim = self._lease.id, self._stage.phase <= Phase.RUNNING and self._lease.good
@@ -174,6 +180,19 @@ class Worker:
             return 0
         longest = RETRY_SECONDS if self._recorder.pending or self._departures.waiting else AUDIT_SECONDS
         return min(claims.seconds_to_rest(now), longest) if may_claim else longest
+
+    def _wait_for_children(self) -> float:
+        """The seconds for which to put this round off. Each report ends that wait.
+
+        A quick run on a thread has ended by the next round, but one in a child has not. It would end during that
+        round's commit, and from then on each of a few slots would pay for a commit of its own.
+        """
+        left = self._isolated_at + CHILDREN_SECONDS - time.monotonic()
+        if left > 0 and not all(attempt.result for attempt in self._just_isolated):
+            return left
+        self._just_isolated = []
+        self._read_inbox()
+        return 0
 
     def _read_inbox(self) -> None:
         inbox, ended, self._is_woken = self._inbox, [], False
@@ -298,6 +317,8 @@ class Worker:
         attempts = [Attempt(row, handler, context) for row in rows]
         self._adopt(attempts, takes_slot=not handler.is_cron)
         self._begin(attempts, Phase.RUNNING)
+        if handler.work.in_child and attempts:
+            self._just_isolated, self._isolated_at = attempts, time.monotonic()
 
     def _adopt(self, attempts: Sequence[Attempt], *, takes_slot: bool) -> None:
         self._recorder.held.update({attempt.row.key: attempt for attempt in attempts})
