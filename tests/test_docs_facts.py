@@ -12,9 +12,9 @@ from onceper.crontab import process, table
 from onceper.definition import whole
 from onceper.delivery import response, sender, smtp
 from onceper.delivery.job import DeliveryOptions
-from onceper.engine import carry, log
+from onceper.engine import log
 from onceper.engine.capture import runs
-from onceper.model import history, keys, progress, seen, ticks
+from onceper.model import carried, history, keys, progress, seen, ticks
 from onceper.model.client_errors import shown
 from onceper.model.job import Row
 from onceper.model.payloads import codec, refusals
@@ -79,7 +79,7 @@ def test_the_table_of_limits_has_the_numbers_of_the_code():
         "key, subject, debounce label": [keys.MAX_KEY_BYTES],
         "name": [keys.MAX_NAME_BYTES],
         "`again` label": [replay.MAX_LABEL_BYTES],
-        "a job's carried values": [carry.MAX_CARRIED_BYTES],
+        "a job's carried values": [carried.MAX_CARRIED_BYTES],
         "event": [events.MAX_EVENT_BYTES],
         "`attempts`, `concurrency`, `version`": [largest_whole_number()],
         "duration": [durations._LONGEST, durations._MAX_CHARS],

@@ -1,11 +1,13 @@
 """A handler's error reaches the test."""
 
 import asyncio
+import gc
+import logging
 import weakref
 
 import pytest
 
-from onceper import App, InvalidInput, JobFailed, Request, Retry, Run, Snooze, testing
+from onceper import App, InvalidInput, JobFailed, OnceperError, Request, Retry, Run, Snooze, testing
 from onceper.engine.worker import first_error
 from tests.support import until
 
@@ -84,7 +86,8 @@ def test_a_job_that_fails_without_an_error_raises_too(app):
 
 
 def test_an_error_that_nobody_asks_for_lets_go_of_the_handlers_locals(app, monkeypatch):
-    monkeypatch.setattr(first_error, "LOCALS_SECONDS", 0)
+    monkeypatch.setattr(first_error, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(logging.getLogger("onceper"), "disabled", True)  # pytest keeps the records
     made = []
 
     @app.job
@@ -95,4 +98,6 @@ def test_an_error_that_nobody_asks_for_lets_go_of_the_handlers_locals(app, monke
 
     work.enqueue(None)
     with app:
-        until(lambda: made and made[0]() is None)
+        until(lambda: gc.collect() is not None and made and made[0]() is None)
+        with pytest.raises(OnceperError, match="raised ValueError"):
+            testing.wait(app, raise_errors=True)

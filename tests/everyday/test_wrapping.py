@@ -210,8 +210,13 @@ def test_carried_values_reach_each_kind_of_run_and_no_other(make_app):
 
 @pytest.mark.parametrize(
     ("value", "words"),
-    [(object(), "user holds a"), ((1, 2), "user holds a tuple"), ("x" * 9000, "limit is 8,192")],
-    ids=["object", "tuple", "large"],
+    [
+        (object(), "user holds a"),
+        ((1, 2), "user holds a tuple"),
+        (b"\xff", "user holds a bytes"),
+        ("x" * 9000, "limit is 8,192"),
+    ],
+    ids=["object", "tuple", "bytes", "large"],
 )
 def test_a_value_that_cannot_be_carried_is_refused(value, words):
     app = App(":memory:", carry=[user])

@@ -50,6 +50,10 @@ async def main() -> None:
     assert_type(receipt.enqueue(Order(1), key="order-1"), Enqueued)
     assert_type(await receipt.aenqueue(Order(1)), Enqueued)
     assert_type(receipt.enqueue_many([Order(1)], key=lambda order: str(order.id)), int)
+    key, created = receipt.enqueue(Order(1), debounce="order-1", expires="1h")
+    assert_type((key, created), tuple[str, bool])
+    assert_type(await app.jobs.areschedule(key, delay="1h"), int)
+    await receipt.enqueue(Order(1)).aresult(timeout="5s")
     assert_type(purge(app.resolve(Mailer)), int)
     assert_type(Call(charge, cents=12), Call[Order])
     FastAPI(lifespan=app.lifespan)
@@ -63,3 +67,4 @@ async def main() -> None:
     digest.enqueue(Order(1))  # wrong
     Call(charge, "twelve")  # wrong
     app.job(atempts=5)  # wrong
+    app.job(isolate="yes")  # wrong

@@ -90,6 +90,7 @@ def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
         error_class=job.error_class,
         error=job.error,
         payload=job.payload_json if payloads else None,
+        carried=job.carried_json if payloads else None,
         result=job.result_json if payloads else None,
     )
     if job.history:

@@ -1,23 +1,16 @@
 """`App(carry=)`: context variables whose values go from the caller of `enqueue` to the run."""
 
-import functools
-import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any
-from uuid import UUID
 
 from onceper.engine.middleware import Observed
 from onceper.errors import InvalidInput
-from onceper.model.payloads import Codec
-
-MAX_CARRIED_BYTES = 8 << 10
+from onceper.model import carried
 
 
 class Carry:
-    """Values are stored under their variables' names, each in a list. A UUID has its type's name beside it."""
-
     def __init__(self, variables: Iterable[ContextVar[Any]] = ()) -> None:
         if not isinstance(variables, Iterable) or isinstance(variables, str):
             raise InvalidInput("carry takes a list of context variables, as in carry=[request_id]")
@@ -36,34 +29,13 @@ class Carry:
         if not self._variables:
             return None
         context = copy_context()
-        values = {name: _entry(name, context[one]) for name, one in self._variables.items() if one in context}
-        text = json.dumps(values, ensure_ascii=False, separators=(",", ":"))
-        if (size := len(text.encode())) > MAX_CARRIED_BYTES:
-            names = ", ".join(values)
-            raise InvalidInput(f"what carry takes from {names} is {size:,} bytes; the limit is {MAX_CARRIED_BYTES:,}")
-        return text if values else None
+        values = {name: context[variable] for name, variable in self._variables.items() if variable in context}
+        return carried.stored(values) if values else None
 
     @contextmanager
     def middleware(self, run: Observed) -> Iterator[None]:
         """Each run has a context of its own, so nothing needs to be reset."""
-        for name, (value, *kind) in json.loads(run.row.carried or "{}").items():
+        for name, value in carried.restored(run.row.carried or "{}").items():
             if variable := self._variables.get(name):
-                variable.set(UUID(value) if kind else value)
+                variable.set(value)
         yield
-
-
-def _entry(name: str, value: object) -> list[object]:
-    if isinstance(value, UUID):
-        return [str(value), "UUID"]
-    try:
-        return [json.loads(_codec().encode(value))]
-    except InvalidInput:
-        raise InvalidInput(
-            f"the context variable {name} holds a {type(value).__name__} that cannot be carried: "
-            f"it must be a UUID, or plain JSON values of up to {MAX_CARRIED_BYTES:,} bytes"
-        ) from None
-
-
-@functools.cache
-def _codec() -> Codec:
-    return Codec(Any)

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from onceper.model import history
+from onceper.model import carried, history
 from onceper.model.job import HELD, Lane, Part, Row, State
 from onceper.model.keys import wire_key
 from onceper.model.payloads import plain_text
@@ -82,6 +82,7 @@ class JobRecord:
     fresh_keys: int  # how often it has been retried with `fresh_key`
     history: tuple[Entry, ...] = field(repr=False)
     payload_json: str = field(repr=False)
+    carried_json: str | None = field(repr=False)  # the values of `App(carry=)`, by their variables' names
     result_json: str | None = field(repr=False)  # None if no value was kept, and "null" if that value was None
     result: Any = field(repr=False, compare=False)  # in its declared type, if the app has the job's code
 
@@ -164,6 +165,7 @@ def record(row: Row, read_result: Callable[[str], Any] = as_plain_json) -> JobRe
         fresh_keys=row.fresh_keys,
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
         payload_json=plain_text(row.payload),
+        carried_json=row.carried and carried.as_plain_json(row.carried),
         result_json=row.result and plain_text(row.result),
         result=row.result and read_result(row.result),
     )

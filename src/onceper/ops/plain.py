@@ -8,7 +8,7 @@ from typing import Any
 from onceper.model.keys import instant
 
 # These may be personal data. A record has each of them also as text, under this name followed by `_json`.
-PERSONAL = ("payload", "result")
+PERSONAL = ("payload", "result", "carried")
 
 
 def plain(value: Any, *, payloads: bool = False) -> Any:

@@ -131,12 +131,17 @@ def _run_job(app: App, job: Job[Any], payload: object) -> Any:
 
 
 def _wait_until_idle(engine: Engine, timeout: float, raise_errors: bool) -> None:
-    give_up = time.monotonic() + timeout
+    give_up, error = time.monotonic() + timeout, None
     while not engine.idle(patient=not engine.runtime.clock.virtual):
         if time.monotonic() > give_up:
             going = ", ".join(attempt.row.key for attempt in engine.worker.runs[:5])
             raise TimeoutError(f"the app is still at work after {timeout:g}s: {going}")
         time.sleep(0.0005)
-    error = engine.worker.first_error.take()
+        error = _first(error, engine.worker.first_error.take())
+    error = _first(error, engine.worker.first_error.take())
     if raise_errors and error is not None:
         raise error
+
+
+def _first(error: BaseException | None, later: BaseException | None) -> BaseException | None:
+    return later if error is None else error

@@ -1,45 +1,44 @@
 """The first thing that went wrong in a worker's runs, kept until a test asks for it."""
 
-import math
 import time
-import traceback
+from typing import NamedTuple
 
-from onceper.errors import JobFailed, Retry
+from onceper.errors import JobFailed, OnceperError, Retry
 from onceper.model.job import Row, State
 from onceper.model.outcome import Result
 from onceper.model.records import record
 
-LOCALS_SECONDS = 10
+KEPT_SECONDS = 30
+
+
+class _Kept(NamedTuple):
+    error: BaseException
+    words: str | None  # None once the error holds nothing of the handler's
+    at: float
 
 
 class FirstError:
     """A job may fail before the test has begun to wait, so the worker cannot know whether anyone will ask."""
 
     def __init__(self) -> None:
-        self._error: BaseException | None = None
-        self._tidy_at = math.inf
+        self._kept: list[_Kept] = []  # It has one item at most, and lets two threads take that without a lock.
 
     def offer(self, stored: Row, result: Result) -> None:
-        if self._error is not None:
+        if self._kept:
             return
         if result.error is not None and not isinstance(result.error, Retry):
-            self._error, self._tidy_at = result.error, time.monotonic() + LOCALS_SECONDS
+            self._kept.append(_Kept(result.error, f"{stored.key} raised {result.detail}", time.monotonic()))
         elif stored.state in (State.FAILED, State.UNKNOWN):
-            self._error = JobFailed(record(stored))
+            self._kept.append(_Kept(JobFailed(record(stored)), None, 0))
 
     def take(self) -> BaseException | None:
-        error, self._error = self._error, None
-        return error
+        try:
+            return self._kept.pop().error
+        except IndexError:
+            return None
 
     def tidy(self) -> None:
-        """Outside a test nobody takes it, and its frames must not keep the handler's files and connections open."""
-        if time.monotonic() < self._tidy_at:
-            return
-        self._tidy_at = math.inf
-        waiting, seen = [self._error], set()
-        while waiting:
-            if (error := waiting.pop()) is not None and id(error) not in seen:
-                seen.add(id(error))
-                traceback.clear_frames(error.__traceback__)
-                waiting += [error.__cause__, error.__context__]
-                waiting += error.exceptions if isinstance(error, BaseExceptionGroup) else []
+        """Outside a test nobody takes it, and its traceback must not keep the handler's files and connections open."""
+        for kept in self._kept[:1]:
+            if kept.words and time.monotonic() > kept.at + KEPT_SECONDS and self.take() is not None:
+                self._kept.append(_Kept(OnceperError(kept.words), None, 0))
