@@ -2,9 +2,10 @@ import re
 from pathlib import Path
 
 import pytest
-from fastapi import FastAPI, HTTPException
-from fastapi.routing import iter_route_contexts
+from fastapi import FastAPI, HTTPException, routing
 from starlette.applications import Starlette
+from starlette.authentication import AuthenticationBackend
+from starlette.middleware.authentication import AuthenticationMiddleware
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
@@ -16,7 +17,8 @@ from tests.web.conftest import BEARER, TOKEN, client_of, refusal
 def routes(site):
     """Each method and path that the app answers, and each static file."""
     found = {("GET", f"/static/{file.name}") for file in (Path(web.__file__).parent / "static").iterdir()}
-    for route in iter_route_contexts(site.routes):
+    flattened = getattr(routing, "iter_route_contexts", iter)  # In older FastAPI the routes are flat already.
+    for route in flattened(site.routes):
         found |= {(method, re.sub("{.*?}", "x", route.path)) for method in route.methods or ["GET"]}
     assert {("GET", "/openapi.json"), ("GET", "/metrics"), ("POST", "/api/jobs"), ("GET", "/")} < found
     return sorted(found)
@@ -159,3 +161,30 @@ def test_it_works_under_a_prefix(small_app, framework, proxy):
     assert client.post(f"{root}/api/pause", json={}).is_success
     assert refusal(client.get(f"{root}/api/nothing", headers={"Accept": "text/html"}))[0] == 404
     assert client.get(f"{root}/openapi.json").json()["servers"] == [{"url": root}]
+
+
+def test_a_browser_that_is_refused_gets_a_page_with_a_way_back(small_app):
+    site = Starlette()
+    site.mount("/jobs", dashboard(small_app, authorize=by_header))
+    client = TestClient(site, headers={"Accept": "text/html", "Sec-Fetch-Site": "same-origin"})
+    for user, status in {"eve": 403, "asked": 401, "broken": 500}.items():
+        page = client.get("/jobs/inbox", headers={"X-User": user})
+        assert (page.status_code, page.headers["content-type"]) == (status, "text/html; charset=utf-8")
+        assert '<a href="/jobs/">' in page.text and '<a href="/">' in page.text
+    # The site's own login comes back to the address that a button was sent to.
+    for path in ("pause", "job", "periods/replay"):
+        page = client.get(f"/jobs/{path}", headers={"X-User": "ann"})
+        assert page.status_code == 200 and "Nothing was done" in page.text and "Log out" not in page.text
+
+
+def test_the_manuals_authorize_refuses_an_anonymous_visitor(tmp_path, monkeypatch):
+    class Nobody(AuthenticationBackend):
+        async def authenticate(self, connection):
+            return None
+
+    manual = (Path(__file__).parents[2] / "docs/how-to/production/dashboard.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    example = {"__name__": "example"}
+    exec(re.search("```python\n(.*?)```", manual, re.S)[1], example)
+    client = TestClient(AuthenticationMiddleware(example["site"], Nobody()))
+    assert client.get("/admin/jobs/").status_code == 403

@@ -2,19 +2,21 @@
 
 import dataclasses
 import json
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from onceper.model.keys import instant
 
 # These may be personal data. A record has each of them also as text, under this name followed by `_json`.
-PERSONAL = ("payload", "result")
+PERSONAL = ("payload", "result", "carried")
 
 
 def plain(value: Any, *, payloads: bool = False) -> Any:
     """A record gives its fields and its properties. Payloads and results are left out unasked."""
     if isinstance(value, datetime):
         return value.isoformat() if value.utcoffset() else instant(value.timestamp())  # a local time stays local
+    if isinstance(value, date):
+        return value.isoformat()
     if dataclasses.is_dataclass(value):
         fields = [field.name for field in dataclasses.fields(value)]
         properties = [name for name, member in vars(type(value)).items() if isinstance(member, property)]
