@@ -28,9 +28,12 @@ AIOSMTPLIB = ("bare aiosmtplib", "others.bare_aiosmtplib", SMTP)
 
 # The work, its unit, our side, the peer's name and side, and the ratio that we aim for.
 WORK = [
-    ("drain, PostgreSQL, async handler", "/s", ("ours.drain", PG), PGQUEUER, 2),
+    ("drain, PostgreSQL, async handler", "/s", ("ours.drain", PG), PGQUEUER, 2.2),
     ("the same, plain handler", "/s", ("ours.drain", PG, "plain"), PGQUEUER, 1),
-    ("the same, async, 20 in flight", "/s", ("ours.drain", PG, "async", "20"), PGQUEUER, None),
+    ("the same, async, 20 in flight", "/s", ("ours.drain", PG, "async", "20"), PGQUEUER, 1.5),
+    ("the same, 100 in flight, 1,000 subjects", "/s", ("ours.drain", PG, "async", "100", "1000"), PGQUEUER, 1.5),
+    ("the same, plain handler, 20 in flight", "/s", ("ours.drain", PG, "plain", "20"), ("Celery", "prefork.celery"), 1),
+    ("the same", "/s", ("ours.drain", PG, "plain", "20"), ("Dramatiq", "prefork.dramatiq"), 1),
     ("the same, the SQL alone", "/s", ("ours.sql_alone", PG), PGQUEUER, None),
     ("drain, SQLite, async handler", "/s", ("ours.drain", FILE), HUEY, 5),
     ("the same, plain handler", "/s", ("ours.drain", FILE, "plain"), HUEY, 5),
@@ -39,8 +42,9 @@ WORK = [
     ("bulk enqueue, PostgreSQL", "/s", ("ours.bulk", PG), ("PgQueuer", "pgq.bulk", PG), 1.2),
     ("single enqueue, PostgreSQL", "/s", ("ours.single", PG), ("PgQueuer", "pgq.single", PG), 1),
     ("enqueue to start, PostgreSQL", " ms", ("ours.latency", PG), ("PgQueuer", "pgq.latency", PG), 1),
-    ("deliveries, PostgreSQL", "/s", ("ours.deliver", PG, URL), AIOHTTP, 0.5),
-    ("deliveries, SQLite", "/s", ("ours.deliver", FILE, URL), AIOHTTP, 0.5),
+    ("commit to start, PostgreSQL", " ms", ("ours.after_commit", PG), ("PgQueuer", "pgq.latency", PG), None),
+    ("deliveries, PostgreSQL", "/s", ("ours.deliver", PG, URL), AIOHTTP, 0.6),
+    ("deliveries, SQLite", "/s", ("ours.deliver", FILE, URL), AIOHTTP, 0.6),
     ("e-mails, PostgreSQL", "/s", ("ours.email", PG, SMTP), AIOSMTPLIB, 0.6),
     ("e-mails, SQLite", "/s", ("ours.email", FILE, SMTP), AIOSMTPLIB, 0.6),
     ("isolate=True, 2 children, PostgreSQL", "/s", ("prefork.ours", PG), ("Celery", "prefork.celery"), 1),
@@ -124,7 +128,7 @@ def main():
             console.print(f"commits per job, {' '.join(call)}: {statistics.median(n for _, n in found) / BACKLOG:.3f}")
     peers = ", ".join(
         f"{name} {version(name)}"
-        for name in ("pgqueuer", "huey", "celery", "aiohttp", "aiosmtplib", "cronsim", "croniter")
+        for name in ("pgqueuer", "huey", "celery", "dramatiq", "aiohttp", "aiosmtplib", "cronsim", "croniter")
     )
     console.print(
         f"Medians of {options.rounds} rounds on {os.cpu_count()} {platform.machine()} cores, Python "

@@ -7,9 +7,11 @@ import io
 import logging
 import sqlite3
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import aiosqlite
+import psycopg
 import pytest
 from asgiref.sync import sync_to_async
 from django.core.management import BaseCommand
@@ -17,6 +19,7 @@ from gunicorn.config import Config
 from gunicorn.workers.sync import SyncWorker
 
 import onceper
+from onceper.store.drivers.messages import Message
 from onceper.store.drivers.pool import Pool, Silence
 from onceper.support import internals
 from tests.support import until
@@ -96,6 +99,13 @@ def test_psycopg_waits_through_our_connection(postgres):
         with pytest.raises(Silence):
             connection.execute("SELECT pg_sleep(5)")
         connection.close()
+
+
+def test_psycopg_reads_the_answer_to_a_message_that_was_sent_earlier(postgres):
+    with closing(Pool(postgres.url()).connect()) as connection:
+        assert Message(connection, ["SET jit = off"], [("SELECT :one", {"one": 1})]).rows() == [[(1,)]]
+        with pytest.raises(psycopg.errors.DivisionByZero):
+            Message(connection, [], [("SELECT 1", {}), ("SELECT 1 / 0", {})]).rows()
 
 
 def test_logging_passes_each_record_to_call_handlers():

@@ -25,8 +25,10 @@ class Order(BaseModel):
     id: int
 
 
-def fill(job, count, first=0):
-    job.enqueue_many((Order(id=n) for n in range(first, first + count)), key=lambda order: f"order-{order.id}")
+def fill(job, count, first=0, subjects=0):
+    orders = (Order(id=n) for n in range(first, first + count))
+    subject = (lambda order: f"customer-{order.id % subjects}") if subjects else None
+    job.enqueue_many(orders, key=lambda order: f"order-{order.id}", subject=subject)
 
 
 def counting(app, count, style="async"):
@@ -53,10 +55,10 @@ def worked_off(app, enough, count):
         return count / seconds()
 
 
-def drain(database, style="async", concurrency=IN_FLIGHT):
+def drain(database, style="async", concurrency=IN_FLIGHT, subjects=0):
     app = App(database, concurrency=int(concurrency))
     job, enough = counting(app, BACKLOG, style)
-    fill(job, BACKLOG)
+    fill(job, BACKLOG, subjects=int(subjects))
     analyze(database)
     return worked_off(app, enough, BACKLOG)
 
@@ -113,7 +115,7 @@ def latency(database):
     return latencies(taken[WARM_UP:])
 
 
-def latency_after_commit(database):
+def after_commit(database):
     """Each job is enqueued in a transaction that stays open for a while, and the worker has fallen idle by then."""
     worker, dice, taken, started = App(database), random.Random(1), [], queue.SimpleQueue()
 

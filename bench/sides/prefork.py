@@ -1,6 +1,6 @@
-"""Jobs in child processes: `isolate=True`, and Celery's prefork pool on Redis. Each worker is a process of its own.
+"""Workers of several processes: `isolate=True`, and Celery's prefork pool and Dramatiq on Redis.
 
-Both sides do the same: a full queue, as many children, a handler that only counts. The time runs from the first
+All sides do the same: a full queue, as many processes, a handler that only counts. The time runs from the first
 job's start to the last one's, so it leaves out each worker's start-up.
 """
 
@@ -28,21 +28,23 @@ class Tally:
     def count(self, order):
         self._times[order["id"]] = time.monotonic()
 
-    def rate(self, work):
+    def rate(self, work, processes=1):
         def quietly():
             os.dup2(2, 1)  # Standard output is for the result.
             work()
 
-        worker = get_context("fork").Process(target=quietly)
-        worker.start()
+        workers = [get_context("fork").Process(target=quietly) for _ in range(processes)]
+        for worker in workers:
+            worker.start()
         try:
             while not self._times[-1]:
-                assert worker.is_alive()
+                assert all(worker.is_alive() for worker in workers)
                 time.sleep(0.05)
             until(lambda: all(self._times))
         finally:
-            os.kill(worker.pid, signal.SIGTERM)
-            worker.join()
+            for worker in workers:
+                os.kill(worker.pid, signal.SIGTERM)
+                worker.join()
         return (JOBS - 1) / (max(self._times) - min(self._times))
 
 
@@ -71,6 +73,25 @@ def celery(children="2"):
         app.close()
         options = ["--pool=prefork", f"--concurrency={children}", "--without-gossip", "--without-mingle"]
         return tally.rate(lambda: app.worker_main(["--quiet", "worker", "--without-heartbeat", *options]))
+
+
+def dramatiq(processes="2", threads="8"):
+    """As its command runs by default: a process for each core, with eight threads. Redis writes nothing to disk."""
+    import dramatiq
+    from dramatiq.brokers.redis import RedisBroker
+
+    tally = Tally()
+    with redis() as url:
+        broker = RedisBroker(url=url)
+        work = dramatiq.actor(lambda order: tally.count(order), actor_name="work", broker=broker)
+        for n in range(JOBS):
+            work.send({"id": n})
+
+        def serve():
+            dramatiq.Worker(broker, worker_threads=int(threads)).start()
+            signal.pause()
+
+        return tally.rate(serve, int(processes))
 
 
 @contextmanager

@@ -5,8 +5,8 @@ import json
 import re
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 Rows = list[tuple[Any, ...]]
@@ -104,6 +104,11 @@ class Database(ABC):
     @abstractmethod
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         """Run the statements as one transaction, in one round trip. An urgent batch never waits for a connection."""
+
+    @contextmanager
+    def batch_aside(self, statements: Sequence[Statement]) -> Iterator[list[Rows]]:
+        """An urgent batch that may go on while the block runs. The list holds its results once the block has ended."""
+        yield self.batch(statements, urgent=True)
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[Session]:

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -194,6 +195,14 @@ class Jobs:
         return Exchanged(
             written, [self.claims.whole(own, list(itertools.islice(results, len(own)))) for own in claiming]
         )
+
+    @contextmanager
+    def finishing_aside(self, finished: Sequence[tuple[Row, float]], worker: str) -> Iterator[set[str]]:
+        """Record plain successes while the block runs. The set holds the written keys once it has ended."""
+        written: set[str] = set()
+        with self._db.batch_aside(self._finishing(finished, worker)) as results:
+            yield written
+        written.update(key for rows in results for (key,) in rows)
 
     def _finishing(self, finished: Sequence[tuple[Row, float]], worker: str) -> list[Statement]:
         """Whole microseconds are quicker to write and to read than a float."""

@@ -1,7 +1,9 @@
 """Every use of a name that another library keeps private. Each has a test that fails when it moves.
 
-Three more are not documented, and cannot live here because we override them. `tests/test_internals.py` covers them too:
+Others are not documented, and cannot live here because we override them or they are an extra's.
+`tests/test_internals.py` covers them too:
 
+- `psycopg.generators.execute` and `psycopg.errors.error_from_result`, in `store/drivers/messages.py`
 - `psycopg.Connection.wait`, in `store/drivers/pool.py`
 - `logging.Logger.callHandlers`, in `engine/capture/logs.py`
 - `run`, `alive` and `notify` of gunicorn's worker, in `gunicorn.py`

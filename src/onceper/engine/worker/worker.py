@@ -8,8 +8,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from functools import partial
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from onceper.engine.cluster.lease import Lease
@@ -34,12 +33,12 @@ from onceper.model import transitions, trouble
 from onceper.model.job import Lane, NewJob, Row, State
 from onceper.model.outcome import UNSTARTED, Cause, Result
 from onceper.store.claims import Claim
-from onceper.support.threads import EventLoop, in_thread
+from onceper.support.threads import EventLoop
 
 AUDIT_SECONDS = 0.5
 RETRY_SECONDS = 0.05
 CHILDREN_SECONDS = 0.002  # for quick isolated runs to come back, and so share a commit
-MANY_SUCCESSES = 40  # in one round; fewer are not worth a second transaction
+MANY_SUCCESSES = 12  # in one round; fewer are not worth a second transaction
 
 
 class _Inserting(NamedTuple):
@@ -265,17 +264,14 @@ class Worker:
         store, writes = self._runtime.store, self._recorder.decide(worker, now)
         if not (writes or claims):
             return
-        finished, aside = [(attempt.row, attempt.ended_at) for attempt in writes.successes], None
-        if claims and len(finished) >= MANY_SUCCESSES and store.database.many_writers:
-            # The server writes these on a second connection, while it claims the next jobs and we start them.
-            with suppress(RuntimeError):  # the process may start no more threads
-                aside, finished = in_thread(partial(store.jobs.exchange, worker=worker, finished=finished)), []
-        written: set[str] = set()
-        try:
+        finished = [(attempt.row, attempt.ended_at) for attempt in writes.successes]
+        # The server can write many of those on a second connection, while it claims the next jobs and we start them.
+        goes_aside = claims and len(finished) >= MANY_SUCCESSES and store.database.many_writers
+        with store.jobs.finishing_aside(finished, worker) if goes_aside else nullcontext(set[str]()) as written_aside:
             written, claimed = store.jobs.exchange(
                 worker=worker,
                 now=now,
-                finished=finished,
+                finished=[] if goes_aside else finished,
                 marks=[mark for _, mark in writes.marks],
                 changes=[trouble.change(ending.row, now) for ending in writes.endings],
                 claims=claims,
@@ -283,10 +279,7 @@ class Worker:
             self._recorder.release_requests(writes, written)
             for claim, rows in zip(claims, claimed, strict=True):
                 self._begin_claimed(claim, rows, now)
-        finally:
-            if aside:
-                written |= aside.result().written
-        self._recorder.confirm(writes, written, now)
+        self._recorder.confirm(writes, written | written_aside, now)
 
     def _release_settled(self) -> None:
         settled = self._recorder.take_settled()

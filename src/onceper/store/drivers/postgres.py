@@ -1,14 +1,12 @@
 """PostgreSQL. Nothing depends on a session that outlasts a transaction, so a pooler is safe."""
 
 import functools
-import hashlib
 import math
 import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
 
 import psycopg
 
@@ -16,7 +14,6 @@ from onceper.errors import DatabaseError, InvalidInput
 from onceper.store import schema
 from onceper.store.address import Address
 from onceper.store.database import (
-    PARAMETER,
     Database,
     Params,
     Prepared,
@@ -27,6 +24,7 @@ from onceper.store.database import (
 )
 from onceper.store.drivers import locks, notices
 from onceper.store.drivers.encoding import escapes_for
+from onceper.store.drivers.messages import Message
 from onceper.store.drivers.pool import PATIENCE, Connection, Pool, Use
 from onceper.support.redact import redact
 
@@ -48,16 +46,6 @@ _IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('o
 _PREPARED_IS_MISSING, _PREPARED_EXISTS = "26000", "42P05"  # SQLSTATEs
 
 
-@functools.cache
-def _preparing(sql: str) -> tuple[str, str]:
-    """The statement that prepares this one, and the one that then runs it."""
-    name = f"onceper_{hashlib.sha256(sql.encode()).hexdigest()[:16]}"
-    params = sorted(set(PARAMETER.findall(sql)))
-    numbered = PARAMETER.sub(lambda found: f"${params.index(found[1]) + 1}", sql)
-    arguments = f"({', '.join(f':{param}' for param in params)})" if params else ""
-    return f"PREPARE {name} AS {numbered}", f"EXECUTE {name}{arguments}"
-
-
 def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]:
     # A commit that a crash or a failover can undo would take a mark with it, and so double a send.
     flush = [] if connection.flushes_commits else ["SET LOCAL synchronous_commit = on"]
@@ -65,42 +53,13 @@ def _settings(connection: Connection, mode: str = "READ COMMITTED") -> list[str]
 
 
 def _run(connection: Connection, sql: str, params: Params = {}, /, prepare: bool = False) -> Rows:
+    escapes = connection.escapes
     if params:
-        cursor = connection.execute(placeholders(sql), _storable(connection, params), prepare=prepare)
+        cursor = connection.execute(placeholders(sql), escapes.params(params) if escapes else params, prepare=prepare)
     else:
         cursor = connection.execute(sql)
-    return _fetch(connection, cursor)
-
-
-def _storable(connection: Connection, params: Params) -> Params:
-    return connection.escapes.params(params) if connection.escapes else params
-
-
-def _fetch(connection: Connection, cursor: psycopg.Cursor[Any]) -> Rows:
     rows = cursor.fetchall() if cursor.rownumber is not None else []
-    return connection.escapes.rows(rows) if connection.escapes else rows
-
-
-def _run_together(connection: Connection, settings: list[str], statements: Sequence[Statement]) -> list[Rows]:
-    """Send the settings and the statements as one message, and return the rows of each statement."""
-    cursor = psycopg.ClientCursor(connection)
-    preamble = list(settings)
-    texts = []
-    for sql, params in statements:
-        if isinstance(sql, Prepared) and connection.is_direct:
-            prepare, sql = _preparing(sql)
-            if sql not in connection.prepared:
-                connection.prepared.add(sql)
-                preamble.append(prepare)
-        texts.append(cursor.mogrify(placeholders(sql), _storable(connection, params)) if params else sql)
-    cursor.execute(";\n".join([*preamble, *texts]))
-    for _ in preamble:
-        cursor.nextset()
-    found = []
-    for _ in texts:
-        found.append(_fetch(connection, cursor))
-        cursor.nextset()
-    return found
+    return escapes.rows(rows) if escapes else rows
 
 
 _TYPES: dict[type, str] = {str: "text", int: "bigint", float: "double precision"}
@@ -139,7 +98,7 @@ class Postgres(Database):
 
     def read_many(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
         if connection := getattr(self._snapshot, "connection", None):
-            return _run_together(connection, [], statements)
+            return Message(connection, [], statements).rows()
         return self.batch(statements, urgent=urgent)
 
     @contextmanager
@@ -169,17 +128,34 @@ class Postgres(Database):
                         raise
 
     def batch(self, statements: Sequence[Statement], *, urgent: bool = False) -> list[Rows]:
-        """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
         self._check()
         with self.connection("urgent" if urgent else "batches") as connection:
-            # If the schema no longer serves this code, the guard divides by zero and so undoes the batch.
-            # It comes last, since the other statements may have waited for the very migration that ends this.
-            guard: Statement = Prepared(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
+            return self._send(connection, statements)()
+
+    @contextmanager
+    def batch_aside(self, statements: Sequence[Statement]) -> Iterator[list[Rows]]:
+        self._check()
+        results: list[Rows] = []
+        with self.connection() as connection:
+            answer = self._send(connection, statements)
+            yield results
+            results += answer()
+
+    def _send(self, connection: Connection, statements: Sequence[Statement]) -> Callable[[], list[Rows]]:
+        """One message holds all the statements, so a process that freezes cannot leave the transaction open."""
+        # If the schema no longer serves this code, the guard divides by zero and so undoes the batch.
+        # It comes last, since the other statements may have waited for the very migration that ends this.
+        guard: Statement = Prepared(f"SELECT 1 / CAST({schema.serves()} AS integer)"), {}
+        message = Message(connection, _settings(connection), [*statements, guard])
+
+        def answer() -> list[Rows]:
             try:
-                return _run_together(connection, _settings(connection), [*statements, guard])[:-1]
+                return message.rows()[:-1]
             except psycopg.errors.DivisionByZero:
                 schema.require_served(self, functools.partial(_run, connection))
                 raise
+
+        return answer
 
     @contextmanager
     def transaction(self, *, check: bool = True) -> Iterator[Session]:
