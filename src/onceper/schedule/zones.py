@@ -25,7 +25,13 @@ def get_zone(name: str | ZoneInfo) -> ZoneInfo:
         return ZoneInfo("UTC")
     if key not in _names():
         raise SpecError(f"zone: {quoted(name)} is unknown; {_advice(key[:100])}")
-    return ZoneInfo(_names()[key])
+    return _loaded(_names()[key])
+
+
+@cache
+def _loaded(name: str) -> ZoneInfo:
+    """ZoneInfo itself keeps only eight, and reads the file again for any other."""
+    return ZoneInfo(name)
 
 
 def calendar_zone(name: str) -> ZoneInfo:
