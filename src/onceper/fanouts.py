@@ -39,7 +39,7 @@ DEFAULT_RELIST = 3600.0
 Times = Callable[[str | ZoneInfo | None, str | Schedule | None], When]  # of a subject, by its zone and schedule
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Subject:
     """What a fan-out with `local=True` lists. The zone and the schedule each default to the fan-out's."""
 

@@ -172,6 +172,21 @@ def test_cancelling_a_period_stops_its_listings_until_it_is_replayed(app):
     assert sorted(world.sent) == [(name, W43, "Fri 08:00") for name in ("ada", "bob", "cy")]
 
 
+def test_cancelling_a_period_stops_a_replay_that_is_under_way(app):
+    def subjects():
+        yield from map(str, range(20))
+        app.jobs.cancel(name="digest", period=W43)
+        yield from map(str, range(20, 200))
+
+    world = World()
+    world.subjects = subjects
+    world.deploy(app).pause("customers", working=True)
+    wait(app)
+    with pytest.raises(Refused, match="was cancelled"):
+        app.replay("digest", W43)
+    assert app.jobs.counts("digest") == {"cancelled": 16}
+
+
 def test_nothing_is_listed_while_scheduling_is_paused(app):
     world = World()
     run_until(world.deploy(app), "2026-10-20T00:00Z")

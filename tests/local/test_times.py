@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from onceper import App, BuildError, Period, Permanent, Refused, Run, Subject
+from onceper import App, BuildError, Period, Permanent, Refused, Run, Snooze, Subject
 from onceper.schedule import weekly
 from onceper.testing import run_until, wait
 from tests.local.digest import NEW_YORK, PARIS, TOKYO, World
@@ -192,6 +192,40 @@ def test_a_slow_listing_yields_to_a_newer_one(app, others):
         run_until(app, "2026-10-24T00:00Z")
     assert sorted(world.sent) == [("ada", W43, "Fri 08:00"), ("bob", W43, "Fri 08:00")]
     assert app.jobs.counts("digest") == {"done": 2}
+
+
+def test_a_listing_that_is_cut_off_and_returns_early_withdraws_nobody(app):
+    listed, is_halfway = ["ada", "bob"], threading.Event()
+    digest = app.job(lambda customer: None, name="digest")
+
+    @app.fan_out(digest, FRIDAY, period="week", local=True, relist="2d")
+    def customers(run: Run):
+        yield from listed
+        if "bob" not in listed:
+            is_halfway.set()
+            run.cancelled.wait(30)
+
+    run_until(app, "2026-10-20T00:00Z")
+    listed.remove("bob")
+    app.start()
+    app.clock.advance("1d")
+    assert is_halfway.wait(30)
+    app.stop(0)
+    assert ending(app, "bob") == ("queued", None)
+
+
+def test_a_snoozed_job_has_started_and_so_is_not_withdrawn(app):
+    listed, runs = ["ada"], []
+
+    @app.job
+    def digest(customer: str):
+        runs.append(listed.pop() if listed else "again")
+        if len(runs) == 1:
+            raise Snooze("3d")
+
+    app.fan_out(digest, "0 8 * * MON", period="week", local=True, relist="2d", name="customers")(lambda _: listed)
+    run_until(app, "2026-10-23T00:00Z")
+    assert runs == ["ada", "again"]
 
 
 def test_listings_that_take_longer_than_relist_do_not_pile_up_and_still_count(app):

@@ -1,12 +1,13 @@
 """Only type-checked. Each checker must reject the lines marked "wrong", and no other."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import assert_type
 
 from fastapi import FastAPI
 from starlette.applications import Starlette
 
-from onceper import App, Call, Enqueued, Job, Request, Response, Run
+from onceper import App, Call, Enqueued, Job, Period, Request, Response, Run, Subject
 
 app = App()
 
@@ -43,6 +44,16 @@ async def charge(cents: int) -> Order:
 @app.cron("@daily")
 def purge(mailer: Mailer) -> int:
     return 0
+
+
+@digest.after_period
+def report(period: Period, counts: Mapping[str, int]) -> None: ...
+
+
+@app.fan_out(digest, "0 8 * * MON", period="week", local=True, relist="30m")
+def subscribers(period: Period) -> Iterable[Subject]:
+    yield Subject("ada", zone="Asia/Tokyo", schedule="0 8 * * FRI")
+    yield Subject("bob", zone=9)  # wrong
 
 
 async def main() -> None:

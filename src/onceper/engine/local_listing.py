@@ -3,14 +3,14 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
 from onceper.engine import relisting
 from onceper.engine.subjects import Filled, Filler, Subjects
 from onceper.model import local_times, transitions, trouble
-from onceper.model.job import Change, Lane, NewJob, Part, Row, State
+from onceper.model.job import Change, Follower, Lane, NewJob, Part, Row, State
 from onceper.model.local_times import When
 from onceper.model.policy import Policy
 from onceper.store.jobs import NewJobs
@@ -141,14 +141,20 @@ class LocalFiller(Filler):
 
     def _insert(self, subjects: Subjects) -> dict[str, int]:
         """Make the jobs that are missing, and return their ids by subject. A bad zone's job is born failed."""
-        blank, listings, added = self._blank(), self.runtime.store.listings, {}
+        blank, added = self._blank(), {}
         if bad := {subject: listed for subject, listed in subjects.items() if listed[1].error_class}:
             subjects = {subject: listed for subject, listed in subjects.items() if subject not in bad}
             jobs, now = self._jobs(bad, blank.failed("", "")), blank.created_at
             hooks = [hook for key, *_ in jobs.rows for hook in trouble.of_new(key, self.trouble_hooks, now)]
-            added = listings.add(self._listing, jobs, hooks)
+            added = self._write(jobs, hooks)
         if subjects:
-            added |= listings.add(self._listing, self._jobs(subjects, blank))
+            added |= self._write(self._jobs(subjects, blank))
+        return added
+
+    def _write(self, jobs: NewJobs, followers: Sequence[Follower] = ()) -> dict[str, int]:
+        added = self.runtime.store.listings.add(self._listing, jobs, followers)
+        if added is None:
+            raise self._cancelled()
         for id in added.values():
             self._seen.add(id)
         if added:

@@ -114,7 +114,7 @@ class Filler:
         if filled.sealed:
             raise self._pruned()
         if filled.cancelled:
-            raise ListingCancelled(f"the listing of {self.period} for {self.lane.name} was cancelled")
+            raise self._cancelled()
         if filled.keys:
             self.runtime.wake([str(blank.placed)])
         return len(filled.keys)
@@ -176,6 +176,9 @@ class Filler:
             (keys.of_subject(name, subject, label, again), subject, label, when.zone, when.tick, payload)
             for subject, (payload, when) in subjects.items()
         )
+
+    def _cancelled(self) -> ListingCancelled:
+        return ListingCancelled(f"the listing of {self.period} for {self.lane.name} was cancelled")
 
     def _pruned(self) -> Refused:
         what, label = (f"the second send {self.again!r}", "another") if self.again else (self.period, "an `again`")

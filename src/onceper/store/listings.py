@@ -74,11 +74,13 @@ class Listings:
         rows = self._db.read(selecting_copies(self._db, Standing._fields), {"name": ref.name, "rows": places})
         return list(map(Standing._make, rows))
 
-    def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> dict[str, int]:
-        """Insert the jobs that are missing, and return their ids by subject."""
+    def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> dict[str, int] | None:
+        """Insert the jobs that are missing, and return their ids by subject. None if the listing was cancelled."""
         insertion = self._jobs.insertion(jobs, f"{IS_FREE} AND {_MAY_WRITE}", "subject, id", again="", **listing.params)
-        _, added, *_ = self._db.batch([locking(listing.ref), insertion, *map(self._jobs.following, followers)])
-        return dict(added)
+        asking: Statement = f"SELECT {IS_CANCELLED}", listing.params
+        statements = [locking(listing.ref), insertion, *map(self._jobs.following, followers), asking]
+        _, added, *_, [(was_cancelled,)] = self._db.batch(statements)
+        return None if was_cancelled else dict(added)
 
     def change(self, listing: Listing, changes: Sequence[Change]) -> set[str]:
         """Returns the keys of those written. If the listing may not write, their revisions move on first."""
