@@ -72,6 +72,7 @@ def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
         key=job.key,
         state=job.state,
         period=job.period,
+        local_tick=f"{job.local_tick:%a %Y-%m-%d %H:%M} {job.zone}" if job.subject and job.zone and job.tick else None,
         subject=job.subject,
         priority=job.priority or None,
         debounce=job.debounce,
