@@ -1,33 +1,15 @@
 """The dashboard in Chromium, mounted under a prefix on a real server."""
 
-import socket
-import threading
 from urllib.parse import urlencode
 
 import pytest
-import uvicorn
 from playwright.sync_api import expect
-from starlette.applications import Starlette
-from starlette.routing import Mount
 
 from onceper import Request
 from onceper.testing import Receiver, run_until, wait
-from onceper.web import dashboard
 from tests.web import scene
 
 pytestmark = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
-
-
-@pytest.fixture
-def site(app):
-    host = Starlette(routes=[Mount("/ops/jobs", dashboard(app, token="sesame"))])
-    server = uvicorn.Server(uvicorn.Config(host, log_config=None, ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}/ops/jobs/"
-        server.should_exit = True
-        thread.join()
 
 
 def test_log_in_find_a_failed_delivery_replay_it_and_see_it_turn_done(app, site, page):
@@ -50,11 +32,11 @@ def test_log_in_find_a_failed_delivery_replay_it_and_see_it_turn_done(app, site,
         page.get_by_role("link", name="Periods").click()
         page.get_by_label("Subject").fill(scene.ODD)
         page.keyboard.press("Enter")
-        expect(page.locator("tbody .state")).to_have_text("failed")
+        expect(page.locator("[data-key=periods] .state")).to_have_text("failed")
         page.get_by_role("button", name="Replay").click()
-        expect(page.locator("tbody .state")).to_have_text("waiting")
+        expect(page.locator("[data-key=periods] .state")).to_have_text("waiting")
         app.start()
-        expect(page.locator("tbody .state")).to_have_text("done")
+        expect(page.locator("[data-key=periods] .state")).to_have_text("done")
         assert list(receiver.effects.values()) == [1]
 
 
