@@ -43,7 +43,7 @@ def crons() -> None:
     rows = [
         [
             cron.name,
-            cron.spec.removeprefix(f"CRON_TZ={cron.zone} "),
+            cron.spec.removeprefix(f"CRON_TZ={cron.zone} ") + (" (local)" if cron.local else ""),
             cron.zone,
             cron.function,
             "retired" if cron.retired else "paused" if cron.paused else cron.next_run_at,

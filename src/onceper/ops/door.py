@@ -100,6 +100,7 @@ class Ops:
 
     # Periods
     periods_by_job = _method(periods.by_job)
+    sought_periods = _method(periods.sought)
     is_partly_listed = _method(periods.is_partly_listed)
     replay = _method(replay.replay)
     dry_run = _method(dry_run.dry_run)

@@ -38,11 +38,11 @@ def period_named(name: PeriodName, unit: Unit, zone: ZoneInfo, now: datetime) ->
 def label_of(registry: Registry, job: str | None, name: PeriodName) -> str:
     """The label that a filter means. Without a job, all fan-outs must agree on it."""
     now = registry.runtime.clock.now()
-    is_relative, as_given = _word(name) in RELATIVE, period_named(name, "day", ZoneInfo("UTC"), now)
+    as_given = period_named(name, "day", ZoneInfo("UTC"), now)
     if isinstance(name, Period) or as_given.unit != "day":
         return str(as_given)
-    labels = {str(period_named(name, one.unit, one.schedule.zone, now)) for one in _calendars(registry, job)}
-    is_a_date = not is_relative and not isinstance(name, datetime)
+    labels = labels_of(registry, job, name)
+    is_a_date = not is_relative(name) and not isinstance(name, datetime)
     if is_a_date and (not labels or str(as_given) in labels or _has_jobs(registry, job, str(as_given))):
         return str(as_given)
     if not labels:
@@ -51,6 +51,16 @@ def label_of(registry: Registry, job: str | None, name: PeriodName) -> str:
         advice = "write the label" if job else "name the job, or write the label"
         raise InvalidInput(f"{name} could mean {' or '.join(sorted(labels))}: {advice}")
     return labels.pop()
+
+
+def labels_of(registry: Registry, job: str | None, name: PeriodName) -> set[str]:
+    """What the name means to each of the job's fan-outs, or without a job to all."""
+    now = registry.runtime.clock.now()
+    return {str(period_named(name, one.unit, one.schedule.zone, now)) for one in _calendars(registry, job)}
+
+
+def is_relative(name: PeriodName) -> bool:
+    return _word(name) in RELATIVE
 
 
 def _word(name: PeriodName) -> str:

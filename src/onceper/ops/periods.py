@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from onceper.model.job import GOING, WITHDRAWN, Kind, State, Total
 from onceper.model.outcome import NOTHING_TO_SEND
 from onceper.model.ticks import ScheduleRow
+from onceper.ops.period_names import is_relative, labels_of
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store import Store
@@ -110,6 +111,20 @@ def overlap(label: str, other: str) -> bool:
     """Whether two periods share a day, as a month does with each of its weeks."""
     (first, last), (other_first, other_last) = days_of(label), days_of(other)
     return first <= other_last and other_first <= last
+
+
+def check_sought(text: str) -> None:
+    if not is_relative(text):
+        days_of(text)
+
+
+def sought(registry: Registry, job: str, text: str | None) -> Callable[[str], bool]:
+    """Tells by its label whether one of a job's periods is meant by what was typed into a page."""
+    if not text:
+        return lambda label: True
+    if is_relative(text):
+        return labels_of(registry, job, text).__contains__
+    return lambda label: overlap(label, text)
 
 
 def progress(store: Store, totals: Iterable[Total], schedules: Iterable[ScheduleRow]) -> dict[str, list[Progress]]:

@@ -10,7 +10,7 @@ from onceper.model.job import GOING, State, Total
 from onceper.model.local_times import first_tick
 from onceper.model.records import JobRecord
 from onceper.model.ticks import ScheduleRow
-from onceper.ops.periods import Progress, days_of, overlap, present_names, progress
+from onceper.ops.periods import Progress, check_sought, days_of, present_names, progress, sought
 from onceper.registry import Registry
 from onceper.schedule import Period
 from onceper.store.by_subject import Sent
@@ -51,7 +51,7 @@ def periods_of(
     """
     store, now = registry.runtime.store, registry.runtime.now()
     if period:
-        days_of(period)  # a bad label is refused even if there is nothing to compare it with
+        check_sought(period)  # a bad label is refused even if there is nothing to compare it with
     renamed, known = present_names(store, fan_outs), progress(store, totals, fan_outs)
     sends: defaultdict[str, defaultdict[str, list[Sent]]] = defaultdict(lambda: defaultdict(list))
     for sent in store.by_subject.in_periods(subject):
@@ -63,9 +63,8 @@ def periods_of(
         recorded = {one.period: one for one in known.get(name, []) if not one.again}
         current = [row for row in fan_outs if row.target == name and not row.retired_at]
         unrecorded = {label for row in current for label in _ticked(row, list(recorded), now)}
-        for label in {*recorded, *unrecorded, *sends[name]}:
-            if not period or overlap(label, period):
-                found.append(_period(name, label, sends[name][label], recorded.get(label), is_listable=bool(current)))
+        for label in filter(sought(registry, name, period), {*recorded, *unrecorded, *sends[name]}):
+            found.append(_period(name, label, sends[name][label], recorded.get(label), is_listable=bool(current)))
     found.sort(key=lambda one: (one.first_day, one.job), reverse=True)
     return found, [name for name in every_job if name not in shown]
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from onceper.model import keys, rests
 from onceper.model.edits import stored_schedule
-from onceper.model.job import GOING, Kind, Row, State, Total
+from onceper.model.job import BAD_SCHEDULE, BAD_ZONE, GOING, Kind, Row, State, Total
 from onceper.model.local_times import LocalTimes, Openings
 from onceper.model.records import JobRecord
 from onceper.model.rules import RuleState
@@ -186,6 +186,8 @@ def _next_sends(store: Store, subject: str, going: list[Going], fan_outs: list[S
 def _next_usual_tick(fan_out: ScheduleRow, last: Row) -> float | None:
     """A subject's own schedule is not stored. So this is known only if its last job kept to the fan-out's."""
     if not (schedule := stored_schedule(fan_out)) or not last.period or not fan_out.next_at:
+        return None
+    if last.error_class in (BAD_ZONE, BAD_SCHEDULE):  # the fan-out's only stands in for the subject's
         return None
     if LocalTimes(schedule, Period.parse(last.period, schedule.zone)).of(last.zone, None).tick != last.tick:
         return None

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from onceper.errors import InvalidInput, OnceperError
 from onceper.model.job import Kind
 from onceper.ops.door import log_request_failed
-from onceper.ops.periods import days_of, overlap
+from onceper.ops.periods import check_sought
 from onceper.ops.replay import Replayed, told
 from onceper.ops.subjects import MOST_COUNTED
 from onceper.support.redact import describe
@@ -24,7 +24,7 @@ def periods(view: View, job: str = "", subject: str = "", period: str = "", not_
     shared = {"job": job, "period": period, "mistake": None, "listable": view.ops.listable_jobs()}
     try:
         if period:
-            days_of(period)
+            check_sought(period)
     except InvalidInput as error:
         period, shared["mistake"] = "", str(error)
     if subject.strip():
@@ -32,7 +32,8 @@ def periods(view: View, job: str = "", subject: str = "", period: str = "", not_
     fan_outs = [row for row in view.ops.schedules().values() if row.kind == Kind.FAN_OUT]
     by_job = view.ops.periods_by_job(view.totals, fan_outs)
     if period:
-        by_job = {name: [one for one in found if overlap(one.period, period)] for name, found in by_job.items()}
+        is_sought = {name: view.ops.sought_periods(name, period) for name in by_job}
+        by_job = {name: [one for one in found if is_sought[name](one.period)] for name, found in by_job.items()}
     most = PAGE_SIZE if job or period else RECENT
     if job:
         shown = {job: view.paged(by_job.get(job, []))}
