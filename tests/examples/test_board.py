@@ -147,6 +147,15 @@ def test_an_unreadable_rule_does_not_hide_the_others(board, database):
     assert "Unreadable" in listing and "Every day at 09:00" in listing
 
 
+def test_it_opens_the_tasks_that_version_0_1_stored(project, database):
+    sql(database, "CREATE TABLE board_columns (id text PRIMARY KEY, name text, position integer)")
+    columns = "id text PRIMARY KEY, column_id text, title text, rule_id text, created_at text"
+    sql(database, f"CREATE TABLE board_tasks ({columns})")
+    sql(database, "INSERT INTO board_columns VALUES ('c', 'Ideas', 1)")
+    sql(database, "INSERT INTO board_tasks VALUES ('t', 'c', 'Kept', NULL, '2026-01-01')")
+    assert "Kept" in Replica(project, database).ready().get("/columns").text
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=lambda how: how.name)
 def test_it_needs_no_set_up_and_an_open_stream_does_not_hold_up_its_shutdown(project, how):
     board = Replica(project, None).ready()

@@ -78,7 +78,10 @@ def confirm(question: str, yes: bool) -> None:
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
+    if not console.is_terminal:  # In older versions of rich, even a disabled bar prints an empty line.
+        yield lambda count: None
+        return
     columns = TextColumn(what), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(what, total=total)
         yield lambda count: bar.advance(task, count)
