@@ -1,11 +1,16 @@
 """The same through the command, the HTTP API and the pages."""
 
 from contextvars import Context, ContextVar
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
 
 from onceper import Run
 from onceper.testing import wait
 from tests.ops.test_commands import cli  # noqa: F401
-from tests.web.conftest import client, client_of, refusal  # noqa: F401
+from tests.support import at
+from tests.web.conftest import client, client_of, refusal, site  # noqa: F401
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -60,3 +65,21 @@ def test_progress_and_carried_values_are_shown_as_text(make_app, cli):  # noqa: 
         assert record["progress"] == {"done": 1500, "total": 2000, "note": f"{MARKUP}\x1b[2J"}
         assert "carried" not in record
         assert web.get(f"/api/jobs/{key}?payloads=true").json()["carried"] == {"request_id": f"r-1{MARKUP}"}
+        page = web.get("/job", params={"key": key, "payload": 1}).text
+    assert (MARKUP in page, page.count("&lt;script&gt;alert(1)")) == (False, 2)
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_job_is_moved_on_its_page(app, site, page):  # noqa: F811
+    key = app.job(lambda n: None, name="work").enqueue(1, delay="1d").key
+    page.goto(f"{site}job?{urlencode({'key': key, 'token': 'sesame'})}")
+    for typed, answer, due in [
+        ("2h", "Moved work:", "2026-10-18T12:00Z"),
+        ("soon", "'soon'", "2026-10-18T12:00Z"),
+        ("2026-10-20 08:00", "not an instant with its offset", "2026-10-18T12:00Z"),
+        ("2026-10-20T08:00+02:00", "Moved work:", "2026-10-20T06:00Z"),
+    ]:
+        page.get_by_label("A wait from now, or an instant").fill(typed)
+        page.get_by_role("button", name="Reschedule").click()
+        expect(page.get_by_text(answer)).to_be_visible()
+        assert app.jobs.get(key).run_at == at(due)

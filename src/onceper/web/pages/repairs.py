@@ -1,5 +1,8 @@
 """Retry, replay, cancel and resolve: one job at once, and several after a question that says how many."""
 
+from contextlib import suppress
+from datetime import datetime
+
 from fastapi import APIRouter, Response
 from starlette.datastructures import QueryParams
 
@@ -74,3 +77,22 @@ def repair_one(view: View, form: Form) -> Response:
         return " ".join(action.told(done, key))
 
     return view.act(apply, form.get("back", address("job", key=key)))
+
+
+@router.post("/job/reschedule")
+def reschedule(view: View, form: Form) -> Response:
+    key, to = form.get("key", ""), form.get("to", "").strip()
+
+    def apply() -> str:
+        at = _instant(to) if "-" in to[1:] else None
+        view.app.jobs.reschedule(key, at=at, delay=None if at else to, by=view.who.name, seen=form.get("seen"))
+        return f"Moved {key}."
+
+    return view.act(apply, address("job", key=key))
+
+
+def _instant(text: str) -> datetime:
+    with suppress(ValueError):
+        if (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment
+    raise InvalidInput(f"{text[:50]!r} is not an instant with its offset, such as 2026-10-19T08:00+02:00")
