@@ -181,8 +181,8 @@ class Job(Definition, Generic[T]):
 
     @property
     def queue(self) -> Queue:
-        owner = self.owner
-        return Queue(owner.runtime, self.lane, owner, owner.carry, self.priority, self.options.get("ordered") is True)
+        owner, ordered, expires = self.owner, self.options.get("ordered") is True, self.options.get("expires")
+        return Queue(owner.runtime, self.lane, owner, owner.carry, self.priority, ordered, expires)
 
     @functools.cached_property
     def priority(self) -> int:

@@ -100,6 +100,19 @@ def test_no_repair_collides_with_the_job_that_waits(app, virtual):
     assert runs == ["failed", "failed", "cancelled", "expired", "last"]
 
 
+def test_a_new_payload_does_not_expire_for_the_wait_of_the_one_that_it_replaces(app, virtual):
+    runs = []
+    index = app.job(lambda text: runs.append(text), name="index", expires="10m")
+    for label in ("fresh", "stale"):
+        index.enqueue("old", debounce=label, delay="1s")
+    virtual.advance("1h")
+    index.enqueue("stale", debounce="stale", delay="1s")
+    virtual.advance("11m")
+    index.enqueue("fresh", debounce="fresh", delay="1s")
+    wait(app)
+    assert (runs, app.jobs.counts()) == (["fresh"], {"done": 1, "skipped": 1})
+
+
 def test_it_commits_or_rolls_back_with_the_caller(app, database):
     runs = []
     index = app.job(lambda text: runs.append(text), name="index")

@@ -52,6 +52,7 @@ class Queue:
     carry: Carry
     priority: int = 0  # of the jobs that are given none
     ordered: bool = False
+    expires: Duration | None = None  # the job's option, which a debounced job must have in its row
 
     def add(
         self,
@@ -70,6 +71,8 @@ class Queue:
         """Queue a payload that is already JSON. `by` is the operator, if one did it."""
         if self.ordered and debounce is not None:
             raise InvalidInput(f"{self.lane.name} is ordered, so its jobs take no debounce=")
+        if debounce is not None and expires is None:
+            expires = self.expires
         whole_key = self._generated() if key is None else keys.given(self.lane.name, key)
         job = self._new(key is not None, priority, at, delay, expires, whole_key, payload, subject)
         if debounce is not None:

@@ -34,13 +34,15 @@ _DONE = """state = 'done', revision = j.revision + 1, terms = NULL, sending = 0,
 # The concatenation keeps the planner off the index of running jobs, which is full of dead entries under load.
 _HELD = "j.state || '' = 'running' AND j.worker = :worker"
 
-_REPLACED = ("version", "payload", "subject", "priority", "trace", "depth", "carried", "expires", "lane")
-# The conflict must be spelled as the index `onceper_jobs_debounced` is.
+_REPLACED = ("version", "payload", "subject", "priority", "trace", "depth", "carried", "lane")
+_PUT_OFF_TO = """CASE WHEN excluded.run_at < onceper_jobs.debounce_until THEN excluded.run_at
+    ELSE onceper_jobs.debounce_until END"""
+# The conflict must be spelled as the index `onceper_jobs_debounced` is. The job may be due long before the call asked,
+# and still expires only when that call's own job would have.
 _ABSORB = f"""(name, debounce, (CASE WHEN state = 'queued' AND debounce_until IS NOT NULL THEN 0 ELSE id END))
     WHERE debounce IS NOT NULL AND finished_at IS NULL
     DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _REPLACED)}, revision = onceper_jobs.revision + 1,
-        run_at = CASE WHEN excluded.run_at < onceper_jobs.debounce_until THEN excluded.run_at
-            ELSE onceper_jobs.debounce_until END"""
+        run_at = {_PUT_OFF_TO}, expires = excluded.expires + excluded.run_at - {_PUT_OFF_TO}"""
 
 _TYPES = typed(NewJob) | typed(Row)
 _DEFAULTS = {name: NewJob._field_defaults.get(name, ...) for name in NewJob._fields}
