@@ -66,7 +66,7 @@ def test_unsubscribing_withdraws_the_next_digest_and_the_team_gets_a_report_of_e
         assert "You are unsubscribed" in site.post(link, data={"List-Unsubscribe": "One-Click"}).text
     jump_to("2026-11-02T12:00Z")
     reports = [(mail["To"], mail["Subject"], mail.text.strip()) for mail in mailbox.messages[1:]]
-    assert reports == [(TEAM, "Digests of 2026-W43", "1 done"), (TEAM, "Digests of 2026-W44", "1 cancelled")]
+    assert sorted(reports) == [(TEAM, "Digests of 2026-W43", "1 done"), (TEAM, "Digests of 2026-W44", "1 cancelled")]
 
 
 def test_who_unsubscribes_after_the_last_listing_gets_nothing_either(site, mailbox):

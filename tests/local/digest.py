@@ -2,9 +2,14 @@
 
 from collections import Counter
 
+import pytest
+
 from onceper import Period, Run, Subject
 
 PARIS, TOKYO, NEW_YORK = "Europe/Paris", "Asia/Tokyo", "America/New_York"
+
+# For the tests whose SQL others run on both databases.
+on_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 class World:

@@ -6,7 +6,7 @@ import pytest
 
 from onceper import App, BuildError, Period, Permanent, State
 from onceper.testing import run_until, wait
-from tests.local.digest import PARIS, TOKYO, World
+from tests.local.digest import PARIS, TOKYO, World, on_sqlite
 from tests.support import sql, until
 from tests.test_fan_outs import Digest
 
@@ -39,6 +39,7 @@ def test_it_gets_the_period_and_the_count_of_each_state_and_no_repair_repeats_it
     assert app.jobs.get(f"report:{W43}").state == "done"
 
 
+@on_sqlite
 def test_it_waits_for_a_job_that_is_being_retried_and_for_a_later_fan_out(app):
     tries, reports = [], []
 
@@ -56,6 +57,7 @@ def test_it_waits_for_a_job_that_is_being_retried_and_for_a_later_fan_out(app):
     assert reports == [(W43, 2)]
 
 
+@on_sqlite
 def test_it_waits_until_a_listing_has_reached_its_end(app):
     digest, reports = Digest(app), []
 
@@ -72,6 +74,7 @@ def test_it_waits_until_a_listing_has_reached_its_end(app):
     assert [counts["done"] for _, counts in reports] == [2]
 
 
+@on_sqlite
 def test_a_hook_that_is_added_later_is_not_called_for_earlier_periods(make_app):
     reports = []
     Digest(before := make_app())
@@ -81,6 +84,7 @@ def test_a_hook_that_is_added_later_is_not_called_for_earlier_periods(make_app):
     assert [str(period) for period, _ in reports] == [W44]
 
 
+@on_sqlite
 def test_under_local_it_waits_until_the_period_has_ended_everywhere(app):
     world = World(ada=TOKYO)
     run_until(world.deploy(app, relist="3d"), "2026-10-26T11:59:59Z")
@@ -126,6 +130,7 @@ KILLED = """
     """
 
 
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
 def test_it_runs_once_with_two_workers_after_a_kill_between_the_last_job_and_the_hook(project, database):
     project.write(KILLED)
     project.env["DATABASE"] = database

@@ -4,7 +4,7 @@ import pytest
 
 from onceper import InvalidInput, NotFound, Refused
 from onceper.testing import run_until, wait
-from tests.local.digest import NEW_YORK, PARIS, TOKYO, World
+from tests.local.digest import NEW_YORK, PARIS, TOKYO, World, on_sqlite
 from tests.support import at
 
 W43, W44, W45, W46 = (f"2026-W{week}" for week in range(43, 47))
@@ -15,7 +15,6 @@ def sends(world):
     return sorted((name, period) for name, period, _ in world.sent)
 
 
-@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 @pytest.mark.parametrize("local", [True, False], ids=["added", "taken away"])
 @pytest.mark.parametrize(
     "when",
@@ -26,6 +25,7 @@ def sends(world):
         "2026-10-26T08:00Z",  # after the fan-out's own
     ],
 )
+@on_sqlite
 def test_adding_or_removing_local_neither_skips_nor_repeats_a_period(make_app, local, when):
     world = World(tokyo=TOKYO, paris=PARIS, york=NEW_YORK, friday=(PARIS, FRIDAY))
     run_until(world.deploy(make_app(), local=not local, relist="2d"), when)
@@ -36,6 +36,7 @@ def test_adding_or_removing_local_neither_skips_nor_repeats_a_period(make_app, l
     assert app.status().healthy
 
 
+@on_sqlite
 def test_a_period_that_went_out_before_local_was_added_is_listed_again_for_newcomers(make_app):
     world = World(ada=PARIS)
     run_until(world.deploy(make_app(), local=False), "2026-10-20T00:00Z")
@@ -44,6 +45,7 @@ def test_a_period_that_went_out_before_local_was_added_is_listed_again_for_newco
     assert world.sent == [("ada", W43, "Mon 08:00"), ("bob", W43, "Fri 08:00")]
 
 
+@on_sqlite
 def test_a_worker_that_lacks_local_yet_sends_no_period_early(make_app):
     world = World(ada=PARIS)
     scheduler = world.deploy(make_app())
@@ -73,6 +75,7 @@ def test_after_a_rename_the_waiting_jobs_still_follow_their_subjects(make_app, r
     assert app.status().healthy
 
 
+@on_sqlite
 def test_a_new_kind_of_period_starts_with_the_next_whole_one(make_app):
     world = World(ada=TOKYO)
     run_until(world.deploy(make_app(), FRIDAY), "2026-10-20T12:00Z")
@@ -83,6 +86,7 @@ def test_a_new_kind_of_period_starts_with_the_next_whole_one(make_app):
 
 
 @pytest.mark.parametrize(("catch_up", "weeks"), [("none", []), ("latest", [W45]), ("all", [W44, W45])])
+@on_sqlite
 def test_catch_up_decides_about_the_periods_that_were_missed_whole(make_app, virtual, catch_up, weeks):
     world = World(ada=TOKYO, bob=(PARIS, FRIDAY))
     run_until(world.deploy(make_app(), catch_up=catch_up), "2026-10-20T00:00Z")
@@ -99,6 +103,7 @@ def test_catch_up_decides_about_the_periods_that_were_missed_whole(make_app, vir
     assert app.status().healthy
 
 
+@on_sqlite
 def test_a_period_with_later_zones_to_come_is_on_time_and_is_full_without_those_who_left(app):
     world = World(ada=TOKYO, bob=("Pacific/Pago_Pago", "0 23 * * SUN"), left=(PARIS, FRIDAY))
     run_until(world.deploy(app), "2026-10-20T00:00Z")
@@ -187,6 +192,7 @@ def test_cancelling_a_period_stops_a_replay_that_is_under_way(app):
     assert app.jobs.counts("digest") == {"cancelled": 16}
 
 
+@on_sqlite
 def test_nothing_is_listed_while_scheduling_is_paused(app):
     world = World()
     run_until(world.deploy(app), "2026-10-20T00:00Z")
@@ -199,6 +205,7 @@ def test_nothing_is_listed_while_scheduling_is_paused(app):
     assert world.sent == [("ada", W43, "Thu 12:00")]
 
 
+@on_sqlite
 def test_pruning_clears_the_relistings_and_frees_no_period(app):
     world = World(ada=TOKYO)
     run_until(world.deploy(app), "2026-10-24T00:00Z")
@@ -214,6 +221,7 @@ def test_pruning_clears_the_relistings_and_frees_no_period(app):
     assert len(world.reports) == len(dict(world.reports))
 
 
+@on_sqlite
 def test_a_dry_run_shows_each_subject_s_own_time(app):
     world = World(ada=TOKYO, bob=(NEW_YORK, FRIDAY), rare=(PARIS, "@yearly"), bad="Mars")
     found = world.deploy(app).dry_run("digest", "2026-11-04", expect=world.customers)

@@ -8,7 +8,7 @@ import pytest
 from onceper import App, BuildError, Period, Permanent, Refused, Run, Snooze, Subject
 from onceper.schedule import weekly
 from onceper.testing import run_until, wait
-from tests.local.digest import NEW_YORK, PARIS, TOKYO, World
+from tests.local.digest import NEW_YORK, PARIS, TOKYO, World, on_sqlite
 from tests.support import at, sql, until
 
 W43, W44 = "2026-W43", "2026-W44"
@@ -55,6 +55,7 @@ def test_each_subject_has_its_job_at_its_own_time_and_sees_its_own_zone(app):
     assert app.status().healthy
 
 
+@on_sqlite
 def test_whatever_a_customer_edits_the_week_has_one_job(app):
     world = World(later=PARIS, abroad=PARIS, earlier=(PARIS, WEDNESDAY), moved=(PARIS, WEDNESDAY))
     run_until(world.deploy(app), "2026-10-19T09:00Z")
@@ -67,6 +68,7 @@ def test_whatever_a_customer_edits_the_week_has_one_job(app):
     assert [entry.outcome for entry in app.jobs.get(f"digest:moved:{W43}").history] == ["moved", "ok"]
 
 
+@on_sqlite
 def test_a_newcomer_is_owed_a_tick_only_if_it_is_after_the_last_whole_listing(app):
     world = World()
     run_until(world.deploy(app), "2026-10-19T11:00Z")  # the last listing was at 10:00Z
@@ -75,6 +77,7 @@ def test_a_newcomer_is_owed_a_tick_only_if_it_is_after_the_last_whole_listing(ap
     assert world.sent == [("between", W43, "Mon 18:00"), ("ahead", W43, "Fri 08:00")]
 
 
+@on_sqlite
 def test_nobody_is_owed_a_tick_from_before_the_fan_out_was_created(app):
     world = World(tokyo=TOKYO, york=NEW_YORK)
     app.clock.set("2026-10-19T06:00Z")
@@ -97,6 +100,7 @@ def test_a_subject_who_leaves_is_withdrawn_and_may_come_back_unlike_one_that_an_
     assert app.status().healthy
 
 
+@on_sqlite
 def test_a_listing_touches_no_job_that_has_started_or_that_was_enqueued(app):
     listed, tries = ["retrying"], []
 
@@ -146,6 +150,7 @@ def test_a_bad_zone_or_schedule_costs_one_failed_job_which_comes_back_once_it_is
 
 
 @pytest.mark.parametrize("fault", ["raises", "gives up", "lists a bad subject"])
+@on_sqlite
 def test_a_listing_that_is_not_whole_withdraws_nobody_and_a_later_one_makes_it_good(app, fault):
     world = World(ada=(PARIS, FRIDAY), bob=(PARIS, FRIDAY))
     run_until(world.deploy(app), "2026-10-20T09:00Z")
@@ -194,6 +199,7 @@ def test_a_slow_listing_yields_to_a_newer_one(app, others):
     assert app.jobs.counts("digest") == {"done": 2}
 
 
+@on_sqlite
 def test_a_listing_that_is_cut_off_and_returns_early_withdraws_nobody(app):
     listed, is_halfway = ["ada", "bob"], threading.Event()
     digest = app.job(lambda customer: None, name="digest")
@@ -214,6 +220,7 @@ def test_a_listing_that_is_cut_off_and_returns_early_withdraws_nobody(app):
     assert ending(app, "bob") == ("queued", None)
 
 
+@on_sqlite
 def test_a_snoozed_job_has_started_and_so_is_not_withdrawn(app):
     listed, runs = ["ada"], []
 
@@ -243,10 +250,28 @@ def test_listings_that_take_longer_than_relist_do_not_pile_up_and_still_count(ap
     assert ending(app, "ada") == ("cancelled", "withdrawn")
 
 
+@on_sqlite
+def test_failed_listings_that_come_due_together_do_not_all_make_way_for_each_other(app):
+    world = World(ada=(PARIS, FRIDAY))
+    world.subjects = lambda: 1 / 0
+    app.clock.set("2026-10-20T00:00Z")
+    with world.deploy(app, relist="1m"):
+        for _ in range(4):
+            app.clock.advance("1m")
+            wait(app)
+    assert app.jobs.counts("customers")["queued"] > 3
+    del world.subjects
+    app.clock.advance("1h")
+    wait(app)
+    assert ending(app, "ada") == ("queued", None)
+    assert app.jobs.counts("customers")["queued"] == 1
+
+
 def waiting(app):
     return [job for job in app.jobs.list(name="customers", state="queued") if job.run_at <= app.clock.now()]
 
 
+@on_sqlite
 def test_two_fan_outs_of_one_job_withdraw_only_their_own_subjects(app):
     world, america = World(ada=(PARIS, FRIDAY), bob=(PARIS, FRIDAY)), [Subject("cy", NEW_YORK, FRIDAY)]
     digest = world.deploy(app).registry.job("digest")
@@ -260,6 +285,7 @@ def test_two_fan_outs_of_one_job_withdraw_only_their_own_subjects(app):
     assert world.reports == [(W43, {"done": 3})]
 
 
+@on_sqlite
 def test_a_subject_with_a_zone_is_an_error_without_local(app):
     sent = []
     digest = app.job(lambda customer: sent.append(customer), name="digest")

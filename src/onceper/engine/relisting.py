@@ -38,7 +38,9 @@ def _must_wait(runtime: Runtime, row: Row, job: str) -> bool:
     store = runtime.store
     if any(holds(pause.name, pause.activity, Kind.FAN_OUT, (row.name, job)) for pause in store.names.pauses()):
         return True
-    return len(store.search.keys(Filter(row.name, (State.RUNNING,), row.period))) > MOST_AT_ONCE
+    # Only those ahead of it count, or several that were claimed together would all make way for each other.
+    running = store.search.rows(Filter(row.name, (State.RUNNING,), row.period))
+    return sum((other.started_at, other.id) < (row.started_at, row.id) for other in running) >= MOST_AT_ONCE
 
 
 def plan_next(runtime: Runtime, fan_out: str, job: str, period: Period, relist: float, after: str = "") -> None:
