@@ -16,14 +16,17 @@ from tests.support import until
 
 
 class Hooks:
-    """A delivery to each customer's address. It has subjects unless `subject=None`."""
+    """A delivery to each customer's address. It has subjects unless `subject=None`.
+
+    A customer whose address is None has left, and is sent nothing.
+    """
 
     def __init__(self, app, addresses, **options):
         self.app, self.built = app, Counter()
 
         def hook(event: tuple[str, int]):
             self.built[event] += 1
-            return Request(addresses[event[0]], json=event)
+            return Request(addresses[event[0]], json=event) if addresses[event[0]] else None
 
         self.job = app.delivery(hook, **{"subject": lambda event: event[0], "allow_private": True} | options)
 
@@ -92,6 +95,26 @@ def test_a_customer_who_hangs_does_not_fill_an_origin_that_others_share(make_app
         assert customers(receiver)["slow"] == 3
         release.set()
         until(lambda: app.jobs.counts() == {"done": 200})
+
+
+@pytest.mark.parametrize("how", ["paused", "left"])
+def test_backlogs_that_will_not_be_sent_take_no_room_at_a_busy_origin(make_app, serve, how):
+    release, others = threading.Event(), [str(n) for n in range(20)]
+    receiver = serve(script=lambda request: Reply(hold=release))
+    addresses = dict.fromkeys([*others, "ada"], receiver.url)
+    hooks = Hooks(app := make_app(clock=None, concurrency=5), addresses)
+    for customer in addresses:
+        hooks.send(customer, 20)
+    with app:
+        until(lambda: sum(job.set_aside == "busy" for job in app.jobs.list(limit=500)) == 415)
+        for customer in others:
+            if how == "paused":
+                app.pause("hook", subject=customer)
+            else:
+                addresses[customer] = None
+        release.set()
+        until(lambda: customers(receiver)["ada"] == 20)
+    assert len(receiver.requests) <= 25
 
 
 @pytest.mark.parametrize("subjects", [1, 200])
@@ -182,6 +205,40 @@ def test_probes_of_an_origin_rotate_among_its_subjects(app, serve):
     before = len(receiver.requests)
     hooks.live(seconds=36)
     assert sorted(request.json[0] for request in receiver.requests[before:]) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("how", ["paused", "left"])
+def test_a_backlog_that_will_not_be_sent_does_not_hold_up_an_origins_probe(app, serve, how):
+    receiver = serve(script=lambda request: 500)
+    hooks = Hooks(app, addresses := dict.fromkeys(["a", "b", "c", "d", "e", "z"], receiver.url))
+    for customer in "abcde":
+        hooks.send(customer)
+    wait(app)
+    hooks.send("a", 30, first=1)
+    hooks.send("z", 5)
+    wait(app)
+    if how == "paused":
+        app.pause("hook", subject="a")
+    else:
+        addresses["a"] = None
+    hooks.live(seconds=5)
+    assert customers(receiver)["z"] == 1
+    # Only one job a second is offered the probe, so each of these would have put it off by that long.
+    assert sum(job.set_aside != "resting" for job in app.jobs.list(subject="a")) < 10
+
+
+def test_the_time_between_two_rests_does_not_count_as_rest(app, serve):
+    receiver = serve(script=(switch := Switch(500)))
+    hooks = Hooks(app, {"ada": receiver.url}, if_unknown="retry")
+    hooks.send("ada", 30)
+    wait(app)
+    app.pause("hook", subject="ada")
+    hooks.live(days=2)
+    app.resume("hook", subject="ada")
+    hooks.live(minutes=1)
+    switch.reply = 200
+    hooks.live(minutes=30)
+    assert app.jobs.counts() == {"done": 30}
 
 
 def test_a_retry_after_rests_the_subject_for_that_long(app, serve):

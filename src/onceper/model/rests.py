@@ -136,7 +136,9 @@ def refusal(row: Row, policy: Policy, address: Address, holding: Sequence[Rest],
     if not closed or (latest is not None and now >= latest):
         return None
     rest = closed[0]
-    gives_up_at = max(row.gives_up_at or now + LONGEST, rest.quiet_until + LONGEST)
+    # The job may bring its time from an earlier rest, and have been paused or snoozed since that one ended.
+    began = min((one.since for one in holding if one.since is not None), default=0)
+    gives_up_at = max(row.gives_up_at or now + LONGEST, began + LONGEST, rest.quiet_until + LONGEST)
     if now >= gives_up_at:
         why = f"it was not sent, since its {rest.scope} has left every try unanswered for 24 hours"
         return Result(Cause.RESTED_OUT, rest.error_class, why)

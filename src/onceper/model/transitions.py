@@ -55,7 +55,7 @@ def queued(row: Row, at: float, *, suspect: bool = False) -> Row:
 
 
 def parked(row: Row, parking: Parking) -> Row:
-    """A queued job that is set aside. `Parked` in the store moves jobs between lanes too, but changes no state."""
+    """A queued job that is set aside. `Turns` in the store moves jobs between lanes too, but changes no state."""
     return row._replace(
         lane=str(Lane.parse(row.lane).beside(parking.part)),
         origin=parking.origin,

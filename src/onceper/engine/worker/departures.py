@@ -20,7 +20,7 @@ from onceper.store.turns import Group, Moved
 IN_FLIGHT_A_SLOT = 10
 FRESH_SECONDS = 0.25  # how soon the jobs that other workers have set aside are noticed
 WARY_SECONDS = 5  # after a new origin has kept slots waiting in vain, no other may for this long
-TO_A_REST = 100  # jobs that are released at once only to be set aside under a rest
+TO_SET_ASIDE = 100  # jobs that are released at once only to be set aside under a rest or a pause
 
 
 class _Waiting(NamedTuple):
@@ -54,6 +54,7 @@ class Departures:
         self._wary_until = -math.inf
         self._set_aside: dict[Lane, dict[str, Rotation]] = {}  # by origin
         self._resting: set[str] = set()  # the targets that have turned jobs away since the last read
+        self._paused: set[tuple[str, str]] = set()  # names and subjects, as the rotations last read them
         self._read_at = -math.inf
 
     @property
@@ -67,13 +68,14 @@ class Departures:
 
     def ask(self, attempt: Attempt, wish: Wish) -> None:
         self.waiting[attempt] = _Waiting(wish, self._runtime.clock.monotonic())
-        if attempt.claimed.origin:  # so it may be one that we have released
-            self._windows.came_back(attempt.claimed.origin, attempt.claimed.subject or "")
+        self._came_back(attempt.claimed)
         if attempt.claimed.gives_up_at:  # it was released as a probe, and may now go elsewhere
             self._release_soon()
 
     def ended(self, attempt: Attempt, result: Result) -> None:
         self.waiting.pop(attempt, None)
+        if not attempt.address.destination:  # its handler raised, or had nothing to send
+            self._came_back(attempt.claimed)
         if not (flight := self.in_flight.pop(attempt, None)):
             return
         answered = None if result.cause in rests.NOT_TRIED else result.cause not in rests.UNANSWERED
@@ -131,14 +133,19 @@ class Departures:
         released = []
         for lane in lanes:
             for origin, rotation in self._set_aside[lane].items():
-                groups = [Group(origin, *share) for share in self._shares(origin, rotation, moment).items()]
+                groups = [Group(origin, *share) for share in self._shares(lane.name, origin, rotation, moment).items()]
                 moved = turns.release(lane, groups)
                 for job in moved:
-                    self._windows.released(origin, job.subject, moment)
+                    if (lane.name, job.subject) not in self._paused:  # or no request will come of it
+                        self._windows.released(origin, job.subject, moment)
                 if len(moved) < sum(group.limit for group in groups):
                     rotation.forget()
                 released += moved
         return released
+
+    def _came_back(self, row: Row) -> None:
+        if row.origin:  # so it may be one that we have released
+            self._windows.came_back(row.origin, row.subject or "")
 
     def _take_probe(self, attempt: Attempt, holding: list[rests.Rest], now: float) -> bool:
         try:
@@ -162,15 +169,21 @@ class Departures:
         return known or Rotation(functools.partial(self._subjects, lane, origin), FRESH_SECONDS)
 
     def _subjects(self, lane: Lane, origin: str, after: str | None, limit: int) -> list[str]:
-        return list(self._runtime.store.turns.subjects(lane, origin, after, limit))
+        found = self._runtime.store.turns.subjects(lane, origin, after, limit)
+        self._paused -= {(lane.name, subject) for subject in found}
+        self._paused |= {(lane.name, subject) for subject, is_paused in found.items() if is_paused}
+        return list(found)
 
-    def _shares(self, origin: str, rotation: Rotation, moment: float) -> dict[str, int]:
+    def _shares(self, name: str, origin: str, rotation: Rotation, moment: float) -> dict[str, int]:
         windows, resting = self._windows, self._resting
         origin_rests = rests.target(rests.ORIGIN, origin) in resting
-        wanted = TO_A_REST if origin_rests else min(windows.room(origin, None, moment), self.room)
+        wanted = TO_SET_ASIDE if origin_rests else min(windows.room(origin, None, moment), self.room)
         if wanted <= 0:
             return {}
         rotation.refresh(wanted, moment)
         room = {subject: windows.room(origin, subject, moment) for subject in rotation.subjects}
         shares = rotation.share(wanted, None if origin_rests else room)
-        return {one: TO_A_REST if rests.target(rests.SUBJECT, one) in resting else shares[one] for one in shares}
+        return {
+            one: TO_SET_ASIDE if (name, one) in self._paused or rests.target(rests.SUBJECT, one) in resting else share
+            for one, share in shares.items()
+        }

@@ -11,12 +11,12 @@ from onceper.engine.pace import Pace
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
 from onceper.model.job import HELD, Lane, Part
-from onceper.model.rests import Rest
 from onceper.store.turns import Group
 
 LOOK_SECONDS = 1
 A_PASS = 2000  # jobs of one lane
 GROUPS_A_PASS = 200
+PAUSED_TO_SKIP = 50  # subjects that are passed over at once, in looking for a probe
 
 
 class Releaser:
@@ -27,6 +27,7 @@ class Releaser:
         self._runtime = runtime
         self._handlers = handlers
         self._not_before = -math.inf
+        self._offered: dict[tuple[Lane, str], str] = {}  # by target: the subject that was last offered its open probe
         self._pace = Pace(runtime.clock.monotonic)
 
     def hurry(self) -> None:
@@ -72,6 +73,7 @@ class Releaser:
         """The groups whose rest is over, a job for each probe that is due, and when the other rests open."""
         store = self._runtime.store
         free, probes, opening = list[Group](), list[Group](), list[float]()
+        offered = {target: self._offered.pop((of, target)) for of, target in list(self._offered) if of == lane}
         targets = store.turns.holders(lane)
         stored = store.rests.get([(lane.name, target) for target in targets])
         for target in targets:
@@ -81,13 +83,21 @@ class Releaser:
             elif rest.opens_at > now:
                 opening.append(rest.opens_at)
             elif len(probes) < GROUPS_A_PASS:
-                probes.append(self._probe(lane, rest))
+                probes.append(self._probe(lane, target, after=offered.get(target, rest.probed)))
         return free, probes, opening
 
-    def _probe(self, lane: Lane, rest: Rest) -> Group:
-        """The job takes the probe itself, once its handler has shown that it still goes there."""
-        following = self._runtime.store.turns.subjects(lane, rest.target, after=rest.probed, limit=1)
-        return Group(rest.target, next(iter(following), None), 1)
+    def _probe(self, lane: Lane, target: str, after: str) -> Group:
+        """The job takes the probe itself, once its handler has shown that it still goes there.
+
+        It may never do so, as when it has nothing left to send. So the next offer goes to the next subject.
+        """
+        turns = self._runtime.store.turns
+        following = turns.subjects(lane, target, after, PAUSED_TO_SKIP)
+        if len(following) < PAUSED_TO_SKIP and all(following.values()):
+            following = turns.subjects(lane, target, None, PAUSED_TO_SKIP)
+        unpaused = [subject for subject, is_paused in following.items() if not is_paused]
+        subject = self._offered[lane, target] = unpaused[0] if unpaused else next(reversed(following), "")
+        return Group(target, subject, 1)
 
     def _free_subjects(self, lane: Lane, now: float) -> list[str]:
         turns = self._runtime.store.turns

@@ -212,7 +212,7 @@ class Worker:
             return False
         if not self._recorder.add(attempt, report):
             return False
-        if attempt.address.destination and isinstance(report, Result):
+        if (attempt.address.destination or attempt.claimed.origin) and isinstance(report, Result):
             self._departures.ended(attempt, report)
         if attempt.handler.limits:
             self.claims.run_ended(attempt.claimed, self._runtime.clock.time())
