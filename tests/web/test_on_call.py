@@ -188,8 +188,8 @@ def test_the_inbox_dismisses_one_subjects_line_and_ends_a_rest(app, receiver, ho
     notice(page).to_have_text("Dismissed 2 jobs.")
     assert [job.subject for job in app.jobs.list(state="failed")] == ["zeta"]
 
-    rest = page.locator("[data-key=rests] tbody tr")
-    expect(rest).to_contain_text(re.compile("mute.*http_500.*in 5s.*1 job", re.S))
+    rest = page.get_by_role("row", name="mute")
+    expect(rest).to_contain_text(re.compile("http_500.*Resting, with 1 job set aside.*in 5s.*5 jobs", re.S))
     assert len(receiver.requests) == 8
     rest.get_by_role("button", name="Try now").dblclick()
     notice(page).to_have_text("Ended the rest of mute for hook.")

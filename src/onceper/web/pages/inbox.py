@@ -1,5 +1,7 @@
 """What needs a person: jobs in doubt, failed jobs, and receivers that rest."""
 
+from collections import Counter
+
 from fastapi import APIRouter, Response
 
 from onceper.ops.inbox import causes
@@ -16,12 +18,17 @@ RESTS = 20  # of each name
 def inbox(view: View) -> Response:
     found, start = causes(view.totals), (view.page - 1) * CAUSES
     rests = view.ops.rests(RESTS + 1) if view.page == 1 else []
+    lines = view.ops.inbox(found[start : start + CAUSES])
+    # A dead endpoint is one line, so its rest is shown with its jobs if it has any here.
+    with_lines = {(line.cause.name, line.subject, line.origin) for line in lines}
+    by_target = {(one.name, one.subject, one.origin): one for one in rests}
     return view.show(
         "inbox.html",
-        lines=view.ops.inbox(found[start : start + CAUSES]),
+        lines=lines,
         has_more=len(found) > start + CAUSES,
-        rests=rests,
-        most_rests=RESTS,
+        rests_of_lines={target: one for target, one in by_target.items() if target in with_lines},
+        rests=[one for target, one in by_target.items() if target not in with_lines],
+        with_more_rests=[name for name, count in Counter(one.name for one in rests).items() if count > RESTS],
         most_counted=MOST_COUNTED,
     )
 
