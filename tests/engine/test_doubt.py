@@ -250,6 +250,15 @@ def test_a_repair_refuses_a_filter_that_is_none(repair, field):
     assert app.jobs.counts() == {"queued": 1}
 
 
+@pytest.mark.parametrize("repair", ["retry", "cancel", "dismiss"])
+def test_a_repair_by_key_names_a_keyword_that_it_does_not_have(repair):
+    app = App(":memory:")
+    key = app.job(lambda _: None, name="hook").enqueue(1).key
+    with pytest.raises(TypeError, match="there is no keyword 'at'"):
+        getattr(app.jobs, repair)(key, at=NEXT_WEEK)
+    assert app.jobs.counts() == {"queued": 1}
+
+
 def test_each_job_takes_the_apps_defaults_unless_it_says_otherwise(make_app):
     app = make_app(defaults={"attempts": 2, "if_unknown": "retry", "allow_private": True})
 
