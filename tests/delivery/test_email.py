@@ -48,7 +48,9 @@ def test_a_message_arrives_with_an_id_from_its_key_and_without_its_bcc(app, serv
     [envelope], [got] = server.accepted, server.messages
     assert (envelope.mail_from, envelope.rcpt_tos) == ("shop@example.com", [ANN, "bob@example.com", "eve@example.com"])
     assert b"eve@" not in envelope.content
-    assert (got["Message-ID"], got["Date"].datetime.date().isoformat()) == ("<digest%3A1@example.com>", "2026-10-18")
+    assert got["Message-ID"] == f"<{app.jobs.get('digest:1').idempotency_uuid}@example.com>"
+    assert "digest" not in f"{envelope.content} {envelope.mail_options}".lower()
+    assert got["Date"].datetime.date().isoformat() == "2026-10-18"
     assert got.get_content().splitlines() == [".", "..", "end"]
     assert ("Bcc" in message, "Message-ID" in message) == (True, False)
     assert app.jobs.get("digest:1").origin == server.url
@@ -83,6 +85,25 @@ def test_only_what_follows_the_dot_is_in_doubt(app, server, step, fault, state, 
     assert ending(app) == (state, outcomes)
     assert server.copies(ANN) == copies
     assert app.jobs.get("digest:1").doubted == (state == "unknown")
+
+
+@pytest.mark.parametrize(("fault", "outcome"), [(BREAK, "disconnect"), (451, "smtp_451")])
+@on_sqlite
+def test_a_small_message_holds_its_dot_back_until_a_break_could_be_seen(app, server, monkeypatch, fault, outcome):
+    for name in "PAUSE_SECONDS", "MAX_PAUSE_SECONDS":  # so that a busy machine cannot make the server too slow
+        monkeypatch.setattr(f"onceper.delivery.smtp.{name}", 20)
+    server.faults["body", ANN].append(fault)
+    digest(app, server.url, attempts=1)
+    assert ending(app) == ("failed", [outcome])
+    assert not app.jobs.get("digest:1").doubted
+
+
+@on_sqlite
+def test_a_mailbox_knows_the_key_of_a_message_with_an_id_of_its_own(app):
+    with Mailbox() as mailbox:
+        digest(app, mailbox.url, letter(Message_ID="<own@example.com>"))
+        assert ending(app) == ("done", ["ok"])
+        assert (mailbox.effects, mailbox.messages[0]["Message-ID"]) == ({"digest:1": 1}, "<own@example.com>")
 
 
 def test_a_deferred_recipient_holds_the_message_back_from_all(app, server):

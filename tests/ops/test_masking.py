@@ -136,5 +136,5 @@ def test_the_command_writes_each_email_to_a_file_of_its_own(project):
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "Wrote 3 messages to out.")
     files = sorted((project.folder / "out").iterdir())
     assert [file.name for file in files] == ["0001-.._ann.eml", "0002-Bob.eml", "0003-bob.eml"]
-    assert b"Message-ID: <digest%3ABob%3A2026-W43@example.com>\r\n" in files[1].read_bytes()
+    assert b"Message-ID: <c682d03f-59f1-4ea0-8132-d5faeaa7a610@example.com>\r\n" in files[1].read_bytes()
     assert files[0].stat().st_mode & 0o777 == 0o600

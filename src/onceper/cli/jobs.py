@@ -79,6 +79,7 @@ def _show(job: JobRecord, payloads: bool, why_waiting: str | None) -> None:
         again=job.again,
         rule=job.rule_id,
         idempotency_key=job.idempotency_key if job.idempotency_key != job.key else None,
+        idempotency_uuid=job.idempotency_uuid if job.is_email else None,
         created=job.created_at,
         due=job.run_at if job.state == "queued" else None,
         waits_because=why_waiting,

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from onceper.delivery import urls
 from onceper.delivery.tls import checked_context
 from onceper.engine.effects import Sendable
 from onceper.errors import BadAddress
+from onceper.model.keys import as_uuid
 
 if TYPE_CHECKING:  # These are slow to import, and most apps send no e-mail.
     from datetime import datetime
     from email.message import EmailMessage
     from ssl import SSLContext
 
-MAX_ID_CHARS = 150  # before the @ of a Message-ID, so that the whole fits the 255 that many systems store
+# A server that offers this, as `testing.Mailbox` does, is told each message's key beside its sender.
+KEY_EXTENSION = "XONCEPERKEY"
 
 
 @dataclass(frozen=True)
@@ -62,18 +63,15 @@ class Email(Sendable):
         return f"<Email {self.server.host}>"
 
     def as_bytes(self, key: str, now: datetime) -> bytes:
-        """The message as it is sent for the job with this idempotency key."""
+        """The message as it is sent for the job with this idempotency key.
+
+        Recipients can read its Message-ID, so that holds only a digest of the key, which may name a customer.
+        """
         from email.utils import format_datetime
 
-        message_id = "" if self._has_id else f"Message-ID: <{local_id(key)}@{self.sender.rpartition('@')[2]}>\r\n"
+        message_id = "" if self._has_id else f"Message-ID: <{as_uuid(key)}@{self.sender.rpartition('@')[2]}>\r\n"
         date = "" if self._has_date else f"Date: {format_datetime(now)}\r\n"
         return (message_id + date).encode() + self._data
-
-
-def local_id(key: str) -> str:
-    """What stands before the @ of a Message-ID. Mailboxes drop repeats by it, so the spelling must never change."""
-    spelled = quote(key, safe="").replace(".", "%2E")  # RFC 5322 allows no two dots in a row, and none at the end
-    return spelled if len(spelled) <= MAX_ID_CHARS else hashlib.sha256(key.encode()).hexdigest()
 
 
 @functools.lru_cache(maxsize=64)

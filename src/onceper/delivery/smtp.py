@@ -7,12 +7,14 @@ A server takes a message only at its final dot, so the time from the dot to its 
 import asyncio
 import hashlib
 import re
+import time
+from urllib.parse import quote
 
 from aiosmtplib import SMTPAuthenticationError, SMTPResponse, SMTPResponseException
 
 from onceper.delivery import breaks
 from onceper.delivery.addresses import Allowed
-from onceper.delivery.email import Email
+from onceper.delivery.email import KEY_EXTENSION, Email
 from onceper.delivery.smtp_pool import BUFFER_BYTES, Connection, Pool, Route, Unusable
 from onceper.engine.effects import Effect, Underway, is_too_late
 from onceper.model.keys import wire_key
@@ -20,6 +22,8 @@ from onceper.model.outcome import OK, UNSTARTED, WITHHELD, Cause, Result
 from onceper.model.rests import Address
 
 MAX_LISTED = 50  # of the recipients that were left out
+# Between the body and its dot lie two round trips and the first of these, but no more than the second.
+PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.01, 0.25
 
 _ENHANCED_CODE = re.compile(r"[45]\.\d{1,3}\.\d{1,3}(?=\s|$)")  # RFC 3463
 
@@ -29,6 +33,7 @@ class Submission(Effect):
         self._email = email
         self._route = Route(email.server, email.tls, allowed)
         self._connection: Connection | None = None
+        self._key = ""  # the idempotency key
         self._left_out: list[str] = []
         self._dot_has_left = False
 
@@ -52,7 +57,8 @@ class Submission(Effect):
 
     async def _submit(self, attempt: Underway, pool: Pool, address: Address) -> Result:
         row, clock = attempt.claimed, attempt.runtime.clock
-        data = self._email.as_bytes(wire_key(row.key, row.version, row.fresh_keys), clock.now())
+        self._key = wire_key(row.key, row.version, row.fresh_keys)
+        data = self._email.as_bytes(self._key, clock.now())
         async with asyncio.timeout(attempt.policy.timeout):
             connection, reply = await self._begin(pool, data)
             if reply.code // 100 != 2:
@@ -68,13 +74,17 @@ class Submission(Effect):
         if is_too_late(attempt, deadline):
             return WITHHELD
         async with asyncio.timeout(deadline - clock.monotonic()):
+            asked_at = time.monotonic()
             reply = await connection.client.execute_command(b"DATA")
+            round_trip = time.monotonic() - asked_at
             if reply.code != 354:
                 return _refusal(reply, "DATA")
             # The reply is awaited from now on, since a server may refuse before it has read everything.
             answer = asyncio.ensure_future(connection.protocol.read_response())
             try:
                 await _write_body(connection, data)
+                # A server that breaks off in mid-body gets the time to be heard, while that is still a plain retry.
+                await asyncio.wait([answer], timeout=min(PAUSE_SECONDS + 2 * round_trip, MAX_PAUSE_SECONDS))
                 if answer.done():
                     return _refusal(answer.result(), "the message")
                 if not attempt.is_held() or clock.monotonic() >= deadline:
@@ -113,6 +123,8 @@ class Submission(Effect):
             options.append(b"BODY=8BITMIME")
         if offers("size"):
             options.append(b"SIZE=%d" % len(data))
+        if offers(KEY_EXTENSION):
+            options.append(f"{KEY_EXTENSION}={quote(self._key, safe='')}".encode())
         return await connection.client.execute_command(f"MAIL FROM:<{email.sender}>".encode(), *options)
 
     async def _name_recipients(self, connection: Connection) -> Result | None:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from onceper.model import carried, history
 from onceper.model.job import HELD, Lane, Part, Row, State
-from onceper.model.keys import wire_key
+from onceper.model.keys import as_uuid, wire_key
 from onceper.model.payloads import plain_text
 from onceper.model.progress import RunProgress
 from onceper.model.results import as_plain_json
@@ -103,6 +103,15 @@ class JobRecord:
     @property
     def idempotency_key(self) -> str:
         return wire_key(self.key, self.version, self.fresh_keys)
+
+    @property
+    def idempotency_uuid(self) -> str:
+        return as_uuid(self.idempotency_key)
+
+    @property
+    def is_email(self) -> bool:
+        """Whether it has been on its way to a mail server."""
+        return (self.origin or "").startswith("smtp")
 
     @property
     def payload(self) -> Any:

@@ -9,10 +9,10 @@ from email.parser import Parser
 from typing import cast
 from urllib.parse import unquote
 
-from onceper.delivery.email import local_id
+from onceper.delivery.email import KEY_EXTENSION
 from onceper.testing.server import Reply, ScriptedServer
 
-_EXTENSIONS = "250-mailbox\r\n250-8BITMIME\r\n250-SMTPUTF8\r\n250 AUTH PLAIN"
+_EXTENSIONS = f"250-mailbox\r\n250-{KEY_EXTENSION}\r\n250-8BITMIME\r\n250-SMTPUTF8\r\n250 AUTH PLAIN"
 _FIXED_REPLIES = {"EHLO": _EXTENSIONS, "HELO": "250 OK", "AUTH": "235 OK", "NOOP": "250 OK", "RSET": "250 OK"}
 
 
@@ -22,12 +22,7 @@ class Mail(EmailMessage):
     sender: str
     recipients: list[str]  # those that were accepted, Bcc among them
     data: bytes
-
-    @property
-    def key(self) -> str | None:
-        """What its Message-ID was made from: `run.idempotency_key`, unless the handler gave one of its own."""
-        found = self["Message-ID"]
-        return None if found is None else unquote(found.strip(" <>").rpartition("@")[0])
+    key: str | None  # `run.idempotency_key`, or the Message-ID of a message that no delivery sent
 
     @property
     def text(self) -> str:
@@ -41,7 +36,7 @@ class Mailbox(ScriptedServer[Mail]):
 
     `Mailbox(451, Reply(disconnect=True))` gives those answers to whole messages, in turn. After them it asks
     `script`, or accepts. `refuses` maps a recipient to its reply code, such as 550, and may be changed at any time.
-    With `dedupes`, it keeps one message for each Message-ID.
+    With `dedupes`, it keeps one message for each key.
     """
 
     _scheme = "smtp"
@@ -62,11 +57,8 @@ class Mailbox(ScriptedServer[Mail]):
         with self._changed:
             return self._acted_on.copy()
 
-    def happened(self, key: str) -> bool:
-        return super().happened(key) or super().happened(unquote(local_id(key)))
-
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        sender, recipients, answer = "", list[str](), "220 mailbox"
+        sender, key, recipients, answer = "", "", list[str](), "220 mailbox"
         with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):  # the client left, or spoke no SMTP
             while not answer.startswith(("221", "421")):
                 writer.write(f"{answer}\r\n".encode())
@@ -74,13 +66,14 @@ class Mailbox(ScriptedServer[Mail]):
                 command, address = line[:4].upper(), line.partition("<")[2].rpartition(">")[0]
                 if command == "MAIL":
                     sender, recipients, answer = address, [], "250 OK"
+                    key = unquote(line.rpartition(">")[2].partition(f" {KEY_EXTENSION}=")[2].strip())
                 elif command == "RCPT" and address in self.refuses:
                     answer = f"{self.refuses[address]} <{address}> is refused"
                 elif command == "RCPT":
                     recipients, answer = [*recipients, address], "250 OK"
                 elif command == "DATA" and recipients:
                     writer.write(b"354 Go on\r\n")
-                    reply = await self._answer(_mail(sender, recipients, await _read_data(reader)))
+                    reply = await self._answer(_mail(sender, key, recipients, await _read_data(reader)))
                     if reply.disconnect:
                         return
                     recipients, answer = [], f"{250 if reply.status == 200 else reply.status:d} Scripted"
@@ -96,10 +89,11 @@ async def _read_data(reader: asyncio.StreamReader) -> bytes:
     return b"".join(lines)
 
 
-def _mail(sender: str, recipients: list[str], data: bytes) -> Mail:
+def _mail(sender: str, key: str, recipients: list[str], data: bytes) -> Mail:
     # The parser of bytes would garble the UTF-8 headers that SMTPUTF8 allows, so those are decoded here.
     head, gap, body = data.partition(b"\r\n\r\n")
     text = head.decode(errors="surrogateescape") + (gap + body).decode("ascii", "surrogateescape")
     mail = cast(Mail, Parser(Mail, policy=email.policy.default).parsestr(text))
     mail.sender, mail.recipients, mail.data = sender, recipients, data
+    mail.key = key or mail["Message-ID"]
     return mail
