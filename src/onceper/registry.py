@@ -131,7 +131,7 @@ class Registry:
 
     def record(self, row: Row) -> JobRecord:
         """A job as users see it, with its result in the type that the code here declares."""
-        if row.result is not None:
+        if row.result:
             for definition in self.definitions:
                 if definition.name == row.name:
                     return record(row, definition.result_codec.read)

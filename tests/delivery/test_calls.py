@@ -10,7 +10,7 @@ from uuid import UUID
 
 import pytest
 
-from onceper import Call, Permanent, Refused, Retry, Run, Unknown
+from onceper import Call, JobRecord, Permanent, Refused, Retry, Run, Unknown
 from onceper.testing import run_until, wait
 from tests.payments import CHARGED, CRASHED_AFTER_CHARGING, DECLINED, KEY_IN_USE, LIMITED, Stripe
 from tests.support import sql, until
@@ -165,6 +165,69 @@ def test_a_call_that_outlives_its_deadline_is_not_repeated_and_its_success_count
         wait(app)
     record = app.jobs.get(KEY)
     assert (record.state, record.result, calls) == ("done", "pi_1", [1])
+
+
+def overdue(app, virtual, error=None):
+    """Start the app, and let a call outlive its deadline. Returns what ends it, the calls and the alerts."""
+    release, calls, alerts = threading.Event(), [], []
+
+    def bill():
+        calls.append(1)
+        if len(calls) == 1 and release.wait(60) and error:
+            raise error
+        return "pi_1"
+
+    @app.on_trouble
+    def alert(record: JobRecord) -> None:
+        alerts.append(record.key)
+
+    delivery(app, bill, result=True)
+    app.start()
+    until(lambda: calls)
+    virtual.advance("31s")
+    until(lambda: app.jobs.get(KEY).state == "unknown" and alerts)
+    return release, calls, alerts
+
+
+@pytest.mark.parametrize(
+    ("error", "state", "error_class", "all_calls", "all_alerts"),
+    [
+        (None, "done", None, 1, 1),
+        (Retry(), "done", None, 2, 1),
+        (Permanent(), "failed", "permanent", 1, 2),
+        (KeyError(), "unknown", "error", 1, 1),
+    ],
+)
+def test_an_overdue_call_is_unknown_until_it_says_more(app, virtual, error, state, error_class, all_calls, all_alerts):
+    release, calls, alerts = overdue(app, virtual, error)
+    with pytest.raises(Refused, match="its call is still going"):
+        app.jobs.resolve(KEY, happened=False)
+    release.set()
+    ending(app)
+    record = app.jobs.get(KEY)
+    assert (record.state, record.error_class, len(calls), len(alerts)) == (state, error_class, all_calls, all_alerts)
+    assert record.result == ("pi_1" if state == "done" else None)
+    if state == "unknown":
+        app.jobs.resolve(KEY, happened=False)
+        assert ending(app)[0] == "done"
+
+
+@on_sqlite
+def test_a_call_that_hangs_for_ever_can_be_run_again_once_its_worker_is_gone(app, make_app, database, virtual):
+    release, _, _ = overdue(app, virtual)
+    app.stop(0)
+    sql(database, "DELETE FROM onceper_workers")
+    make_app().jobs.resolve(KEY, happened=False)
+    assert app.jobs.get(KEY).state == "queued"
+    release.set()
+
+
+@on_sqlite
+def test_an_operators_word_outranks_an_overdue_calls_refusal(app, virtual):
+    release, calls, _ = overdue(app, virtual, Retry())
+    app.jobs.resolve(KEY, happened=True)
+    release.set()
+    assert (ending(app)[0], calls) == ("done", [1])
 
 
 def test_a_worker_that_lost_its_lease_does_not_make_the_call_beside_itself(app, database):

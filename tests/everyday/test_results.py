@@ -10,7 +10,7 @@ import pytest
 
 from onceper import App, Enqueued, JobFailed, NotFound, Permanent, Refused, Run, Unknown, testing
 from onceper.engine import waiters
-from tests.support import connect, until
+from tests.support import connect, sql, until
 
 
 @dataclass
@@ -90,7 +90,9 @@ def test_any_other_ending_raises_with_the_record(app, virtual):
         queued["failed"].result()
 
 
-def test_it_waits_through_retries_and_for_a_value_that_follows_complete_in(app, database):
+def test_it_waits_through_retries_and_for_a_value_that_follows_complete_in(app, make_app, database):
+    release, stranger = threading.Event(), make_app()
+
     @app.job(result=True, backoff=0)
     def work(n: int, run: Run) -> int:
         if run.attempt == 1:
@@ -98,11 +100,39 @@ def test_it_waits_through_retries_and_for_a_value_that_follows_complete_in(app, 
         with closing(connect(database)) as connection:
             run.complete_in(connection)
             connection.commit()
-        until(lambda: any(wait.patient_until < float("inf") for wait in app.registry.runtime.waiters._waits.values()))
+        release.wait(60)
         return n
 
     with app:
-        assert work.enqueue(7).result(20) == 7
+        queued = work.enqueue(7)
+        until(lambda: app.jobs.get(queued.key).state == "done")
+        assert (app.jobs.get(queued.key).result, app.jobs.get(queued.key).error_class) == (None, None)
+        for waiter in app, stranger:  # The second lacks the job's code.
+            with pytest.raises(TimeoutError):
+                waiter.jobs.result(queued.key, timeout=0.1)
+        release.set()
+        assert queued.result(20) == stranger.jobs.result(queued.key, timeout=20) == 7
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+def test_a_handler_that_raises_after_complete_in_leaves_no_value_to_wait_for(app, database, isolate):
+    @app.job(result=True, isolate=isolate)
+    def work(n: int, run: Run) -> int:
+        with closing(connect(database)) as connection:
+            run.complete_in(connection)
+            connection.commit()
+        raise ValueError
+
+    with app, pytest.raises(NotFound, match="did not return after complete_in"):
+        work.enqueue(7).result(20)
+    assert app.jobs.counts() == {"done": 1}
+
+
+def test_nor_does_a_worker_that_is_lost_after_complete_in(app, database):
+    key = app.job(report, result=True).enqueue(1).key
+    sql(database, "UPDATE onceper_jobs SET state = 'done', finished_at = 1, worker = 'gone', result = ''")
+    with pytest.raises(NotFound, match="its worker was lost"):
+        app.jobs.result(key, timeout=20)
 
 
 def test_where_there_is_no_value_to_wait_for(app, database):

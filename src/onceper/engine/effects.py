@@ -66,7 +66,7 @@ class Sendable:
 class Sequel(ABC):
     """A user's function that ends an effect: a `Call`, or `on_response`. It runs where the handler ran."""
 
-    deadline: float  # on the monotonic clock; a task is then cancelled, whereas a thread keeps its job until it returns
+    deadline: float  # on the monotonic clock; a task is then cancelled, whereas a thread goes on, in doubt
     is_async: bool
 
     @abstractmethod

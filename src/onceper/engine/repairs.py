@@ -126,6 +126,8 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
                 if repair.to is None
                 else transitions.rescheduled(row, repair.to)
             )
+            if new.state == State.QUEUED and transitions.is_overdue(row):
+                _check_call_is_over(runtime, row)
             if repair.fresh_key:
                 new = transitions.with_fresh_key(new)
             if repair is NOT_HAPPENED and second_sends.was_made_good(row, copies.get(row.key, [])):
@@ -171,6 +173,11 @@ def _instead(repair: Repair, before: Row, after: Row) -> Instead | None:
     if after.state == State.UNKNOWN:
         return Instead.IN_DOUBT
     return Instead.MADE_GOOD if after.error_class == MADE_GOOD else None
+
+
+def _check_call_is_over(runtime: Runtime, row: Row) -> None:
+    if runtime.store.workers.has_lease(row.worker):
+        raise Refused("its call is still going, and may yet happen: wait for its end, or restart its worker")
 
 
 def _check_alone(row: Row, copies: list[Copy], repaired: dict[str, Row]) -> None:

@@ -1,13 +1,12 @@
 """Waiting for a job's result."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from onceper.engine.runtime import Runtime
 from onceper.errors import JobFailed, NotFound, Refused
 from onceper.model.job import Row, State
 from onceper.model.records import JobRecord
-from onceper.model.results import NOT_KEPT
+from onceper.model.results import AWAITED, NOT_KEPT
 from onceper.schedule import Duration, seconds
 from onceper.support.redact import storable
 from onceper.support.threads import EventLoop, twin
@@ -62,10 +61,10 @@ class Enqueued(_Pair):
 def result(code: Code, key: str, timeout: Duration | None) -> Any:
     limit = None if timeout is None else seconds(timeout, "timeout")
     row = _first_look(code, key)
-    if not _is_known(code, row):
+    if not _is_known(row):
         if code.event_loop.is_current():
             raise Refused("result() would block the loop that the app runs on: use `await aresult()`")
-        ending = code.runtime.waiters.add(key, _lacks_value(code))
+        ending = code.runtime.waiters.add(key)
         try:
             return _value(code, key, ending.result(limit))
         except TimeoutError:
@@ -81,9 +80,9 @@ async def aresult(code: Code, key: str, timeout: Duration | None) -> Any:
 
     limit = None if timeout is None else seconds(timeout, "timeout")
     row = await twin(_first_look)(code, key)
-    if not _is_known(code, row):
+    if not _is_known(row):
         try:
-            row = await asyncio.wait_for(wrapped(code.runtime.waiters.add(key, _lacks_value(code))), limit)
+            row = await asyncio.wait_for(wrapped(code.runtime.waiters.add(key)), limit)
         except TimeoutError:
             raise _too_slow(key, limit) from None
     return _value(code, key, row)
@@ -97,17 +96,8 @@ def _first_look(code: Code, key: str) -> Row | None:
     return code.runtime.store.jobs.get([storable(key)]).get(key)
 
 
-def _is_known(code: Code, row: Row | None) -> bool:
-    return not row or (row.finished_at is not None and not _lacks_value(code)(row))
-
-
-def _lacks_value(code: Code) -> Callable[[Row], bool]:
-    def lacks_value(row: Row) -> bool:
-        if row.state != State.DONE or row.result or row.error_class or not code.keeps_result(row.name):
-            return False
-        return not row.origin and code.record(row).history[-1].what == "attempt"  # Only a delivery has an origin.
-
-    return lacks_value
+def _is_known(row: Row | None) -> bool:
+    return not row or (row.finished_at is not None and row.result != AWAITED)
 
 
 def _too_slow(key: str, limit: float | None) -> TimeoutError:
@@ -122,4 +112,6 @@ def _value(code: Code, key: str, row: Row | None) -> Any:
         raise JobFailed(record)
     if record.error_class == NOT_KEPT:
         raise NotFound(f"{key} is done, but {record.error}")
+    if row.result == AWAITED:
+        raise NotFound(f"{key} is done, but its result was not kept: its worker was lost after complete_in")
     return record.result

@@ -13,6 +13,7 @@ from onceper.model.job import Row
 from onceper.model.keys import as_uuid, wire_key
 from onceper.model.outcome import Cause
 from onceper.model.progress import RunProgress
+from onceper.model.results import AWAITED
 from onceper.schedule import Duration, Period, seconds
 from onceper.support.instants import to_datetime
 from onceper.support.threads import twin
@@ -74,10 +75,11 @@ class Cancellation:
 class Run:
     """Annotate a handler's parameter with it to be given one."""
 
-    __slots__ = ("_completing", "_progress", "_row", "_runtime", "cancelled")
+    __slots__ = ("_completing", "_keeps_result", "_progress", "_row", "_runtime", "cancelled")
 
-    def __init__(self, row: Row, runtime: Runtime, cancelled: Cancellation) -> None:
+    def __init__(self, row: Row, runtime: Runtime, cancelled: Cancellation, keeps_result: bool = False) -> None:
         self._row = row
+        self._keeps_result = keeps_result
         self._runtime = runtime
         self.cancelled = cancelled
         self._completing = False  # a transaction of the handler's has marked the job done
@@ -150,6 +152,8 @@ class Run:
         Raises `JobLost` if the job is no longer this run's. Let that roll the transaction back.
         """
         store, row = self._runtime.store, self._with_progress(self._row)
+        if self._keeps_result:
+            row = row._replace(result=AWAITED)
         if not store.jobs.complete(store.join(connection, atomic=True), row, self._runtime.clock.time()):
             raise JobLost(f"{self.key} is no longer held by this run: roll the transaction back")
         self._completing = True

@@ -5,13 +5,12 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from onceper.engine.routine import Routine
 from onceper.model.job import Row
+from onceper.model.results import AWAITED
 from onceper.store.database import NOTIFY_GAP
 
 if TYPE_CHECKING:
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 POLL_SECONDS = 0.5  # for the endings that nobody announces, and behind a pooler, where none is heard
 LINGER_SECONDS = 30  # The threads and the connection stay this long after the last wait.
-LATE_VALUE_SECONDS = 5
 
 
 def news_of(name: str) -> str:
@@ -27,35 +25,27 @@ def news_of(name: str) -> str:
     return f"{name}:ended"
 
 
-@dataclass
-class _Wait:
-    key: str
-    lacks_value: Callable[[Row], bool]
-    patient_until: float = math.inf
-
-    def is_over(self, row: Row | None, moment: float) -> bool:
-        """After `complete_in` a job is done before its handler has returned, and so its value comes a little later."""
-        if not row or not self.lacks_value(row):
-            return not row or row.finished_at is not None
-        self.patient_until = min(self.patient_until, moment + LATE_VALUE_SECONDS)
-        return moment >= self.patient_until
-
-
 class Waiters:
     def __init__(self, runtime: "Runtime") -> None:
         self.process = os.getpid()  # A forked child does not have the threads.
         self._runtime = runtime
-        self._waits: dict[Future[Row | None], _Wait] = {}
+        self._waits: dict[Future[Row | None], str] = {}  # the key that each waits for
         self._news: set[str] = set()  # what may concern them
         self._routines: list[Routine] = []  # the one that reads, and the one that listens
         self._heard_at = self._needed_at = -math.inf
         self._lock = threading.Lock()
 
-    def add(self, key: str, lacks_value: Callable[[Row], bool]) -> Future[Row | None]:
+    def _is_over(self, row: Row | None) -> bool:
+        """After `complete_in` a job is done before its handler has returned, and its value may still come."""
+        if row and row.result == AWAITED:
+            return not self._runtime.store.workers.has_lease(row.worker)
+        return not row or row.finished_at is not None
+
+    def add(self, key: str) -> Future[Row | None]:
         """The future gets the job's row once it has ended, or None if it is gone. Cancel it to stop waiting."""
         future: Future[Row | None] = Future()
         with self._lock:
-            self._waits[future] = _Wait(key, lacks_value)
+            self._waits[future] = key
             self._news.add(news_of(key.partition(":")[0]))
             if not self._routines:
                 self._start()
@@ -89,21 +79,21 @@ class Waiters:
     def _pass(self) -> float:
         moment = time.monotonic()
         with self._lock:
-            self._waits = {future: wait for future, wait in self._waits.items() if not future.done()}
+            self._waits = {future: key for future, key in self._waits.items() if not future.done()}
             waits = dict(self._waits)
         if waits:
             self._needed_at = moment
-            self._answer(waits, moment)
+            self._answer(waits)
         elif moment > self._needed_at + LINGER_SECONDS:
             self.stop_if_unused()
         # A name is announced only so often, so after each announcement there is one more look.
         return NOTIFY_GAP if moment < self._heard_at + NOTIFY_GAP else POLL_SECONDS
 
-    def _answer(self, waits: dict[Future[Row | None], _Wait], moment: float) -> None:
-        jobs, keys = self._runtime.store.jobs, {wait.key for wait in waits.values()}
+    def _answer(self, waits: dict[Future[Row | None], str]) -> None:
+        jobs, keys = self._runtime.store.jobs, set(waits.values())
         ended = keys - jobs.going(list(keys))
         rows = jobs.get(list(ended)) if ended else {}
-        for future, wait in waits.items():
-            if wait.key in ended and wait.is_over(rows.get(wait.key), moment):
+        for future, key in waits.items():
+            if key in ended and self._is_over(rows.get(key)):
                 with contextlib.suppress(InvalidStateError):  # It was cancelled meanwhile.
-                    future.set_result(rows.get(wait.key))
+                    future.set_result(rows.get(key))

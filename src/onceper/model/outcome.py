@@ -93,6 +93,7 @@ class Result(NamedTuple):
 OK = Result(Cause.OK)
 UNSTARTED = Result(Cause.UNSTARTED)
 NOTHING_TO_SEND = Result(Cause.NOTHING_TO_SEND, "nothing_to_send")
+OVERDUE = Result(Cause.DOUBT, "timeout", "it was still going on its thread at the deadline, and may yet succeed")
 WITHHELD = Result(Cause.WITHHELD, "withheld", "nothing was sent: the database or the event loop was too slow")
 
 

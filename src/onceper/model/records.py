@@ -175,8 +175,8 @@ def record(row: Row, read_result: Callable[[str], Any] = as_plain_json) -> JobRe
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
         payload_json=plain_text(row.payload),
         carried_json=row.carried and carried.as_plain_json(row.carried),
-        result_json=row.result and plain_text(row.result),
-        result=row.result and read_result(row.result),
+        result_json=plain_text(row.result) if row.result else None,
+        result=read_result(row.result) if row.result else None,
     )
 
 

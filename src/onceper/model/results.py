@@ -10,6 +10,7 @@ from onceper.model.payloads import Codec, plain_text
 from onceper.support.redact import MAX_ERROR_CHARS, redact
 
 NOT_KEPT = "result_not_kept"  # the class of a job that is done, and whose value could not be stored
+AWAITED = ""  # stands for the result from the commit of `complete_in` until the handler has returned
 
 
 class ResultCodec:

@@ -22,8 +22,9 @@ from onceper.model.job import (
     State,
 )
 from onceper.model.local_times import Stamp, When
-from onceper.model.outcome import CUT_OFF, SUCCESSES, Cause, Parking, Result
+from onceper.model.outcome import CUT_OFF, OVERDUE, SUCCESSES, Cause, Parking, Result
 from onceper.model.policy import Policy
+from onceper.model.results import NOT_KEPT
 
 SUSPECT_FROM = 2  # a job that has lost this many workers may be what kills them, unless it was only sending
 MAX_LOST = 3  # workers that may die under one job
@@ -201,6 +202,35 @@ def decide(row: Row, result: Result, policy: Policy, now: float) -> Row:
     )
 
 
+def overdue(row: Row, policy: Policy, now: float) -> Row | None:
+    """A delivery whose thread has outlived the deadline is in doubt. It keeps its mark until that thread ends.
+
+    None if its options would have it looked up or repeated: neither is safe yet, so it stays running.
+    """
+    new = decide(row, OVERDUE, policy, now)
+    return new._replace(sending=1) if new.state == State.UNKNOWN else None
+
+
+def is_overdue(row: Row) -> bool:
+    return row.state == State.UNKNOWN and bool(row.sending)
+
+
+def after_overdue(row: Row, ran: Row, result: Result, policy: Policy, now: float) -> Row:
+    """The thread has ended without a success, and may know better than the deadline did. `ran` is the claimed row."""
+    running = row._replace(state=State.RUNNING, finished_at=None, spent=ran.spent, failing_since=ran.failing_since)
+    new = decide(running._replace(doubt_since=ran.doubt_since, doubted=ran.doubted), result, policy, now)
+    if new.state != State.UNKNOWN:
+        return new
+    new = row._replace(sending=0, error_class=new.error_class, error=new.error)
+    return noted(new, now, what="late", outcome=result.word, error=result.detail)
+
+
+def without_value(row: Row) -> Row:
+    """The handler's own transaction has finished the job, and the run has since ended with no value."""
+    why = "its result was not kept: the handler did not return after complete_in"
+    return row._replace(result=None, error_class=NOT_KEPT, error=why)
+
+
 def late(row: Row, result: Result, now: float) -> Row | None:
     """What a worker that has lost the job may still change: only its success counts."""
     if result.cause not in (Cause.OK, Cause.HAPPENED):
@@ -210,7 +240,7 @@ def late(row: Row, result: Result, now: float) -> Row | None:
     was_given_up = row.state in (State.FAILED, State.CANCELLED) and row.doubted
     if is_waiting or is_being_settled or was_given_up:
         return noted(succeeded(row, result, now), now, what="late", outcome="ok", host=result.host)
-    if row.state == State.DONE and row.result is None and row.error_class is None and (result.value or result.detail):
+    if row.state == State.DONE and not row.result and row.error_class is None and (result.value or result.detail):
         # The handler's own transaction, a lookup or a person has finished the job, and none of them knew the value.
         return succeeded(row, result, now)._replace(finished_at=row.finished_at)
     return None

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from onceper.model import keys
+from onceper.model import history, keys
 from onceper.model.job import MISSED, Change, Follower, Kind, Lane, NewJob, Row, State
 from onceper.model.policy import Policy
 
@@ -34,6 +34,8 @@ def of_new(key: str, hooks: Sequence[str], now: float) -> list[Follower]:
 def _is_trouble(row: Row) -> bool:
     if row.state == State.SKIPPED:
         return row.error_class == MISSED and is_worth_telling(row.tick or 0, row.next_tick)
+    if row.state == State.UNKNOWN and any(entry.get("what") == "late" for entry in history.entries(row)[-1:]):
+        return False  # It was told of at its deadline.
     return row.state in (State.FAILED, State.UNKNOWN) and not row.only_asking
 
 

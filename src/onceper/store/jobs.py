@@ -206,10 +206,10 @@ class Jobs:
 
     def complete(self, session: Session, row: Row, now: float) -> bool:
         """Mark a running job done, in the handler's own transaction."""
-        sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now, progress = :progress
+        sql = f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = :now, progress = :progress, result = :result
             WHERE key = :key AND id = :id AND attempt = :attempt AND {_HELD}
               AND {schema.serves()} RETURNING 1"""
-        run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker}
+        run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker, "result": row.result}
         return bool(schema.guarded(self._db, session, sql, {**run, "now": now, "progress": row.progress}))
 
     def store_progress(self, rows: Sequence[Row], worker: str) -> set[str]:

@@ -66,6 +66,10 @@ class Workers:
     def all(self) -> list[WorkerRow]:
         return list(map(WorkerRow._make, self._db.read(_ALL)))
 
+    def has_lease(self, worker: str | None) -> bool:
+        """It keeps it, however long it has been silent, until another worker takes it away."""
+        return any(one.id == worker for one in self.all())
+
     def busy(self) -> list[WorkerRow]:
         sql = f"{_SELECT} WHERE id IN (SELECT worker FROM onceper_jobs WHERE state = 'running')"
         return list(map(WorkerRow._make, self._db.read(sql)))

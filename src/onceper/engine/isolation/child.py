@@ -118,7 +118,7 @@ class Child:
         runtime = self._context.runtime
         runtime.clock.copy_time(start.now)
         attempt = self._attempt = Attempt(start.row, self._handlers[start.row.name], self._context)
-        run = attempt.run = _Run(start.row, runtime, attempt.cancelled)
+        run = attempt.run = _Run(start.row, runtime, attempt.cancelled, attempt.handler.keeps_result)
         run.reported = self._send_progress
         return attempt
 

@@ -36,7 +36,11 @@ class Wish(NamedTuple):
     marks: bool  # its row is to be marked too
 
 
-Report = Result | Wish
+class Overdue:
+    """A run's thread has outlived the deadline of its mark, and goes on."""
+
+
+Report = Result | Wish | Overdue
 
 
 def give(answers: Sequence[tuple[Wish, Answer]]) -> None:
@@ -90,6 +94,7 @@ class Attempt:
         "expires",
         "handler",
         "holds_services",
+        "is_overdue",
         "phase",
         "recorded",
         "result",
@@ -114,6 +119,7 @@ class Attempt:
         self.run: Run | None = None  # once a function has asked for it
         self.address = _NOWHERE
         self.holds_services = False  # such as a connection, which stays open until its effect has ended
+        self.is_overdue = False
         self.result: Result | None = None
         self.ended_at = 0.0
         self.recorded = recorded  # for someone who waits until its outcome is written
@@ -155,6 +161,12 @@ class Attempt:
         if task := self.task:
             task.get_loop().call_soon_threadsafe(self._cancel, task)
         return True
+
+    def report_if_overdue(self) -> None:
+        """For a run whose time is up. Only one that is marked, and that nothing can cancel, has anything to report."""
+        if self.row.sending and not (self.is_overdue or self.task or self.result):
+            self.is_overdue = True
+            self.context.report(self, Overdue())
 
     def enter_task(self) -> None:
         """From now on, cutting the run off cancels the current task. Raises if it has been cut off already."""

@@ -148,7 +148,8 @@ async def _call(
 
 
 def _given(attempt: Attempt) -> dict[Any, Any]:
-    run = attempt.run = attempt.run or Run(attempt.claimed, attempt.context.runtime, attempt.cancelled)
+    run = attempt.run or Run(attempt.claimed, attempt.context.runtime, attempt.cancelled, attempt.handler.keeps_result)
+    attempt.run = run
     return {Run: run, Period: run.period} if Period in attempt.step.function.given.values() else {Run: run}
 
 
@@ -190,7 +191,7 @@ async def _sent(attempt: Attempt, effect: Effect, host: Host, services: RunServi
 
 
 async def _follow(attempt: Attempt, sequel: Sequel, host: Host, services: RunServices) -> Result:
-    """No task is entered around a plain function, so nothing but its own end frees its job."""
+    """No task is entered around a plain function, so it cannot be cancelled, and what it says late still counts."""
     clock, given = attempt.runtime.clock, {Run: attempt.run}
     attempt.expires = clock.elapsed() + sequel.deadline - clock.monotonic()
     try:

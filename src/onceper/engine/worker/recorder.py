@@ -7,11 +7,12 @@ from typing import NamedTuple
 from onceper.engine import log
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.runtime import Runtime
-from onceper.engine.worker.attempt import Answer, Attempt, Report, Wish, give
+from onceper.engine.worker.attempt import Answer, Attempt, Overdue, Report, Wish, give
 from onceper.engine.worker.meter import Meter
 from onceper.model import transitions
 from onceper.model.job import Row, State
-from onceper.model.outcome import OK, SUCCESSES, UNSTARTED, Cause, Result
+from onceper.model.outcome import OK, OVERDUE, SUCCESSES, UNSTARTED, Cause, Result
+from onceper.model.results import AWAITED
 
 UNCOMMITTED = Result(Cause.PERMANENT, "uncommitted", "it called complete_in, and never committed that transaction")
 
@@ -48,6 +49,7 @@ class Recorder:
         self.held: dict[str, Attempt] = {}  # the newest attempt at each key
         self._endings: dict[Attempt, Result] = {}
         self._marks: dict[Attempt, Wish] = {}
+        self._overdue: set[Attempt] = set()  # they go on, and their doubt is yet to be written
         self._missed: list[Attempt] = []  # their last write did not apply
         self._up_to_date: set[Attempt] = set()  # their rows were read at the end of the last round
         self._settled: list[Settled] = []
@@ -57,17 +59,21 @@ class Recorder:
 
     @property
     def pending(self) -> bool:
-        return bool(self._endings or self._marks)
+        return bool(self._endings or self._marks or self._overdue)
 
     def add(self, attempt: Attempt, report: Report) -> bool:
         """Returns whether this ends the attempt's run."""
         if attempt in self._endings:  # it was abandoned just as it ended
+            return False
+        if isinstance(report, Overdue):
+            self._overdue.add(attempt)
             return False
         if not isinstance(report, Result):
             self._marks[attempt] = report
             return False
         if self._marks:
             self._marks.pop(attempt, None)
+        self._overdue.discard(attempt)
         self._endings[attempt] = report
         return True
 
@@ -76,7 +82,8 @@ class Recorder:
         decided_at = clock.monotonic()
         # The time is read after that, so that no request can outlast the deadline that is stored for it.
         marks = self._decide_marks(clock.time())
-        return Writes(decided_at, *self._decide_endings(worker, now), marks)
+        successes, endings = self._decide_endings(worker, now)
+        return Writes(decided_at, successes, endings + self._decide_overdue(now), marks)
 
     def release_requests(self, writes: Writes, written: set[str]) -> None:
         """Let the requests leave whose marks have been committed."""
@@ -90,11 +97,17 @@ class Recorder:
 
     def confirm(self, writes: Writes, written: set[str], now: float) -> None:
         for attempt, result, row in writes.endings:
-            if self._applied(attempt, written):
-                if row.state == State.QUEUED and result.cause not in (Cause.UNSTARTED, Cause.SNOOZED):
-                    self._meter.retried(now)
-                attempt.result = result
-                self._settle(attempt, row)
+            if not self._applied(attempt, written):
+                continue
+            if result is OVERDUE:
+                self._overdue.discard(attempt)
+                attempt.row = row._replace(revision=row.revision + 1)
+                log.attempt(attempt.claimed, row, result, now - (row.started_at or now))
+                continue
+            if row.state == State.QUEUED and result.cause not in (Cause.UNSTARTED, Cause.SNOOZED):
+                self._meter.retried(now)
+            attempt.result = result
+            self._settle(attempt, row)
         successes = [one for one in writes.successes if one.row.key in written or self._applied(one, written)]
         if log.successes():
             for attempt in successes:
@@ -154,13 +167,22 @@ class Recorder:
                 endings[row.key] = Ending(attempt, result, new)
         return successes, list(endings.values())
 
+    def _decide_overdue(self, now: float) -> list[Ending]:
+        endings = []
+        for attempt in list(self._overdue):
+            if self._owns(attempt) and (new := transitions.overdue(attempt.row, attempt.policy, now)):
+                endings.append(Ending(attempt, OVERDUE, new))
+            else:
+                self._overdue.remove(attempt)
+        return endings
+
     def _decide_late(self, attempt: Attempt, result: Result, now: float) -> Ending | None:
         """The job is no longer this attempt's: it was taken back, or the handler's own transaction has finished it."""
         row = attempt.row
         if row.state == State.RUNNING and attempt not in self._up_to_date:
             self._missed.append(attempt)  # A newer attempt here has had the job, so this one's row is an old one.
             return None
-        if not (new := transitions.late(row, result, now)):
+        if not (new := transitions.late(row, result, now) or _after_late_failure(attempt, result, now)):
             self._settle(attempt, row if row.state == State.DONE else None)
             return None
         newer = self.held.get(row.key, attempt)
@@ -189,3 +211,13 @@ class Recorder:
             if held.get(key := attempt.row.key) is attempt:
                 del held[key]
         self._settled.append(Settled(attempts, stored))
+
+
+def _after_late_failure(attempt: Attempt, result: Result, now: float) -> Row | None:
+    """A failure that comes late counts only where the row is waiting to hear from this very run."""
+    row, ran = attempt.row, attempt.claimed
+    if (row.worker, row.attempt) != (ran.worker, ran.attempt):
+        return None
+    if transitions.is_overdue(row):
+        return transitions.after_overdue(row, ran, result, attempt.policy, now)
+    return transitions.without_value(row) if row.result == AWAITED else None

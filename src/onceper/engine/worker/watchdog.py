@@ -32,7 +32,9 @@ class Watchdog:
                 continue
             if expires > now:
                 soonest = min(soonest, expires - now)
-            elif attempt.cut(Cause.TIMEOUT) and not attempt.task and not attempt.result:
+                continue
+            attempt.report_if_overdue()
+            if attempt.cut(Cause.TIMEOUT) and not attempt.task and not attempt.result:
                 log.overdue(attempt.row)
         return soonest
 
