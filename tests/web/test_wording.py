@@ -160,6 +160,10 @@ def test_the_last_run_is_found_behind_the_ticks_that_were_missed(app, virtual):
     [cron] = app.ops.all_crons()
     assert (cron.last_outcome, cron.last_key) == ("failed", "purge:2026-10-18T11:00:00Z")
     assert "its last run failed" in [problem.message for problem in app.status().problems]
+    virtual.advance("30m20s")
+    wait(app)
+    [cron] = app.ops.all_crons()
+    assert (cron.last_started_at - cron.last_run_at).total_seconds() == 20
 
 
 def test_the_charts_count_every_end_once_whoever_records_it(app, shop):

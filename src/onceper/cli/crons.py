@@ -47,7 +47,7 @@ def crons() -> None:
             cron.zone,
             cron.function,
             "retired" if cron.retired else "paused" if cron.paused else cron.next_run_at,
-            cron.last_run_at,
+            cron.last_started_at,
             cron.last_outcome,
             (cron.last_error or "").partition("\n")[0][:80],
         ]

@@ -51,7 +51,10 @@ class Shop:
             run.progress(1200, 1200, "invoices written")
             return {"file": f"{customer}.csv", "rows": 1200}
 
-        app.cron("0 */6 * * *", lambda: None, name="purge_carts")
+        @app.cron("0 */6 * * *")
+        def purge_carts() -> None:
+            """It stands for any chore."""
+
         self._webhook, self._export = webhook, export
 
     def live_through(self, now: datetime) -> None:

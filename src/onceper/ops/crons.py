@@ -31,7 +31,8 @@ class CronRecord:
     retired: bool  # no worker has it in its code any more
     paused: bool  # a pause holds it, so it will not run at `next_run_at`
     next_run_at: datetime | None
-    last_run_at: datetime | None  # these four are about the last run that started
+    last_run_at: datetime | None  # the tick of the last run that started, which the next four are about too
+    last_started_at: datetime | None  # its tick, once it has been pruned
     last_outcome: State | None
     last_error: str | None
     last_key: str | None  # None once that run has been pruned
@@ -49,6 +50,7 @@ class _LastRun(NamedTuple):
     outcome: State | None = None
     error: str | None = None
     key: str | None = None
+    started_at: datetime | None = None
 
 
 def schedules(registry: Registry) -> dict[str, ScheduleRow]:
@@ -104,6 +106,7 @@ def crons(registry: Registry, rows: list[ScheduleRow], recent: int = 10) -> list
                 paused=any(holds(pause.name, pause.activity, row.kind, (row.name, row.target)) for pause in pauses),
                 next_run_at=None if retired else moment(row.next_at),
                 last_run_at=last.at,
+                last_started_at=last.started_at or last.at,
                 last_outcome=last.outcome,
                 last_error=last.error,
                 last_key=last.key,
@@ -120,7 +123,9 @@ def _newest_first(jobs: dict[str, list[Row]], names: list[str]) -> list[Row]:
 
 def _last_run(kept: Row | None, names: list[NameRow]) -> _LastRun:
     """Failed runs are kept for longer than others, so one that has been pruned may be the newer."""
-    runs = [_LastRun(moment(kept.tick), State(kept.state), kept.error, kept.key)] if kept else []
+    runs = (
+        [_LastRun(moment(kept.tick), State(kept.state), kept.error, kept.key, moment(kept.started_at))] if kept else []
+    )
     for name in names:
         if name.pruned_key and name.pruned_state:
             runs.append(_LastRun(keys.tick_in(name.pruned_key.partition(":")[2]), State(name.pruned_state)))

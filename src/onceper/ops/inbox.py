@@ -13,6 +13,7 @@ from onceper.store import Store
 from onceper.store.search import Filter, Spread
 
 MOST_NAMED = 10  # subjects and origins that get a line of their own for one cause
+LEAST_SHARE = 0.05  # of a cause's jobs, with which one stands out among more than that
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,14 @@ def only_its_line(store: Store, where: Filter) -> Filter:
 
 
 def _named(store: Store, name: str, spread: list[Spread]) -> list[str]:
-    """The subjects and origins that get a line, worst first. Among many, one with a job or two gets none."""
+    """The subjects and origins that get a line, worst first. Among many, only those that stand out do."""
     resting, wide, counts = store.rests.targets(name), widely_hit(spread), Counter[str]()
     for some in spread:
         if where := blamed(some, resting, wide):
             counts[where] += some.jobs
     worst = sorted(counts, key=lambda where: (-counts[where], where))[:MOST_NAMED]
-    return [where for where in worst if counts[where] >= SPAN or len(counts) <= MOST_NAMED]
+    least = max(SPAN, LEAST_SHARE * sum(some.jobs for some in spread)) if len(counts) > MOST_NAMED else 0
+    return [where for where in worst if counts[where] >= least]
 
 
 def _lines(store: Store, cause: Cause) -> list[Line]:

@@ -14,6 +14,7 @@ from onceper.model.local_times import LocalTimes, Openings
 from onceper.model.records import JobRecord
 from onceper.model.rules import RuleState
 from onceper.model.ticks import ScheduleRow
+from onceper.ops.crons import schedules
 from onceper.ops.jobs import check_page
 from onceper.ops.pauses import Pause, pauses
 from onceper.ops.subject_periods import SubjectPeriod, periods_of, with_jobs
@@ -95,7 +96,7 @@ def subject_record(
     """The keywords choose among its periods. `period` matches those that share a day with it."""
     check_page(limit, offset)
     store, text = registry.runtime.store, keys.subject_text(subject)
-    fan_outs = store.schedules.fan_outs(None)
+    fan_outs = [row for row in schedules(registry).values() if row.kind == Kind.FAN_OUT]
     own_totals = [total for total in totals if total.jobs and total.kind in _WITH_SUBJECTS]
     going = store.by_subject.going(text, {one.name for one in own_totals if one.state in GOING}, MOST_COUNTED)
     names = _names(registry, text, own_totals, going, fan_outs)
