@@ -253,7 +253,9 @@ def test_no_value_in_any_field_gives_a_500(app, client, shop):
             base = {name: good[name] for name in fields if name in good}
             for value in ODD:
                 for field in fields:
-                    send(method, path.format(id=rule.id, key="digest:ann:2026-W43", subject="ann"), base | {field: value})
+                    send(
+                        method, path.format(id=rule.id, key="digest:ann:2026-W43", subject="ann"), base | {field: value}
+                    )
                 if "{" in path and isinstance(value, str):
                     part = quote(value, safe="", errors="surrogatepass")
                     send(method, path.format(id=part, key=part, name=part, subject=part), base)
