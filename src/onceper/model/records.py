@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from onceper.model import carried, history
 from onceper.model.job import HELD, Lane, Part, Row, State
-from onceper.model.keys import wire_key
+from onceper.model.keys import as_uuid, wire_key
 from onceper.model.payloads import plain_text
 from onceper.model.progress import RunProgress
 from onceper.model.results import as_plain_json
@@ -105,6 +105,15 @@ class JobRecord:
         return wire_key(self.key, self.version, self.fresh_keys)
 
     @property
+    def idempotency_uuid(self) -> str:
+        return as_uuid(self.idempotency_key)
+
+    @property
+    def is_email(self) -> bool:
+        """Whether it has been on its way to a mail server."""
+        return (self.origin or "").startswith("smtp")
+
+    @property
     def payload(self) -> Any:
         return json.loads(self.payload_json)
 
@@ -166,8 +175,8 @@ def record(row: Row, read_result: Callable[[str], Any] = as_plain_json) -> JobRe
         history=tuple(Entry(**entry) for entry in entries),  # type: ignore[arg-type]
         payload_json=plain_text(row.payload),
         carried_json=row.carried and carried.as_plain_json(row.carried),
-        result_json=row.result and plain_text(row.result),
-        result=row.result and read_result(row.result),
+        result_json=plain_text(row.result) if row.result else None,
+        result=read_result(row.result) if row.result else None,
     )
 
 

@@ -253,8 +253,10 @@ CREATE TABLE onceper_replies (
 CREATE INDEX onceper_replies_by_age ON onceper_replies (created_at);
 
 -- The charts count a job's end in the transaction that records it, so a worker that is killed loses none.
+-- With IN, SQLite would build a table of the three states for each job, which takes longer than all the rest.
 CREATE TRIGGER onceper_count_end AFTER UPDATE OF state ON onceper_jobs
-WHEN new.finished_at IS NOT NULL AND new.state <> old.state AND new.state IN ('done', 'failed', 'unknown') BEGIN
+WHEN new.finished_at IS NOT NULL AND new.state <> old.state
+    AND (new.state = 'done' OR new.state = 'failed' OR new.state = 'unknown') BEGIN
     INSERT INTO onceper_minutes
     VALUES (CAST(new.finished_at / 60 AS integer), 0, 0, new.state = 'done', 0, new.state <> 'done')
     ON CONFLICT DO UPDATE SET done = done + excluded.done, failed = failed + excluded.failed;
