@@ -36,7 +36,7 @@ def test_each_page_takes_each_name_of_a_period(client, page, name, week):
 
 
 def test_the_pages_show_who_was_withdrawn_and_each_subject_s_own_time(client):
-    assert "1 of 3 · still being listed · 1 withdrawn" in words(client, "/periods")
+    assert "1 of 3 · still open · 1 withdrawn" in words(client, "/periods")
     assert re.search(r"18:30.{0,40}America/New_York", words(client, "/periods?subject=bob"))
     assert "withdrawn" in words(client, "/periods?subject=left")
     assert "not known yet" in words(client, "/periods?subject=bad")

@@ -1,6 +1,7 @@
 """Each subject's job runs at its own time, and follows what the subject changes."""
 
 import threading
+from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -264,6 +265,7 @@ def test_failed_listings_that_come_due_together_do_not_all_make_way_for_each_oth
     app.clock.advance("1h")
     wait(app)
     assert ending(app, "ada") == ("queued", None)
+    run_until(app, app.clock.now() + timedelta(minutes=3))  # for those that did make way
     assert app.jobs.counts("customers")["queued"] == 1
 
 
