@@ -14,9 +14,11 @@ TESTS ?= -n 3
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
 
+# The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source anew.
 test: lint
 	@$(BIN)/python -m tests.programs
-	$(BIN)/pytest -q -n 3
+	@$(BIN)/python -m compileall -q src tests examples
+	$(BIN)/pytest -q -n 4
 
 # The tests on the oldest and the newest Python, PostgreSQL and libraries. TESTS holds pytest's arguments.
 matrix:
@@ -29,6 +31,7 @@ fuzz: $(VENV)/.dev
 # DATABASE is sqlite, postgres or pgbouncer. The run starts its own.
 chaos: $(VENV)/.dev
 	@$(BIN)/python -m tests.programs
+	@$(BIN)/python -m compileall -q src tests
 	$(BIN)/python -u -m tests.chaos --database $(DATABASE) --seed $(SEED) --deliveries $(DELIVERIES)
 
 bench: $(VENV)-bench/.peers

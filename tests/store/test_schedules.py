@@ -5,6 +5,7 @@ from onceper.store.workers import WorkerRow
 
 PURGE = ScheduleRow(
     **dict.fromkeys(ScheduleRow._fields)
+    | ScheduleRow._field_defaults
     | {"name": "purge", "id": "purge", "target": "purge", "kind": "cron", "spec": "@hourly", "zone": "UTC"}
     | {"function": "jobs.purge", "app": "shop", "cursor": 10.5, "next_at": 3600, "position": 0, "drained": 0}
 )

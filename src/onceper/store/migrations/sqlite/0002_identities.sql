@@ -261,6 +261,6 @@ WHEN new.finished_at IS NOT NULL AND new.state <> old.state
     VALUES (CAST(new.finished_at / 60 AS integer), 0, 0, new.state = 'done', 0, new.state <> 'done')
     ON CONFLICT DO UPDATE SET done = done + excluded.done, failed = failed + excluded.failed;
 END;
-CREATE VIEW onceper_activity AS SELECT * FROM onceper_minutes;
+CREATE VIEW IF NOT EXISTS onceper_activity AS SELECT * FROM onceper_minutes;
 
 UPDATE onceper_schema SET version = 2, oldest_code = 2;
