@@ -54,6 +54,7 @@ class Database(ABC):
     # The few places where the two dialects differ:
     row_id: str  # the column that locates a row fastest
     skip_locked: str  # the clause that locks the selected rows, and leaves out those that others hold
+    locating: str  # the condition that finds the job `j` by `r.key` and `r.id`, unless another transaction holds it
     among: str  # a template: the row's id is one of those that a query returns
     ids_for_each: str  # a template: for each row of `{rows}`, the ids of the jobs that the query `{jobs}` returns
     lines: str  # a template: the aggregate that joins a column's texts, a line each

@@ -101,19 +101,18 @@ def _insert_sql(
 class Jobs:
     def __init__(self, database: Database) -> None:
         self._db = db = database
-        by_key = f"j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})"
 
         def finishing(**columns: type) -> Prepared:
             changes = "".join(f", {name} = r.{name}" for name in columns)
             return Prepared(f"""UPDATE onceper_jobs AS j SET {_DONE}, finished_at = r.microsecond / 1e6{changes}
-                FROM {db.rows(key=str, id=int, microsecond=int, **columns)} WHERE {by_key} AND j.id = r.id AND {_HELD}
+                FROM {db.rows(key=str, id=int, microsecond=int, **columns)} WHERE {db.locating} AND {_HELD}
                 RETURNING {db.returned("j", "key")}""")
 
         def changing(columns: tuple[str, ...]) -> Prepared:
             changes = ", ".join(f"{name} = r.{name}" for name in columns if name not in _FENCE)
             sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
                 FROM {db.rows(**typed(Row, columns))}
-                WHERE {by_key} AND j.id = r.id AND j.revision = r.revision
+                WHERE {db.locating} AND j.revision = r.revision
                 RETURNING {db.returned("j", "key")}"""
             return Prepared(sql)
 
@@ -227,8 +226,7 @@ class Jobs:
         """Of running jobs, whose revision it leaves alone. Returns the keys of those that it reached."""
         db = self._db
         sql = f"""UPDATE onceper_jobs AS j SET progress = r.progress FROM {db.rows(key=str, id=int, progress=str)}
-            WHERE j.{db.row_id} = (SELECT {db.row_id} FROM onceper_jobs WHERE key = r.key {db.skip_locked})
-              AND j.id = r.id AND {_HELD} RETURNING {db.returned("j", "key")}"""
+            WHERE {db.locating} AND {_HELD} RETURNING {db.returned("j", "key")}"""
         params = {"rows": pack([(row.key, row.id, row.progress) for row in rows]), "worker": worker}
         return {key for (key,) in db.batch([(sql, params)], urgent=True)[0]}
 

@@ -38,7 +38,7 @@ from onceper.support.threads import EventLoop
 AUDIT_SECONDS = 0.5
 RETRY_SECONDS = 0.05
 CHILDREN_SECONDS = 0.002  # for quick isolated runs to come back, and so share a commit
-MANY_SUCCESSES = 12  # in one round; fewer are not worth a second transaction
+MANY_SUCCESSES = 40  # in one round; fewer are not worth a second transaction
 
 
 class _Inserting(NamedTuple):

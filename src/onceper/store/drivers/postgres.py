@@ -71,6 +71,7 @@ class Postgres(Database):
     rows_a_statement = 10_000
     row_id = "ctid"
     skip_locked = "FOR UPDATE SKIP LOCKED"
+    locating = f"j.ctid = (SELECT ctid FROM onceper_jobs WHERE key = r.key {skip_locked}) AND j.id = r.id"
     among = "ctid = ANY(ARRAY({}))"  # With IN, the planner may run the query once per row and so pass its LIMIT.
     ids_for_each = "SELECT j.ctid FROM {rows} CROSS JOIN LATERAL ({jobs}) AS j"
     lines = "string_agg({}, chr(10))"

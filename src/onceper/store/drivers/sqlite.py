@@ -60,6 +60,7 @@ class Sqlite(Database):
     rows_a_statement = 32  # Until a statement ends, each row stays in memory as it was, payload and all.
     row_id = "rowid"
     skip_locked = ""
+    locating = "j.id = r.id"
     among = "rowid IN ({})"
     ids_for_each = "SELECT j.rowid FROM {rows} CROSS JOIN onceper_jobs j WHERE j.rowid IN ({jobs})"
     lines = "group_concat({}, char(10))"
