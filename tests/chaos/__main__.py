@@ -1,5 +1,6 @@
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -20,6 +21,7 @@ options = parser.parse_args()
 if options.deliveries < 1:
     parser.error("--deliveries must be 1 or more")
 
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers and servers are ended too
 folder, began = Path(tempfile.mkdtemp(prefix="onceper-chaos-")), time.monotonic()
 print(f"{options.database}, seed {options.seed}. Logs and evidence stay in {folder} if a promise is broken.")
 report = run(options.database, folder, seed=options.seed, deliveries=options.deliveries, say=print)
@@ -27,7 +29,9 @@ print(f"deliveries: {listed(report.deliveries)}, in {report.requests:,} requests
 print(f"faults: {listed(report.faults)}")
 print(f"cron ticks: {listed(report.ticks)}")
 print(f"unknown, and resolved from the ledger: {report.resolved.total():,} ({report.resolved[True]:,} had happened)")
-print(f"dismissed: {report.dismissed:,}; pruned: {report.pruned:,}")
+print(
+    f"dismissed: {report.dismissed:,}; pruned: {report.pruned:,}; retried after losing three workers: {report.suspects}"
+)
 print(f"slowest return of the workers: {report.slowest_return:.1f} s")
 print("duplicates from a freeze just before the first byte:", len(report.frozen_window), *report.frozen_window)
 for promise, keys in report.broken.items():

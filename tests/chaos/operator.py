@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from onceper.errors import DatabaseError, NotFound, Refused
-from tests.chaos.app import FANNED_OUT, TIMEOUT, UNGUARDED, build
+from tests.chaos.app import FANNED_OUT, KINDS, TIMEOUT, UNGUARDED, build
 
 DISMISSED_AT_ONCE = 3
 
@@ -21,6 +21,7 @@ class Operator:
         self.faults = [self.confirm_late, self.dismiss, self.retry_and_replay, self.prune]
         self.resolved = Counter()  # by whether it had happened
         self.dismissed = set()
+        self.suspects = 0
         self._cluster = cluster
         self._ledger = ledger
 
@@ -43,6 +44,14 @@ class Operator:
         for job, happened in answers:
             with carrying_on():
                 self.resolved[happened] += app.jobs.resolve(job.key, happened=happened, seen=job.seen)
+
+    def retry_suspects(self, app):
+        """A job that has lost three workers is given up on, since it may be what kills them. Returns how many."""
+        failed = app.jobs.list(state="failed")
+        suspects = [job for job in failed if [one.outcome for one in job.attempts].count("worker_lost") >= 3]
+        retried = sum(app.jobs.retry(job.key) for job in suspects if job.name in KINDS)
+        self.suspects += retried
+        return retried
 
     @contextmanager
     def confirm_late(self, dice):

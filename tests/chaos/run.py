@@ -32,6 +32,7 @@ class Report:
     ticks: Counter = field(default_factory=Counter)  # by state
     resolved: Counter = field(default_factory=Counter)  # by whether it had happened
     dismissed: int = 0
+    suspects: int = 0
     pruned: int = 0
     requests: int = 0
     slowest_return: float = 0  # from the end of a round's faults until every worker had delivered again
@@ -48,7 +49,9 @@ def run(kind, folder, *, seed, deliveries, lengths=(0.3, 1, 3, 6, 12), careless=
         for number in range(chaos.rounds):
             chaos.storm(lengths)
             took = chaos.calm()
-            say(f"round {number + 1} of {chaos.rounds}: {len(receiver.ledger):,} received, all back in {took:.1f} s")
+            received = list(receiver.ledger.values())
+            counts = f"{len(received):,} received, {sum(len(effects) > 1 for effects in received)} of them twice"
+            say(f"round {number + 1} of {chaos.rounds}: {counts}, all back in {took:.1f} s")
         return chaos.conclude()
 
 
@@ -151,7 +154,7 @@ class Chaos:
         for rule in self.rules:
             self.app.rules.pause(rule.id)
         # Resolving can end in a new doubt, since the receiver goes on misbehaving.
-        while self.settle() and (answers := operator.look_up_doubts(self.app)):
+        while self.settle() and ((answers := operator.look_up_doubts(self.app)) or operator.retry_suspects(self.app)):
             operator.resolve(self.app, answers)
         self.cluster.supervise()
         for worker in self.cluster.workers:
@@ -170,6 +173,7 @@ class Chaos:
         report.deliveries.update(name for key in ledger if (name := judge.name_of(key)) in KINDS)
         report.ticks.update(state for key, state in states.items() if judge.name_of(key) == "tick")
         report.resolved, report.dismissed = operator.resolved, len(operator.dismissed)
+        report.suspects = operator.suspects
         report.pruned = len(ledger.keys() - states.keys())
         return report
 
