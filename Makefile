@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEED ?= 1
 DELIVERIES ?= 10000
+ROUNDS ?= 3
 DATABASE ?= sqlite
 SECONDS_EACH ?= 120
 ENDS ?= oldest newest
@@ -32,7 +33,7 @@ fuzz: $(VENV)/.dev
 chaos: $(VENV)/.dev
 	@$(BIN)/python -m tests.programs
 	@$(BIN)/python -m compileall -q src tests
-	$(BIN)/python -u -m tests.chaos --database $(DATABASE) --seed $(SEED) --deliveries $(DELIVERIES)
+	$(BIN)/python -u -m tests.chaos --database $(DATABASE) --seed $(SEED) --deliveries $(DELIVERIES) --rounds $(ROUNDS)
 
 bench: $(VENV)-bench/.peers
 	@$(VENV)-bench/bin/python -m tests.programs

@@ -17,14 +17,17 @@ parser = argparse.ArgumentParser(prog="python -m tests.chaos")
 parser.add_argument("--database", choices=["sqlite", "postgres", "pgbouncer"], required=True)
 parser.add_argument("--seed", type=int, required=True)
 parser.add_argument("--deliveries", type=int, required=True, help="at least so many")
+parser.add_argument("--rounds", type=int, required=True, help="in each, every fault strikes once")
 options = parser.parse_args()
-if options.deliveries < 1:
-    parser.error("--deliveries must be 1 or more")
+if min(options.deliveries, options.rounds) < 1:
+    parser.error("--deliveries and --rounds must be 1 or more")
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers and servers are ended too
 folder, began = Path(tempfile.mkdtemp(prefix="onceper-chaos-")), time.monotonic()
 print(f"{options.database}, seed {options.seed}. Logs and evidence stay in {folder} if a promise is broken.")
-report = run(options.database, folder, seed=options.seed, deliveries=options.deliveries, say=print)
+report = run(
+    options.database, folder, seed=options.seed, deliveries=options.deliveries, rounds=options.rounds, say=print
+)
 print(f"deliveries: {listed(report.deliveries)}, in {report.requests:,} requests and {time.monotonic() - began:.0f} s")
 print(f"faults: {listed(report.faults)}")
 print(f"cron ticks: {listed(report.ticks)}")

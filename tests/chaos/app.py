@@ -70,7 +70,10 @@ def local_ticks(settings):
 
 
 def build(database, settings, clock=None):
-    app, url = App(database, zone="UTC", lease=LEASE, clock=clock), f"http://127.0.0.1:{settings.port}/"
+    app, url = (
+        App(database, zone="UTC", lease=LEASE, concurrency=100, clock=clock),
+        f"http://127.0.0.1:{settings.port}/",
+    )
     guarded = {"timeout": TIMEOUT, "backoff": 0.2, "allow_private": True}
 
     def call(method, path, headers):

@@ -21,6 +21,7 @@ from tests.support import Project, connect, python_path, sql, until
 
 ROOT = Path(__file__).parents[2]
 SEATS = 3
+RESTART_SECONDS = 1
 GRACE_SECONDS = 3  # between a deploy's SIGTERM and its SIGKILL
 
 _FULL_DISK = """
@@ -97,10 +98,19 @@ class Cluster(ExitStack):
 
     def supervise(self):
         """Start again a worker that could not start, as in an outage. One that had started must never exit."""
-        for seat, worker in enumerate(self.workers):
-            if worker.poll() is not None:
-                assert not _has_started(worker), f"a worker exited:\n{worker.output()[-2000:]}"
-                self._spawn(seat)
+        for seat, victim in enumerate(self._victims):
+            if victim.acquire(blocking=False):
+                try:
+                    self._restart_if_it_failed(seat)
+                finally:
+                    victim.release()
+
+    def _restart_if_it_failed(self, seat):
+        worker = self.workers[seat]
+        if worker.poll() is not None:
+            assert not _has_started(worker), f"a worker exited:\n{worker.output()[-2000:]}"
+            time.sleep(RESTART_SECONDS)
+            self._spawn(seat)
 
     def _environment(self):
         return {"CHAOS_APP": json.dumps(self.settings), **self._code}
@@ -116,8 +126,7 @@ class Cluster(ExitStack):
             with self._victims[seat]:
                 old = self.workers[seat]
                 self._spawn(seat)
-                new = self.workers[seat]
-                until(lambda new=new: _has_started(new) or new.poll() is not None, 90)
+                until(lambda seat=seat: self._restart_if_it_failed(seat) or _has_started(self.workers[seat]), 120)
                 old.terminate()
                 with suppress(subprocess.TimeoutExpired):
                     old.wait(GRACE_SECONDS)
@@ -125,6 +134,7 @@ class Cluster(ExitStack):
                 old.wait()
 
     def _kill_all(self):
+        self._project.python = None  # A fault that is still going must start no more.
         for process in self._project.processes:
             process.kill()
             process.wait()
@@ -136,6 +146,7 @@ class Cluster(ExitStack):
             for seat, worker in enumerate(self.workers):
                 if worker.pid in pids and worker.poll() is None and not self._victims[seat].locked():
                     return [seat]
+        self.supervise()
         time.sleep(0.1)
         return None
 

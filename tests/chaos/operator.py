@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from onceper.errors import DatabaseError, NotFound, Refused
-from tests.chaos.app import FANNED_OUT, KINDS, TIMEOUT, UNGUARDED, build
+from tests.chaos.app import FANNED_OUT, KINDS, TIMEOUT, UNGUARDED, build, subjects
 
 DISMISSED_AT_ONCE = 3
 
@@ -79,13 +79,14 @@ class Operator:
 
     @contextmanager
     def retry_and_replay(self, dice):
-        kind = dice.choice(FANNED_OUT)
+        wave = dice.randrange(len(self._cluster.settings.waves))
+        subject = dice.choice([None, *subjects(wave, 4)])  # a whole period is slow to list
 
         def press_everything():
             with self.command() as (app, jobs), carrying_on():
                 for job in jobs.values():
                     app.jobs.retry(name=job, state=["queued", "failed"])
-                app.replay(jobs[kind], f"{datetime.now(UTC):%Y-%m-%d}")
+                app.replay(jobs[FANNED_OUT[wave % len(FANNED_OUT)]], f"{datetime.now(UTC):%Y-%m-%d}", subject)
 
         press_everything()
         yield

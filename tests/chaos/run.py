@@ -17,8 +17,8 @@ from tests.chaos.network import MailServer, Receiver
 from tests.chaos.operator import Operator
 from tests.support import sql, until
 
-PER_ROUND = 7000  # deliveries
-WAVE_SECONDS = 4  # between two fan-outs; a round takes longer than the waves that it is given
+ROUND_SECONDS, PER_SECOND = 15, 2000  # about; these only spread the fan-outs over the run
+MOST_WAVES = 24
 RULE_SECONDS = 2
 PATIENCE = 120  # seconds without a fault or a delivery, after which a worker or a job is stuck
 EARLY = 100  # jobs of each kind that the last release enqueues
@@ -40,11 +40,11 @@ class Report:
     broken: dict = field(default_factory=dict)
 
 
-def run(kind, folder, *, seed, deliveries, lengths=(0.3, 1, 3, 6, 12), careless=False, say=lambda line: None):
+def run(kind, folder, *, seed, deliveries, rounds=1, lengths=(0.3, 1, 3, 6, 12), careless=False, say=lambda line: None):
     """The seed fixes the order, length and spacing of the faults. `lengths` are in seconds; with none, none strikes."""
     with Receiver(seed) as receiver, MailServer(receiver) as mail, Cluster(kind, folder) as cluster:
         cluster.open()
-        chaos = Chaos(cluster, receiver, seed, deliveries)
+        chaos = Chaos(cluster, receiver, seed, deliveries, rounds)
         chaos.begin(mail.port, careless, keep=10 * max(lengths, default=60))
         for number in range(chaos.rounds):
             chaos.storm(lengths)
@@ -56,20 +56,20 @@ def run(kind, folder, *, seed, deliveries, lengths=(0.3, 1, 3, 6, 12), careless=
 
 
 class Chaos:
-    def __init__(self, cluster, receiver, seed, deliveries):
+    def __init__(self, cluster, receiver, seed, deliveries, rounds):
         self.cluster, self.receiver, self.dice = cluster, receiver, random.Random(seed)
         self.operator = Operator(cluster, receiver.ledger)
         self.faults = [*cluster.faults, *self.operator.faults]
         self.report = Report()
         self.deliveries = deliveries
-        self.rounds = math.ceil(deliveries / PER_ROUND)
+        self.rounds = rounds
         self.began = int(time.time())
         self.enqueued = 0
 
     def begin(self, mail_port, careless, keep):
         """Half the deliveries are enqueued, a tenth are the local fan-out's, and the rest are the other fan-outs'."""
-        count = len(FANNED_OUT) * self.rounds
-        spacing = WAVE_SECONDS if self.rounds > 1 else 1
+        count = min(len(FANNED_OUT) * self.rounds, MOST_WAVES)
+        spacing = max(ROUND_SECONDS * (self.rounds - 1), self.deliveries // PER_SECOND) // count + 1
         waves = [self.began + 2 + number * spacing for number in range(count)]
         sizes = math.ceil(0.4 * self.deliveries / count), math.ceil(0.1 * self.deliveries)
         sign_ups = self.cluster.folder / "sign-ups"
