@@ -17,7 +17,9 @@ parser = argparse.ArgumentParser(prog="python -m tests.chaos")
 parser.add_argument("--database", choices=["sqlite", "postgres", "pgbouncer"], required=True)
 parser.add_argument("--seed", type=int, required=True)
 parser.add_argument("--deliveries", type=int, required=True, help="at least so many")
-parser.add_argument("--rounds", type=int, required=True, help="in each, every fault strikes once")
+parser.add_argument(
+    "--rounds", type=int, required=True, help="each fault strikes once in each; a deploy, in every other"
+)
 options = parser.parse_args()
 if min(options.deliveries, options.rounds) < 1:
     parser.error("--deliveries and --rounds must be 1 or more")

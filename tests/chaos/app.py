@@ -71,7 +71,7 @@ def local_ticks(settings):
 
 def build(database, settings, clock=None):
     app, url = (
-        App(database, zone="UTC", lease=LEASE, concurrency=100, clock=clock),
+        App(database, zone="UTC", lease=LEASE, concurrency=60, clock=clock),
         f"http://127.0.0.1:{settings.port}/",
     )
     guarded = {"timeout": TIMEOUT, "backoff": 0.2, "allow_private": True}
@@ -92,14 +92,17 @@ def build(database, settings, clock=None):
     def send(payload: str, run: Run) -> Request:
         return Request(url, json=payload, headers=signed(run))
 
+    async def send_from_the_loop(payload: str, run: Run) -> Request:
+        return send(payload, run)
+
     def ask(run: Run) -> bool:
         is_careless = settings.careless and run.name == "looked_up"
         return not is_careless and call("GET", f"/{quote(lasting(run.key))}", {}) == 200
 
     jobs = {
         "looked_up": app.delivery(send, name="looked_up", **guarded),
-        "deduped": app.delivery(send, name="deduped", dedupes_for="24h", **guarded),
-        "neither": app.delivery(send, name="neither", **guarded),
+        "deduped": app.delivery(send_from_the_loop, name="deduped", dedupes_for="24h", **guarded),
+        "neither": app.delivery(send_from_the_loop, name="neither", **guarded),
         "renamed": app.delivery(send, name=f"renamed_v{settings.changes(1)}", **guarded),
     }
     jobs["looked_up"].lookup(ask)
@@ -146,7 +149,7 @@ def build(database, settings, clock=None):
         return f"account-{number_of(payload) % ORDERED_SUBJECTS}"
 
     ordered = app.delivery(send, name="ordered", keep=settings.keep, subject=subject_of, ordered=True, **guarded)
-    local = app.delivery(send, name="local", **guarded)
+    local = app.delivery(send_from_the_loop, name="local", **guarded)
     for job in (plain, ordered, local):
         job.lookup(ask)
 

@@ -22,7 +22,7 @@ MOST_WAVES = 24
 RULE_SECONDS = 2
 PATIENCE = 120  # seconds without a fault or a delivery, after which a worker or a job is stuck
 EARLY = 100  # jobs of each kind that the last release enqueues
-TURNS = (*REQUESTS, *REQUESTS, *ENQUEUED)  # the kind of each order
+TURNS = (*REQUESTS * 4, *ENQUEUED)  # the kind of each order
 
 
 @dataclass
@@ -47,7 +47,7 @@ def run(kind, folder, *, seed, deliveries, rounds=1, lengths=(0.3, 1, 3, 6, 12),
         chaos = Chaos(cluster, receiver, seed, deliveries, rounds)
         chaos.begin(mail.port, careless, keep=10 * max(lengths, default=60))
         for number in range(chaos.rounds):
-            chaos.storm(lengths)
+            chaos.storm(lengths, deploys=number % 2 == 0)
             took = chaos.calm()
             received = list(receiver.ledger.values())
             counts = f"{len(received):,} received, {sum(len(effects) > 1 for effects in received)} of them twice"
@@ -109,7 +109,7 @@ class Chaos:
         for kind in orders:
             until(lambda kind=kind: accepted(kind), PATIENCE)
 
-    def storm(self, lengths):
+    def storm(self, lengths, *, deploys):
         """Each fault strikes once, in a random order, whether or not the last has ended."""
 
         def strike(fault, dice):
@@ -117,7 +117,8 @@ class Chaos:
                 self.report.faults[fault.__name__] += 1
                 time.sleep(dice.choices(lengths, [1 / math.sqrt(1 + length) for length in lengths])[0])
 
-        faults = self.dice.sample(self.faults, len(self.faults))
+        faults = [fault for fault in self.faults if deploys or fault != self.cluster.deploy]
+        self.dice.shuffle(faults)
         dice = random.Random(self.dice.random())  # of this thread, while the caller's throws the other
         batch = math.ceil(self.deliveries / 2 / self.rounds / len(faults))
         with ThreadPoolExecutor(1) as caller, ThreadPoolExecutor(len(faults)) as strikers:
