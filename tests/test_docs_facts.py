@@ -14,6 +14,7 @@ from onceper.delivery import response, sender, smtp
 from onceper.delivery.job import DeliveryOptions
 from onceper.engine import log
 from onceper.engine.capture import runs
+from onceper.fanouts import FanOutOptions
 from onceper.model import carried, history, keys, progress, seen, ticks
 from onceper.model.client_errors import shown
 from onceper.model.job import Row
@@ -133,7 +134,9 @@ def first_column(page):
     return {name for cell in cells for name in re.findall(r"`(\w+)`", cell)}
 
 
-@pytest.mark.parametrize(("page", "options"), [("job-options", DeliveryOptions), ("crons", CronOptions)])
+@pytest.mark.parametrize(
+    ("page", "options"), [("job-options", DeliveryOptions), ("crons", CronOptions), ("fan-outs", FanOutOptions)]
+)
 def test_every_option_has_a_row(page, options):
     assert options.__optional_keys__ - first_column(page) == set()
 
@@ -145,6 +148,14 @@ def test_the_status_page_has_every_kind_of_problem_and_every_threshold():
     listed = re.findall(r"`--([\w-]+) (\w+)`", page_named("status").read_text())
     defaults = {(name.replace("_", "-"), str(value)) for name, value in vars(Thresholds()).items() if name != "names"}
     assert set(listed) == defaults
+
+
+def test_the_architecture_names_every_routine_of_the_engine():
+    source = "".join(file.read_text() for file in [*SOURCE.glob("engine/**/*.py"), SOURCE / "events.py"])
+    routines = set(re.findall(r'Routine\("([^"]+)"', source))
+    cells = re.findall(r"^\| (.+?) \|", page_named("architecture").read_text(), re.M)
+    assert routines
+    assert routines - {name for cell in cells for name in re.findall(r"`([^`]+)`", cell)} == set()
 
 
 @pytest.mark.parametrize("page", ["architecture", "one-job"])

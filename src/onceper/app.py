@@ -237,7 +237,7 @@ class App:
     @overload
     def on_trouble(self, /, **options: Unpack[HookOptions]) -> Callable[[Hook], Job[str]]: ...
     def on_trouble(self, fn: Any = None, /, **options: Any) -> Any:
-        """Register a function that gets the `JobRecord` of each job that ends failed or unknown. It runs as a job."""
+        """Register a function that gets the `JobRecord` of each failure, doubt or miss. It runs as a job."""
         from onceper.hooks import TroubleHook
 
         return self._register(TroubleHook, fn, options)
