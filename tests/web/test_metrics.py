@@ -97,3 +97,11 @@ def test_without_a_worker_healthz_follows_the_database(tmp_path):
     (tmp_path / "private").mkdir()
     with App(tmp_path / "private/jobs.db"):
         assert stranger.get("/healthz").is_success
+
+
+def test_a_local_fan_out_is_judged_by_its_newest_period_that_has_ended_everywhere(app, client):
+    digest = app.job(lambda customer: None, name="digest")
+    app.fan_out(digest, "0 8 * * *", period="day", local=True, relist="12h", name="customers")(lambda: ["ann"])
+    testing.run_until(app, "2026-10-20T22:00Z")
+    assert app.jobs.counts("digest")["queued"]
+    assert 'onceper_period_complete{name="digest"} 1.0' in client.get("/metrics").text

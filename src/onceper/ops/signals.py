@@ -50,6 +50,7 @@ class Signals:
     missed_rule_id: str | None = None  # of one of them
     last_full_period: str | None = None
     current_period: Progress | None = None
+    due_period: Progress | None = None  # the newest that no subject's own time is still to come in
     missed_periods: list[str] = field(default_factory=list)  # newest first
     closed_periods: dict[str, str] = field(default_factory=dict)  # missed and past replaying, each with its fan-out
     paused: list[str] = field(default_factory=list)
@@ -129,6 +130,7 @@ def gather(registry: Registry, recent: int) -> Facts:
     for name, periods in progress(store, totals, schedules.values()).items():
         job, firsts = jobs.setdefault(name, Signals(name)), [period for period in periods if not period.again]
         job.current_period = next(iter(firsts), None)
+        job.due_period = next((period for period in firsts if not period.is_open), None)
         job.missed_periods = [period.period for period in firsts if period.missed_by]
         job.closed_periods = {one.period: one.missed_by for one in firsts if one.missed_by and not one.replayable}
         job.last_full_period = next((period.period for period in firsts if period.complete), None)

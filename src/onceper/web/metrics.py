@@ -96,7 +96,7 @@ class _Gauges(Collector):
         periods = [job.current_period for job in jobs if job.current_period]
         subjects = ((period.job, state, period.counts[state]) for period in periods for state in State)
         yield _gauge("period_jobs", "Jobs of the newest period in each state.", "name state", subjects)
-        complete = ((period.job, period.complete) for period in periods)
+        complete = ((job.name, job.due_period.complete) for job in jobs if job.due_period)
         yield _gauge("period_complete", "1 if all of the newest period is done.", "name", complete)
         for which in ("next", "last"):
             runs = ((cron.name, getattr(cron, f"{which}_run_at")) for cron in found.crons if not cron.retired)

@@ -71,7 +71,7 @@ class Watchdog:
         """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no."""
         for attempt in self._worker.runs:
             handler = attempt.handler
-            # A delivery needs no cutting off, since it sends nothing past its deadline.
+            # A delivery needs no cutting off, since it begins to send nothing past its deadline.
             would_be_looked_up = handler.policy.has_lookup and not handler.policy.delivers
             would_overlap = handler.is_cron and not handler.outlasts_outages
             if (would_be_looked_up or would_overlap) and attempt.cut(Cause.WORKER_LOST):
