@@ -94,12 +94,15 @@ class Receiver(Server):
                 headers = {name.lower(): value for name, value in (line.split(": ", 1) for line in lines)}
                 await reader.readexactly(int(headers.get("content-length", 0)))
             method, path, _ = first.split()
-            status = await self.post(headers) if method == "POST" else self._look_up(unquote(path[1:]))
+            status = await self.post(headers) if method == "POST" else await self._look_up(unquote(path[1:]))
             if status is None:
                 return
             writer.write(f"HTTP/1.1 {status} Chaos\r\nContent-Length: 0\r\n\r\n".encode())
 
-    def _look_up(self, job):
+    async def _look_up(self, job):
+        """After a stall of this process, the requests that have been waiting are read first."""
+        for _ in range(10):
+            await asyncio.sleep(0.001)
         return 200 if job in self.ledger else 404
 
     async def post(self, headers):
