@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from onceper.errors import DatabaseError, NotFound, Refused
-from tests.chaos.app import FANNED_OUT, KINDS, TIMEOUT, UNGUARDED, build, subjects
+from tests.chaos.app import FANNED_OUT, KINDS, TIMEOUT, UNGUARDED, build, lasting, subjects
+from tests.chaos.judge import name_of
 
 DISMISSED_AT_ONCE = 3
 
@@ -14,6 +15,11 @@ DISMISSED_AT_ONCE = 3
 def carrying_on():
     """An operator shrugs at an outage or a refusal."""
     return suppress(DatabaseError, NotFound, Refused)
+
+
+def has_lost_three_workers(job):
+    """Such a job is given up on, whatever its options, since it may be what kills them."""
+    return [entry.outcome for entry in job.history].count("worker_lost") >= 3
 
 
 class Operator:
@@ -36,9 +42,10 @@ class Operator:
 
     def look_up_doubts(self, app):
         """Each job that only an operator can settle, and whether it has happened."""
-        jobs = [job for kind in UNGUARDED for job in app.jobs.list(name=kind, state="unknown")]
+        unknown = [job for job in app.jobs.list(state="unknown") if name_of(lasting(job.key)) in KINDS]
+        jobs = [job for job in unknown if job.name in UNGUARDED or has_lost_three_workers(job)]
         time.sleep(TIMEOUT * bool(jobs))  # the receiver may be at work until then
-        return [(job, job.key in self._ledger) for job in jobs]
+        return [(job, lasting(job.key) in self._ledger) for job in jobs]
 
     def resolve(self, app, answers):
         for job, happened in answers:
@@ -46,10 +53,8 @@ class Operator:
                 self.resolved[happened] += app.jobs.resolve(job.key, happened=happened, seen=job.seen)
 
     def retry_suspects(self, app):
-        """A job that has lost three workers is given up on, since it may be what kills them. Returns how many."""
-        failed = app.jobs.list(state="failed")
-        suspects = [job for job in failed if [one.outcome for one in job.attempts].count("worker_lost") >= 3]
-        retried = sum(app.jobs.retry(job.key) for job in suspects if job.name in KINDS)
+        suspects = filter(has_lost_three_workers, app.jobs.list(state="failed"))
+        retried = sum(app.jobs.retry(job.key) for job in suspects if name_of(lasting(job.key)) in KINDS)
         self.suspects += retried
         return retried
 
