@@ -182,7 +182,15 @@ class Chaos:
         """Less the occurrences that our own pause of the rules recorded as skipped, and the listings still to come."""
         query = f"""SELECT key, state FROM onceper_jobs WHERE {among} AND coalesce(error_class, '') <> 'paused'
             AND NOT (name = 'everywhere' AND state = 'queued') ORDER BY state = 'done'"""
-        return {lasting(key): state for key, state in sql(self.cluster.database, query)}
+        found = {lasting(key): state for key, state in sql(self.cluster.database, query)}
+        return dict.fromkeys(self.ticks_of_long_gaps(among), "skipped") | found
+
+    def ticks_of_long_gaps(self, among):
+        """Only the newest ticks of a gap get a record each. The oldest record says where the gap began."""
+        query = f"SELECT tick, error FROM onceper_jobs WHERE {among} AND kind = 'cron' AND error LIKE '%tick since%'"
+        for tick, why in sql(self.cluster.database, query):
+            since = datetime.fromisoformat(why.partition("tick since ")[2].split()[0])
+            yield from (f"tick:{instant(at)}" for at in range(int(since.timestamp()), int(tick)))
 
     def settle(self):
         """Returns whether all but the cron's jobs have ended."""
