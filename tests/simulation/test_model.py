@@ -1,17 +1,16 @@
 """Random histories of faults, on the real engine and stores. CONTRIBUTING.md says how to search for longer."""
 
 import logging
-import sys
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import initialize, invariant, rule
 
 from onceper.model import transitions
 from onceper.store import Store, schema
 from tests.simulation.outside import MOODS
 from tests.simulation.replica import Wire
-from tests.simulation.searching import FAULTS, RUNS, STAGES, TRIPS, WHO, one_of, run_machine
+from tests.simulation.searching import FAULTS, RUNS, STAGES, TRIPS, WHO, WorldMachine, one_of, run_machine
 from tests.simulation.world import KINDS, OnlyClock, World
 
 NAMES, MOOD = one_of([0, 0, 0, 0, 1, 2]), one_of(list(MOODS))
@@ -19,7 +18,7 @@ SECONDS = one_of([8, 2, 24, 48, 90, 3 * 86400])
 REPAIRS = one_of(["not happened", "retry", "cancel", "happened"])
 
 
-class Machine(RuleBasedStateMachine):
+class Machine(WorldMachine):
     def __init__(self, database, clock, kinds):
         super().__init__()
         self.parts, self.kinds, self.world = (database, clock), kinds, None
@@ -113,14 +112,6 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def promises_hold(self):
         self.world.check()
-
-    def teardown(self):
-        if self.world:
-            try:
-                if not sys.exception():
-                    self.world.heal()
-            finally:
-                self.world.close()
 
 
 @pytest.fixture

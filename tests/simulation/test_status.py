@@ -3,12 +3,11 @@
 import contextvars
 import dataclasses
 import logging
-import sys
 from contextlib import closing
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import initialize, rule
 
 from onceper.engine import subjects
 from onceper.engine.worker import executor
@@ -16,7 +15,7 @@ from onceper.ops.door import Ops
 from onceper.store import Store
 from tests.simulation.duty import MOODS, SUBJECTS, Duty, Options
 from tests.simulation.on_call import follow_all
-from tests.simulation.searching import FAULTS, RUNS, STAGES, TRIPS, WHO, one_of, run_machine
+from tests.simulation.searching import FAULTS, RUNS, STAGES, TRIPS, WHO, WorldMachine, one_of, run_machine
 from tests.simulation.world import OnlyClock
 from tests.support import connect
 
@@ -26,7 +25,7 @@ SECONDS = one_of([3700, 8, 400, 3700, 4 * 3600, 12 * 3600, 30 * 3600, 8 * 86400]
 NAMES = one_of([None, "purge", "task", "digest", "send"])
 
 
-class Machine(RuleBasedStateMachine):
+class Machine(WorldMachine):
     def __init__(self, *parts):
         super().__init__()
         self.parts, self.world = parts, None
@@ -109,14 +108,6 @@ class Machine(RuleBasedStateMachine):
     @rule(lets_go=st.booleans())
     def do_what_status_says(self, lets_go):
         follow_all(self.world, lets_go=lets_go)
-
-    def teardown(self):
-        if self.world:
-            try:
-                if not sys.exception():
-                    self.world.heal()
-            finally:
-                self.world.close()
 
 
 @pytest.fixture

@@ -1,18 +1,17 @@
 """Random histories of many jobs for a few subjects, under rests, pauses, limits and faults. None may be stranded."""
 
 import logging
-import sys
 from contextlib import closing, suppress
 
 import pytest
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import initialize, invariant, rule
 
 from onceper.engine.worker.departures import Departures
 from onceper.engine.worker.releaser import Releaser
 from onceper.errors import DatabaseError
 from onceper.model.limits import Limit
 from onceper.store import Store
-from tests.simulation.searching import FAULTS, RUNS, TRIPS, WHO, one_of, run_machine
+from tests.simulation.searching import FAULTS, RUNS, TRIPS, WHO, WorldMachine, one_of, run_machine
 from tests.simulation.world import OnlyClock, World
 
 SUBJECTS = ["ada", "bo", "cy"]
@@ -79,7 +78,7 @@ class Customers(World):
             self.runtime.store.subject_pauses.remove(self.kind, subject)
 
 
-class Machine(RuleBasedStateMachine):
+class Machine(WorldMachine):
     def __init__(self, database, clock):
         super().__init__()
         self.parts, self.world = (database, clock), None
@@ -125,14 +124,6 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def promises_hold(self):
         self.world.check()
-
-    def teardown(self):
-        if self.world:
-            try:
-                if not sys.exception():
-                    self.world.heal()
-            finally:
-                self.world.close()
 
 
 @pytest.fixture

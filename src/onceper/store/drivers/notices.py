@@ -26,7 +26,7 @@ class _Awaited(NamedTuple):
 
 
 class Announcer:
-    """Holds back those of a lane that has only just been announced."""
+    """Holds back the notices of a lane that has only just been announced."""
 
     def __init__(self) -> None:
         self._quiet_until: dict[str, float] = {}
