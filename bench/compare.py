@@ -31,6 +31,7 @@ WORK = [
     ("drain, PostgreSQL, async handler", "/s", ("ours.drain", PG), PGQUEUER, 2.2),
     ("the same, plain handler", "/s", ("ours.drain", PG, "plain"), PGQUEUER, 1),
     ("the same, async, 20 in flight", "/s", ("ours.drain", PG, "async", "20"), PGQUEUER, 1.5),
+    ("the same, safe to repeat", "/s", ("ours.drain", PG, "async", "20", "0", "retry"), PGQUEUER, 1.5),
     ("the same, 100 in flight, 1,000 subjects", "/s", ("ours.drain", PG, "async", "100", "1000"), PGQUEUER, 1.5),
     ("the same, plain handler, 20 in flight", "/s", ("ours.drain", PG, "plain", "20"), ("Celery", "prefork.celery"), 1),
     ("the same", "/s", ("ours.drain", PG, "plain", "20"), ("Dramatiq", "prefork.dramatiq"), 1),

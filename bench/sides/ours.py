@@ -55,8 +55,8 @@ def worked_off(app, enough, count):
         return count / seconds()
 
 
-def drain(database, style="async", concurrency=IN_FLIGHT, subjects=0):
-    app = App(database, concurrency=int(concurrency))
+def drain(database, style="async", concurrency=IN_FLIGHT, subjects=0, if_unknown="hold"):
+    app = App(database, concurrency=int(concurrency), defaults={"if_unknown": if_unknown})
     job, enough = counting(app, BACKLOG, style)
     fill(job, BACKLOG, subjects=int(subjects))
     analyze(database)

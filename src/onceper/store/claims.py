@@ -34,6 +34,7 @@ class Claim(NamedTuple):
     shares: Mapping[str, int] | None = None  # how many of each subject
     ranks: Mapping[str, float] = {}  # for some of those, what `since` is to a lane
     keys: Sequence[str] | None = None
+    ahead: int = 0  # how many of them have no free slot yet
 
 
 class Claims:

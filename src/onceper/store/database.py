@@ -15,7 +15,7 @@ Statement = tuple[str, Params]  # parameters are written `:name`
 
 # A lane is announced at most once in this many seconds, so a worker that is woken must look again after them.
 NOTIFY_GAP = 0.002
-pack = functools.partial(json.dumps, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+pack = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 AFTER_ALL = "\U0010ffff"  # Added to a text, it gives the end of the range of those that begin with that text.
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from onceper.engine.handler import Handler
 from onceper.engine.pace import Pace
 from onceper.engine.runtime import Runtime
+from onceper.engine.worker.reserve import Reserve
 from onceper.engine.worker.slots import Slots
 from onceper.engine.worker.turns import Turns
 from onceper.model.job import HELD, Lane, Part, Row
@@ -24,6 +25,7 @@ class Claims:
 
     def __init__(self, runtime: Runtime, handlers: Mapping[str, Handler], concurrency: int) -> None:
         self.slots = Slots(concurrency)
+        self.reserve = Reserve(runtime.clock)
         self.waiting_for_origins: set[Lane] = set()
         self._handlers = handlers
         self._runtime = runtime
@@ -93,11 +95,13 @@ class Claims:
         shares |= {lane: 1 for lane in ready if self._handlers[lane.name].is_cron}
         claims = []
         for lane, count in shares.items():
-            if self._handlers[lane.name].policy.delivers:
+            handler = self._handlers[lane.name]
+            if handler.policy.delivers:
                 count = min(count, room_to_send)
                 room_to_send -= count
+            ahead = self.reserve.worth_claiming(lane, handler, count) if len(ready) == 1 else 0
             if count > 0:
-                claims.append(self._claim(lane, count, now))
+                claims.append(self._claim(lane, count + ahead, now)._replace(ahead=ahead))
         return claims
 
     def ready(self, now: float) -> list[Lane]:

@@ -27,6 +27,7 @@ from onceper.engine.worker.first_error import FirstError
 from onceper.engine.worker.meter import Meter
 from onceper.engine.worker.progress import ProgressWriter
 from onceper.engine.worker.recorder import Recorder
+from onceper.engine.worker.reserve import SPAN_SECONDS
 from onceper.inject.injected import Injected
 from onceper.inject.services import Services
 from onceper.model import transitions, trouble
@@ -155,6 +156,8 @@ class Worker:
     def _round(self) -> float:
         clock, claims = self._runtime.clock, self.claims
         self._read_inbox()
+        if claims.reserve.rows:
+            return self._draw_on_reserve()
         if self._just_isolated and (wait := self._wait_for_children()):
             return wait
         if clock.monotonic() > self._audit_at:
@@ -179,6 +182,16 @@ class Worker:
             return 0
         longest = RETRY_SECONDS if self._recorder.pending or self._departures.waiting else AUDIT_SECONDS
         return min(claims.seconds_to_rest(now), longest) if may_claim else longest
+
+    def _draw_on_reserve(self) -> float:
+        """Fill the free slots, and return the seconds to wait for a run to end. The database waits meanwhile."""
+        reserve = self.claims.reserve
+        if reserve.fresh_for <= 0 or self._stage.phase > Phase.RUNNING:
+            self._hand_back(reserve.give_up())
+            return 0
+        lane = Lane.parse(reserve.rows[0].lane)
+        self._begin_in(lane, reserve.take(self.claims.slots.share([lane]).get(lane, 0)))
+        return reserve.fresh_for if reserve.rows else SPAN_SECONDS
 
     def _wait_for_children(self) -> float:
         """The seconds for which to put this round off. Each report ends that wait.
@@ -302,16 +315,32 @@ class Worker:
             self._runtime.wake(map(news_of, names & self._awaited))
 
     def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
-        handler, context = self.handlers[claim.lane.name], self.context
         self.claims.got(claim, rows)
         self.meter.started(rows, now)
+        if claim.ahead and rows:
+            self.claims.reserve.keep(rows)
+            rows = self.claims.reserve.take(claim.limit - claim.ahead)
+        self._begin_in(claim.lane, rows)
+
+    def _begin_in(self, lane: Lane, rows: Sequence[Row]) -> None:
+        if not rows:
+            return
+        handler, context = self.handlers[lane.name], self.context
         if not handler.is_cron:
-            self.claims.slots.take(claim.lane, len(rows))
+            self.claims.slots.take(lane, len(rows))
         attempts = [Attempt(row, handler, context) for row in rows]
         self._adopt(attempts, takes_slot=not handler.is_cron)
+        self.claims.reserve.began(attempts[-1])
         self._begin(attempts, Phase.RUNNING)
-        if handler.work.in_child and attempts:
+        if handler.work.in_child:
             self._just_isolated, self._isolated_at = attempts, time.monotonic()
+
+    def _hand_back(self, rows: Sequence[Row]) -> None:
+        """For jobs that were claimed, and are not to start."""
+        attempts = [Attempt(row, self.handlers[row.name], self.context) for row in rows]
+        self._adopt(attempts, takes_slot=False)
+        for attempt in attempts:
+            attempt.end(UNSTARTED)
 
     def _adopt(self, attempts: Sequence[Attempt], *, takes_slot: bool) -> None:
         self._recorder.held.update({attempt.row.key: attempt for attempt in attempts})
@@ -342,11 +371,7 @@ class Worker:
             return
         if strays := stored.keys() - ours.keys():
             rows = [row for row in jobs.get(list(strays)).values() if row.state == State.RUNNING and self._holds(row)]
-            self._adopt(
-                attempts := [Attempt(row, self.handlers[row.name], self.context) for row in rows], takes_slot=False
-            )
-            for attempt in attempts:
-                attempt.end(UNSTARTED)
+            self._hand_back(rows)
         self._audit_at = self._runtime.clock.monotonic() + max(AUDIT_SECONDS, self._audit_pace.rest)
         self.meter.flush()
 
