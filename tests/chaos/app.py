@@ -28,6 +28,7 @@ ON_THREADS = ("call", "plain")
 
 LEASE = TIMEOUT = 2  # seconds; a lookup waits one more timeout
 LONG_RUN = 5  # seconds that one plain job in a hundred works before it sends
+OUTLASTING_RUN = 12  # the same for the first try of those in a partition: longer than a takeover and a lookup's wait
 ORDERED_SUBJECTS = 200
 ZONES = ["Pacific/Pago_Pago", "America/St_Johns", "Europe/Paris", "Asia/Kathmandu", "Pacific/Kiritimati"]
 
@@ -142,7 +143,8 @@ def build(database, settings, clock=None):
     @app.job(name="plain", keep=settings.keep, backoff=0.2, settle=2 * TIMEOUT)
     def plain(payload: str, run: Run) -> None:
         headers, is_long = signed(run), zlib.crc32(payload.encode()) % 100 == 0
-        if not run.cancelled.wait(LONG_RUN * is_long):
+        outlasts = payload.startswith("outlasting") and run.attempt == 1
+        if not run.cancelled.wait(OUTLASTING_RUN if outlasts else LONG_RUN * is_long):
             post(headers)
 
     def subject_of(payload):

@@ -142,9 +142,8 @@ class Cluster(ExitStack):
     def _leader(self):
         """Its seat, once there is one that no other fault has struck."""
         with suppress(psycopg.OperationalError, sqlite3.OperationalError):
-            pids = {pid for (pid,) in sql(self.database, "SELECT pid FROM onceper_workers WHERE leader > 0")}
-            for seat, worker in enumerate(self.workers):
-                if worker.pid in pids and worker.poll() is None and not self._victims[seat].locked():
+            for seat in self._seats_where("leader > 0"):
+                if not self._victims[seat].locked():
                     return [seat]
         self.supervise()
         time.sleep(0.1)
@@ -233,9 +232,17 @@ class Cluster(ExitStack):
     def blackhole(self, dice):
         return _switched_on([proxy.blackhole for proxy in self.proxies])
 
-    def partition_worker(self, dice):
+    def partition_worker(self, dice, among=range(SEATS)):
         """It still reaches the receiver, and the others still reach the database."""
-        return _switched_on([dice.choice(self.proxies).blackhole])
+        return _switched_on([self.proxies[dice.choice(among)].blackhole])
+
+    def seats_running(self, key_start):
+        running = f"SELECT worker FROM onceper_jobs WHERE state = 'running' AND key LIKE '{key_start}%'"
+        return self._seats_where(f"id IN ({running})")
+
+    def _seats_where(self, condition):
+        pids = {pid for (pid,) in sql(self.database, f"SELECT pid FROM onceper_workers WHERE {condition}")}
+        return [seat for seat, worker in enumerate(self.workers) if worker.pid in pids and worker.poll() is None]
 
     @contextmanager
     def deploy(self, dice):

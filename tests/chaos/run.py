@@ -11,7 +11,18 @@ from datetime import UTC, datetime
 
 from onceper.errors import DatabaseError
 from tests.chaos import judge
-from tests.chaos.app import ENQUEUED, FANNED_OUT, KINDS, REQUESTS, Settings, build, lasting, local_ticks, subjects
+from tests.chaos.app import (
+    ENQUEUED,
+    FANNED_OUT,
+    KINDS,
+    OUTLASTING_RUN,
+    REQUESTS,
+    Settings,
+    build,
+    lasting,
+    local_ticks,
+    subjects,
+)
 from tests.chaos.cluster import Cluster
 from tests.chaos.network import MailServer, Receiver
 from tests.chaos.operator import Operator
@@ -22,6 +33,7 @@ MOST_WAVES = 24
 RULE_SECONDS = 2
 PATIENCE = 120  # seconds without a fault or a delivery, after which a worker or a job is stuck
 EARLY = 100  # jobs of each kind that the last release enqueues
+OUTLASTING_JOBS = 6
 TURNS = (*REQUESTS * 4, *ENQUEUED)  # the kind of each order
 
 
@@ -49,6 +61,8 @@ def run(kind, folder, *, seed, deliveries, rounds=1, lengths=(0.3, 1, 3, 6, 12),
         for number in range(chaos.rounds):
             chaos.storm(lengths, deploys=number % 2 == 0)
             took = chaos.calm()
+            if kind != "sqlite" and number % 4 == 1:
+                chaos.partition_during_long_runs(number)
             received = list(receiver.ledger.values())
             counts = f"{len(received):,} received, {sum(len(effects) > 1 for effects in received)} of them twice"
             say(f"round {number + 1} of {chaos.rounds}: {counts}, all back in {took:.1f} s")
@@ -98,16 +112,15 @@ class Chaos:
             orders[self.dice.choice(TURNS)].append(f"order-{number}")
         self.enqueued += count
         self.owed |= {f"{kind}:{name}" for kind in orders for name in orders[kind]}
-
-        def accepted(kind):
-            with suppress(DatabaseError):
-                self.jobs[kind].enqueue_many(orders[kind], key=str)
-                return True
-            time.sleep(0.1)
-            return False
-
         for kind in orders:
-            until(lambda kind=kind: accepted(kind), PATIENCE)
+            until(lambda kind=kind: self.accepted(kind, orders[kind]), PATIENCE)
+
+    def accepted(self, kind, names):
+        with suppress(DatabaseError):
+            self.jobs[kind].enqueue_many(names, key=str)
+            return True
+        time.sleep(0.1)
+        return False
 
     def storm(self, lengths, *, deploys):
         """Each fault strikes once, in a random order, whether or not the last has ended."""
@@ -131,6 +144,16 @@ class Chaos:
                     time.sleep(dice.uniform(0, max(lengths) / 8))
         for future in started:
             future.result()
+
+    def partition_during_long_runs(self, number):
+        """In a storm, other faults would end those runs, or hold up their takeover until they had ended."""
+        names = [f"outlasting-{number}-{one}" for one in range(OUTLASTING_JOBS)]
+        self.owed |= {f"plain:{name}" for name in names}
+        until(lambda: self.accepted("plain", names), PATIENCE)
+        seats = until(lambda: self.cluster.seats_running(f"plain:outlasting-{number}-"), PATIENCE)
+        with self.cluster.partition_worker(random.Random(number), among=seats):
+            self.report.faults["partition_during_long_runs"] += 1
+            time.sleep(OUTLASTING_RUN + 1)
 
     def calm(self):
         """Every worker must deliver again, with no help but work to do."""
