@@ -36,7 +36,7 @@ class Policy:
     def has_lookup(self) -> bool:
         return self.settle is not None
 
-    @property
+    @functools.cached_property
     def repeats_freely(self) -> bool:
         """A plain job that is safe to repeat, and has no better way to settle a doubt, is never held up by one."""
         return self.repeatable and not (self.delivers or self.has_lookup or self.dedupes_for)

@@ -34,7 +34,9 @@ class Claim(NamedTuple):
     shares: Mapping[str, int] | None = None  # how many of each subject
     ranks: Mapping[str, float] = {}  # for some of those, what `since` is to a lane
     keys: Sequence[str] | None = None
-    ahead: int = 0  # how many of them have no free slot yet
+    # No slot is free for these yet. So of the oldest it takes only those at revision 0, which have never been
+    # claimed, and have no expiry or debounce label.
+    is_ahead: bool = False
 
 
 class Claims:
@@ -51,9 +53,10 @@ class Claims:
                   AND NOT EXISTS (SELECT 1 FROM onceper_pauses WHERE name IN ('*', :name) AND activity = 'working')
                 RETURNING {", ".join(_READ_BY_CLAIM)}""")
 
-        self._oldest = claiming(f"""SELECT {db.row_id} FROM onceper_jobs
+        oldest = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE state = 'queued' AND lane = :lane AND run_at BETWEEN :since AND :now
-            ORDER BY run_at LIMIT :limit {db.skip_locked}""")
+            ORDER BY run_at LIMIT :limit {db.skip_locked}"""
+        self._oldest, self._untouched = claiming(oldest), claiming(oldest, "revision = 0")
         of_one_subject = f"""SELECT {db.row_id} FROM onceper_jobs
             WHERE {IN_GROUP.format(held_by="''")} AND {SUBJECT} = r.subject AND {RANK} >= r.rank
             ORDER BY {RANK} LIMIT :limit {db.skip_locked}"""
@@ -81,7 +84,7 @@ class Claims:
         if claim.keys is not None:
             return [(self._by_key, params | {"rows": pack([[key] for key in claim.keys])})]
         if claim.shares is None:
-            return [(self._oldest, params)]
+            return [(self._untouched if claim.is_ahead else self._oldest, params)]
         # In SQLite a LIMIT cannot differ from row to row, so each size of share has a statement.
         by_size: dict[int, list[tuple[str, float]]] = {}
         for subject, count in claim.shares.items():

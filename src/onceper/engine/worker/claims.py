@@ -99,9 +99,10 @@ class Claims:
             if handler.policy.delivers:
                 count = min(count, room_to_send)
                 room_to_send -= count
-            ahead = self.reserve.worth_claiming(lane, handler, count) if len(ready) == 1 else 0
             if count > 0:
-                claims.append(self._claim(lane, count + ahead, now)._replace(ahead=ahead))
+                claims.append(self._claim(lane, count, now))
+            if len(ready) == 1 and (more := self.reserve.worth_claiming(lane, handler, count)):
+                claims.append(self._claim(lane, more, now)._replace(is_ahead=True))
         return claims
 
     def ready(self, now: float) -> list[Lane]:

@@ -1,22 +1,29 @@
 """Jobs that a worker has claimed ahead of its free slots, so that many quick runs share one round trip.
 
-Only jobs that are safe to repeat are claimed so. A kill would put any other in doubt although it had never started.
+After a kill, each of them counts as started. So only jobs that are safe to repeat, and cannot expire, are claimed so.
+Deliveries would gain nothing: each must wait for its mark, and the claim travels with that.
 """
 
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
+from operator import attrgetter
 
 from onceper.engine.clock import Clock
 from onceper.engine.handler import Handler
 from onceper.engine.worker.attempt import Attempt
-from onceper.model.job import Lane, Row
-from onceper.store.turns import rank
+from onceper.model.job import Lane, Part, Row
 
 MOST = 500
 SPAN_SECONDS = 0.01  # A claim asks for what the free slots are expected to get through in this time.
 STALE_SECONDS = 0.05  # What has not started by then goes back, for other workers, a pause or a cancel to reach.
-WARY_SECONDS = 1  # After that, nothing is claimed ahead for this long.
+WARY_SECONDS = 1  # After a claim that was not worth its cost, nothing is claimed ahead for this long.
+
+
+def _may_be_claimed_ahead(lane: Lane, handler: Handler) -> bool:
+    """Subjects are left out, since those whose jobs went back would lose their turn."""
+    is_plain = not (handler.is_cron or handler.limits or handler.expires or lane.suspect)
+    return handler.policy.repeats_freely and is_plain and lane.part is Part.PLAIN
 
 
 class Reserve:
@@ -32,29 +39,21 @@ class Reserve:
     def worth_claiming(self, lane: Lane, handler: Handler, free: int) -> int:
         """How many jobs to claim beyond so many free slots, when no other lane has any due."""
         sample, clock = self._sample, self._clock
-        if not handler.policy.repeats_freely or handler.limits or handler.is_cron or lane.suspect:
+        if not _may_be_claimed_ahead(lane, handler) or clock.virtual or clock.monotonic() < self._wary_until:
             return 0
         if not (sample and sample.result and sample.claimed.lane == str(lane)):
             return 0
         took = sample.ended_at - self._sample_began_at
-        if took <= 0 or clock.virtual or clock.monotonic() < self._wary_until:
-            return 0
-        return max(0, min(int(free * SPAN_SECONDS / took), MOST) - free)
+        return max(0, min(int(free * SPAN_SECONDS / took), MOST) - free) if took > 0 else 0
 
     def began(self, attempt: Attempt) -> None:
         self._sample, self._sample_began_at = attempt, self._clock.time()
 
-    def keep(self, rows: Sequence[Row]) -> None:
-        """In the order in which claims for single slots would have taken them."""
-        jobs_of_subject = Counter[str | None]()
-
-        def turn(row: Row) -> int:
-            jobs_of_subject[row.subject] += 1
-            return jobs_of_subject[row.subject]
-
-        by_rank = sorted(rows, key=lambda row: (rank(row), row.id))
-        self.rows.extend(sorted(by_rank, key=turn) if rows[0].subject is not None else by_rank)
+    def keep(self, rows: Sequence[Row], asked_for: int) -> None:
+        self.rows.extend(sorted(rows, key=attrgetter("run_at", "id")))
         self._stale_at = self._clock.monotonic() + STALE_SECONDS
+        if len(rows) < asked_for / 2:
+            self._wary_until = self._clock.monotonic() + WARY_SECONDS
 
     @property
     def fresh_for(self) -> float:
@@ -65,4 +64,4 @@ class Reserve:
 
     def give_up(self) -> list[Row]:
         self._wary_until = self._clock.monotonic() + WARY_SECONDS
-        return self.take(len(self.rows))
+        return [row._replace(started_at=None) for row in self.take(len(self.rows))]

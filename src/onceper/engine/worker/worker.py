@@ -96,6 +96,7 @@ class Worker:
         self._awaited = {name for name, handler in handlers.items() if handler.keeps_result}
         self._inbox: deque[tuple[Attempt, Report] | tuple[None, _Message]] = deque()
         self._is_woken = False  # a message has asked for a round that has not yet read the inbox
+        self._has_urgent_report = False  # one that cannot wait until the reserve is used up, since a kill would matter
         self._announced: set[str] = set()  # the lanes that have a message in the inbox
         self._inserting = 0
         self._just_isolated: list[Attempt] = []  # the runs that the last claim gave to child processes
@@ -156,13 +157,15 @@ class Worker:
     def _round(self) -> float:
         clock, claims = self._runtime.clock, self.claims
         self._read_inbox()
-        if claims.reserve.rows:
+        if claims.reserve.rows and not self._has_urgent_report:
             return self._draw_on_reserve()
+        self._has_urgent_report = False
         if self._just_isolated and (wait := self._wait_for_children()):
             return wait
-        if clock.monotonic() > self._audit_at:
+        if clock.monotonic() > self._audit_at and not claims.reserve.rows:  # It would take those for strays.
             self._audit()
-        worker, may_claim = self._lease.id, self._stage.phase <= Phase.RUNNING and self._lease.good
+        worker = self._lease.id
+        may_claim = self._stage.phase <= Phase.RUNNING and self._lease.good and not claims.reserve.rows
         released = self._release_for_origins() if may_claim else 0
         self._let_requests_leave()
         room_to_send = max(0, self._departures.room - claims.slots.busy)
@@ -175,16 +178,16 @@ class Worker:
             self._release_settled()
         changed, self._round_is_unconfirmed = self._recorder.reread(), False
         for claim in filter(claims.is_limited, planned):
-            self._begin_claimed(*claims.claim_within_limits(claim, worker, now), now)
+            self._begin_claimed(*claims.claim_within_limits(claim, worker, now))
 
         self.rested = not (released or (planned and claims.ready(now)) or (may_claim and claims.has_news(now)))
-        if planned or changed or not self.rested:
+        if planned or changed or claims.reserve.rows or not self.rested:
             return 0
         longest = RETRY_SECONDS if self._recorder.pending or self._departures.waiting else AUDIT_SECONDS
         return min(claims.seconds_to_rest(now), longest) if may_claim else longest
 
     def _draw_on_reserve(self) -> float:
-        """Fill the free slots, and return the seconds to wait for a run to end. The database waits meanwhile."""
+        """Fill the free slots, and return the seconds to wait for a run to end."""
         reserve = self.claims.reserve
         if reserve.fresh_for <= 0 or self._stage.phase > Phase.RUNNING:
             self._hand_back(reserve.give_up())
@@ -219,6 +222,8 @@ class Worker:
 
     def _hear(self, attempt: Attempt, report: Report) -> bool:
         """Returns whether this ends the attempt's run."""
+        if not attempt.handler.policy.repeats_freely:
+            self._has_urgent_report = True
         if isinstance(report, Wish) and attempt not in self._departures.in_flight:
             self._departures.ask(attempt, report)
             return False
@@ -291,7 +296,7 @@ class Worker:
             )
             self._recorder.release_requests(writes, written)
             for claim, rows in zip(claims, claimed, strict=True):
-                self._begin_claimed(claim, rows, now)
+                self._begin_claimed(claim, rows)
         self._recorder.confirm(writes, written | written_aside, now)
 
     def _release_settled(self) -> None:
@@ -314,18 +319,18 @@ class Worker:
             names = {attempt.handler.name for attempts, _ in settled for attempt in attempts}
             self._runtime.wake(map(news_of, names & self._awaited))
 
-    def _begin_claimed(self, claim: Claim, rows: Sequence[Row], now: float) -> None:
-        self.claims.got(claim, rows)
-        self.meter.started(rows, now)
-        if claim.ahead and rows:
-            self.claims.reserve.keep(rows)
-            rows = self.claims.reserve.take(claim.limit - claim.ahead)
-        self._begin_in(claim.lane, rows)
+    def _begin_claimed(self, claim: Claim, rows: Sequence[Row]) -> None:
+        if claim.is_ahead:
+            self.claims.reserve.keep(rows, claim.limit)
+        else:
+            self.claims.got(claim, rows)
+            self._begin_in(claim.lane, rows)
 
     def _begin_in(self, lane: Lane, rows: Sequence[Row]) -> None:
         if not rows:
             return
         handler, context = self.handlers[lane.name], self.context
+        self.meter.started(rows, rows[0].started_at or 0)
         if not handler.is_cron:
             self.claims.slots.take(lane, len(rows))
         attempts = [Attempt(row, handler, context) for row in rows]
