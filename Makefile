@@ -10,16 +10,21 @@ ENDS ?= oldest newest
 MATRIX ?= $(VENV)-matrix
 TESTS ?= -n 3
 
-.PHONY: demo test matrix fuzz chaos lint docs bench
+.PHONY: demo test test-long ready-to-test matrix fuzz chaos lint docs bench
 
 demo: $(VENV)/.core
 	@$(BIN)/onceper demo
 
+test: lint ready-to-test
+	$(BIN)/pytest -q -n 4 -m "not long"
+
+test-long: ready-to-test
+	$(BIN)/pytest -q -n 4 -m long
+
 # The tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE, each would compile the source anew.
-test: lint
+ready-to-test: $(VENV)/.dev
 	@$(BIN)/python -m tests.programs
 	@$(BIN)/python -m compileall -q src tests examples
-	$(BIN)/pytest -q -n 4
 
 # The tests on the oldest and the newest Python, PostgreSQL and libraries. TESTS holds pytest's arguments.
 matrix:
@@ -30,9 +35,7 @@ fuzz: $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz $(PARSERS) --seconds $(SECONDS_EACH) --seed $(SEED)
 
 # DATABASE is sqlite, postgres or pgbouncer. The run starts its own.
-chaos: $(VENV)/.dev
-	@$(BIN)/python -m tests.programs
-	@$(BIN)/python -m compileall -q src tests
+chaos: ready-to-test
 	$(BIN)/python -u -m tests.chaos --database $(DATABASE) --seed $(SEED) --deliveries $(DELIVERIES) --rounds $(ROUNDS)
 
 bench: $(VENV)-bench/.peers

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -15,6 +16,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome, report.longrepr = "failed", f"under CI=true a skip is a failure: {report.longrepr[2]}"
     return report
+
+
+def pytest_collection_finish():
+    """The collector would otherwise walk all that has been imported, again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

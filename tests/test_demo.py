@@ -83,6 +83,7 @@ def test_a_lookup_that_lies_makes_the_demo_fail(tmp_path, monkeypatch, answer, l
     assert "FAIL" in result.output and "PASS" not in result.output
 
 
+@pytest.mark.long
 @on_postgres
 def test_it_passes_twice_on_one_postgresql_database_and_leaves_its_owners_rows_alone(project, database):
     app = App(database)
@@ -112,6 +113,7 @@ def test_it_refuses_a_pooler_that_cannot_give_it_a_schema(project, database):
     assert sql(database, "SELECT 1 FROM pg_tables WHERE tablename LIKE 'onceper%'") == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])
 def test_an_interrupted_demo_leaves_no_process_file_or_schema(project, scratch, database, how):
     postgres = database.startswith("postgresql:")

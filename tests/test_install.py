@@ -20,6 +20,7 @@ def run(*command, cwd, fails=False):
     return result.stderr if fails else result.stdout
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_passes_when_installed_outside_the_checkout(tmp_path, source):
     """Both come from the last commit, so a file that was never added is missed here as a user would miss it."""

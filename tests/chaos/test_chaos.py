@@ -9,6 +9,7 @@ from tests.chaos.run import run
 ONCE = [Effect(pid=1, built=0, arrived=0)]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("kind", "faults"), [("sqlite", 13), ("postgres", 17)])
 def test_each_delivery_happens_once_under_every_fault(kind, faults, tmp_path):
     report = run(kind, tmp_path, seed=1, deliveries=600, lengths=(0.3, 1, 3))
@@ -20,6 +21,7 @@ def test_each_delivery_happens_once_under_every_fault(kind, faults, tmp_path):
     assert report.resolved[True]
 
 
+@pytest.mark.long
 def test_a_lookup_that_always_says_no_is_caught(tmp_path):
     report = run("sqlite", tmp_path, seed=1, deliveries=600, lengths=(), careless=True)
     assert report.broken.keys() == {"duplicated"}

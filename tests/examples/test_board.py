@@ -14,6 +14,8 @@ from onceper.testing import Receiver
 from tests.examples.board import DAILY, Replica, click, fill_in, forgive, one_database, visit, without_polling
 from tests.support import at, sql, until
 
+pytestmark = pytest.mark.long
+
 MARKUP = '<b>Q&A</b> "50%" ? {{ 1 + 1 }}'
 
 

@@ -9,6 +9,8 @@ from tests.examples.board import Replica, click, forgive, one_database, titles_i
 from tests.servers import Nginx
 from tests.support import connect, sql, until
 
+pytestmark = pytest.mark.long
+
 on_postgres = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 
 

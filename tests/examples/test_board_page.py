@@ -2,11 +2,14 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from onceper.testing import Receiver
 from tests.examples.board import button, click, fill_in, forgive, one_database, titles_in, visit
 from tests.support import sql
+
+pytestmark = pytest.mark.long
 
 PHONE = {"width": 360, "height": 640}
 

@@ -5,10 +5,13 @@ import shutil
 import signal
 
 import httpx
+import pytest
 
 from tests.orm.shop import EXAMPLES, Shop
 from tests.servers import free_port
 from tests.support import until
+
+pytestmark = pytest.mark.long
 
 
 def test_django(project, database):

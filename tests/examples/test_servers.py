@@ -13,6 +13,8 @@ from tests.servers import free_port
 from tests.support import sql, until
 from tests.test_docs import page_named
 
+pytestmark = pytest.mark.long
+
 one_database = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 # Added to an example, so that its work can be counted and held at the receiver.

@@ -15,6 +15,8 @@ from onceper import App, Run, Subject
 from onceper.testing import Clock, run_until
 from tests.simulation.searching import RUNS, SEED
 
+pytestmark = pytest.mark.long
+
 FAR_ZONES = ["Pacific/Pago_Pago", "Pacific/Kiritimati"]  # UTC-11 and UTC+14
 ZONES = [
     *FAR_ZONES,

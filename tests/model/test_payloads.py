@@ -184,6 +184,7 @@ def cases(draw):
 quick = settings(max_examples=200, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
 
+@pytest.mark.long
 @seed(1)
 @quick
 @given(cases())
@@ -200,6 +201,7 @@ def test_any_payload_arrives_equal_and_of_its_type_at_every_depth_or_is_refused(
         assert portrait(Codec(annotation).decode(text)) == before == portrait(value)
 
 
+@pytest.mark.long
 @seed(2)
 @quick
 @given(cases())

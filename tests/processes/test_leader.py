@@ -10,6 +10,8 @@ from onceper.store.workers import Rank
 from tests.processes.stage import kill, logged, stop
 from tests.support import sql, until
 
+pytestmark = pytest.mark.long
+
 ALL_THREE = pytest.mark.parametrize("database", ["sqlite", "postgres", "pgbouncer"], indirect=True)
 
 

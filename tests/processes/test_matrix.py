@@ -15,6 +15,8 @@ from tests.processes.stage import Stage, kill, stop
 from tests.processes.test_outages import crashed, own_postgres  # noqa: F401
 from tests.support import at, sql, until
 
+pytestmark = pytest.mark.long
+
 NAMES = ("dedupes", "asked", "neither")
 WEEK, TICK = "2026-W43", "2026-10-19T08:00+02:00"
 CUSTOMERS = [f"customer-{number}" for number in range(40)]

@@ -4,11 +4,15 @@ import socket
 import threading
 from pathlib import Path
 
+import pytest
+
 from onceper.testing import Reply
 from tests.processes.stage import logged, stop
 from tests.servers import PASSWORD as MARKER
 from tests.servers import free_port
 from tests.support import sql, until
+
+pytestmark = pytest.mark.long
 
 WEEK = "2026-W43"
 

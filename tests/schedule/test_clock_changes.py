@@ -88,6 +88,7 @@ def some(*values):
     return st.none() | st.sets(st.sampled_from(values), min_size=1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("zone", "change"), CHANGES)
 @seed(1)
 @settings(max_examples=25, deadline=None, database=None)

@@ -17,6 +17,8 @@ from onceper.schedule import parse
 from onceper.testing import Clock, wait
 from tests.simulation.searching import RUNS, SEED
 
+pytestmark = pytest.mark.long
+
 # By the span in which each fires once. Those under None fire several times a day.
 SPECS = {
     None: ["0 */8 * * *", "30 6,18 * * *"],

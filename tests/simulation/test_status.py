@@ -19,6 +19,8 @@ from tests.simulation.searching import FAULTS, RUNS, STAGES, TRIPS, WHO, WorldMa
 from tests.simulation.world import OnlyClock
 from tests.support import connect
 
+pytestmark = pytest.mark.long
+
 CATCH_UP = one_of(["none", "latest", "all"])
 OPTIONS = st.builds(Options, CATCH_UP, CATCH_UP, CATCH_UP, st.booleans(), one_of([True, True, True, False]))
 SECONDS = one_of([3700, 8, 400, 3700, 4 * 3600, 12 * 3600, 30 * 3600, 8 * 86400])

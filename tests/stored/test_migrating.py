@@ -17,6 +17,7 @@ def contents(database):
     return {table: sorted(sql(database, f"SELECT * FROM onceper_{table}"), key=repr) for table in TABLES.split()}
 
 
+@pytest.mark.long
 @everywhere
 def test_eight_processes_migrate_an_empty_database_at_once(database, project):
     project.write("""

@@ -11,6 +11,8 @@ from onceper.testing import Receiver, Reply
 from tests import released
 from tests.support import sql, until
 
+pytestmark = pytest.mark.long
+
 APP = """
     import os
     from urllib.request import Request as Post, urlopen

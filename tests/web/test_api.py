@@ -226,6 +226,7 @@ ODD = [
 ]
 
 
+@pytest.mark.long
 def test_no_value_in_any_field_gives_a_500(app, client, shop):
     testing.run_until(app, MONDAY)
     rule = app.rules.create(shop.digest, "ann", "@daily")

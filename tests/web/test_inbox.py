@@ -31,6 +31,7 @@ def hook(app):
         yield hook
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 def test_a_week_of_7000_webhooks_with_two_dead_endpoints_leaves_two_lines(app, virtual, client, hook):
     with app:

@@ -219,6 +219,7 @@ class Worker:
                 ended.append(entry[0])
             inbox.popleft()
         self._free_slots(ended)
+        self.claims.reserve.note_ends()
 
     def _hear(self, attempt: Attempt, report: Report) -> bool:
         """Returns whether this ends the attempt's run."""
