@@ -28,4 +28,4 @@ jobs:
           fetch-depth: 0  # a test upgrades from the last release's code
       # The checkout belongs to the runner's user, and a test calls git on it.
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      - run: make test
+      - run: make test test-long

@@ -228,7 +228,7 @@ class Chaos:
                 give_up = time.monotonic() + PATIENCE
             elif time.monotonic() > give_up:
                 break
-            time.sleep(0.1 + (len(states) + received) / 50_000)
+            time.sleep(0.1 + (len(states) + received) / 20_000)
         return is_met
 
 
