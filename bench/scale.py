@@ -40,13 +40,13 @@ def drain_rate(database):
 
 
 def history(new_database, size):
-    """5 million finished jobs, a million waiting and a million for later, against a table with the backlog alone."""
+    """20 million finished jobs, a million waiting and a million for later, against a table with the backlog alone."""
     small, large, now = new_database(), new_database(), time.time()
     for database in (small, large):
         App(database).jobs.counts()
         if database.startswith("postgresql:"):  # so that the first drain has no statistics
             sql(database, "ALTER TABLE onceper_jobs SET (autovacuum_enabled = false)")
-    insert(large, "old", int(5e6 * size), "done", now - 86400)
+    insert(large, "old", int(20e6 * size), "done", now - 86400)
     insert(large, "later", int(1e6 * size), "queued", now + 86400)
     insert(large, "order", max(int(1e6 * size), 2 * BACKLOG), "queued", now - 60)
     insert(small, "order", 2 * BACKLOG, "queued", now - 60)

@@ -324,3 +324,26 @@ def test_jobs_are_listed_newest_first_by_any_filter(app, virtual):
     assert sorted(keys(name=work, error_class="error")) == ["2", "5", "8"]
     assert keys(name="other") == []
     assert app.jobs.get("work:nope") is None
+
+
+@pytest.mark.parametrize("look", [bool, lambda cancelled: cancelled.wait(0)], ids=["is_set", "wait"])
+def test_a_handler_that_wakes_first_from_a_freeze_sees_that_its_lease_is_gone(make_app, look):
+    app, has_begun, thawed, seen = make_app(clock=None, lease=1), threading.Event(), threading.Event(), []
+
+    @app.job
+    def charge(_: int, run: Run):
+        has_begun.set()
+        thawed.wait(30)
+        seen.append(look(run.cancelled))
+
+    charge.lookup(lambda: False)
+    with app:
+        charge.enqueue(1)
+        assert has_begun.wait(30)
+        for still_frozen in (app.engine.watchdog.routine, app.engine.lease.routine):
+            still_frozen.stop()
+            still_frozen.join()
+        until(lambda: not app.engine.lease.good)
+        thawed.set()
+        until(lambda: seen)
+    assert seen == [True]

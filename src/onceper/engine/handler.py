@@ -45,6 +45,15 @@ class Handler:
     isolate: bool = False
     explain: Callable[[BaseException], str] | None = None  # makes the `output` that the history keeps of an error
 
+    @property
+    def ends_with_its_lease(self) -> bool:
+        """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no.
+
+        A delivery needs no cutting off, since it begins to send nothing past its deadline.
+        """
+        would_be_looked_up = self.policy.has_lookup and not self.policy.delivers
+        return would_be_looked_up or (self.is_cron and not self.outlasts_outages)
+
 
 class BadPayload(Exception):
     """The stored payload cannot be read by today's code."""

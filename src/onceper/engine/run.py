@@ -1,8 +1,9 @@
 """What a handler can know about, and do with, the run that it is in."""
 
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -28,14 +29,17 @@ class Cancellation:
     A handler that saw it set and then returns counts as cut off. One that never looked has done its work.
     """
 
-    __slots__ = ("_future", "noticed", "reason")
+    __slots__ = ("_future", "noticed", "reason", "refresh")
 
     def __init__(self) -> None:
         self.reason: Cause | None = None
         self.noticed = False
+        self.refresh: Callable[[], None] | None = None  # sets it, if the thread that would have done so is late
         self._future: Future[None] | None = None  # few runs ever wait, so it is made on demand
 
     def is_set(self) -> bool:
+        if refresh := self.refresh:
+            refresh()
         self.noticed = self.reason is not None
         return self.noticed
 
@@ -43,10 +47,8 @@ class Cancellation:
 
     def wait(self, timeout: Duration | None = None) -> bool:
         """Block until it is set, or for `timeout` at most. In an async handler, `await run.cancelled`."""
-        try:
+        with suppress(TimeoutError):
             self.future().result(None if timeout is None else seconds(timeout, "timeout"))
-        except TimeoutError:
-            return False
         return self.is_set()
 
     def __await__(self) -> Generator[Any, None, bool]:

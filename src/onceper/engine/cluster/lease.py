@@ -100,7 +100,7 @@ class Lease:
     def _write(self, now: float) -> list[WorkerRow]:
         """While we wait for a database's only write lock, nobody can take anything over, so every run is safe."""
         store = self._runtime.store
-        if not store.database.many_writers:
+        if not store.database.many_writers and self.safe_for > 0:
             self._safe_until = math.inf
         try:
             return store.workers.renew(self.id, now, leader=self.rank, trouble=self._trouble())

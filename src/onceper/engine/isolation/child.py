@@ -59,7 +59,15 @@ class Child:
         services, event_loop = plan.enter_child()
         middleware = tracing.in_child(plan.middleware)
         self._context = WorkerContext(
-            runtime, services, event_loop, event_loop, self._report, lambda row: True, middleware, plan.arounds
+            runtime,
+            services,
+            event_loop,
+            sending=event_loop,
+            report=self._report,
+            holds=lambda row: True,
+            is_safe=lambda row: True,
+            middleware=middleware,
+            arounds=plan.arounds,
         )
         self._handlers = {name: self._adapted(handler) for name, handler in plan.handlers.items() if handler.isolate}
         self._process = os.getpid()

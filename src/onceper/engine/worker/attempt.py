@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, cast
 
+from onceper.engine import log
 from onceper.engine.effects import C, Client
 from onceper.engine.handler import Handler
 from onceper.engine.middleware import Middleware
@@ -73,6 +74,7 @@ class WorkerContext:
     sending: EventLoop  # for effects, where no user's code can hold them up
     report: Callable[[Attempt, Report], None]
     holds: Callable[[Row], bool]  # the lease that the row was claimed under is still good
+    is_safe: Callable[[Row], bool]  # and it is not about to lapse
     middleware: Sequence[Middleware]
     arounds: Sequence[Injected]
     clients: dict[object, Client] = field(default_factory=dict)  # by what made each
@@ -162,6 +164,10 @@ class Attempt:
             task.get_loop().call_soon_threadsafe(self._cancel, task)
         return True
 
+    def cut_before_lapse(self) -> None:
+        if self.handler.ends_with_its_lease and not self.context.is_safe(self.claimed) and self.cut(Cause.WORKER_LOST):
+            log.cut_before_lapse(self.row)
+
     def report_if_overdue(self) -> None:
         """For a run whose time is up. Only one that is marked, and that nothing can cancel, has anything to report."""
         if self.row.sending and not (self.is_overdue or self.task or self.result):
@@ -177,7 +183,8 @@ class Attempt:
     def end(self, result: Result) -> None:
         """Report the result, unless the run has been given up on before."""
         if self.phase is not Phase.ENDED:
-            self.phase, self.task = Phase.ENDED, None
+            self.phase = Phase.ENDED
+            self.task = self.cancelled.refresh = None
             self.ended_at = self.context.runtime.clock.time()
             self.result = result
             self.context.report(self, result)

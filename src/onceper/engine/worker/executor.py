@@ -150,6 +150,8 @@ async def _call(
 def _given(attempt: Attempt) -> dict[Any, Any]:
     run = attempt.run or Run(attempt.claimed, attempt.context.runtime, attempt.cancelled, attempt.handler.keeps_result)
     attempt.run = run
+    if attempt.handler.ends_with_its_lease:  # After a freeze, the handler may wake before the watchdog does.
+        attempt.cancelled.refresh = attempt.cut_before_lapse
     return {Run: run, Period: run.period} if Period in attempt.step.function.given.values() else {Run: run}
 
 

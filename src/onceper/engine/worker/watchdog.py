@@ -26,7 +26,8 @@ class Watchdog:
         if (safe_for := self._lease.safe_for) > 0:
             soonest = min(soonest, safe_for)
         else:
-            self._cut_before_lapse()
+            for attempt in self._worker.runs:
+                attempt.cut_before_lapse()
         for attempt in self._worker.runs:
             if (expires := attempt.expires) is None:
                 continue
@@ -66,13 +67,3 @@ class Watchdog:
             return f"the event loop of its async handlers has been blocked or stopped for {silence:.0f}s"
         stuck = len(self.stuck(seconds))
         return f"{stuck} runs are long past their timeout" if stuck >= self._worker.claims.slots.size else None
-
-    def _cut_before_lapse(self) -> None:
-        """Once the lease has lapsed, a cron's next tick would start beside its run, and a lookup would say no."""
-        for attempt in self._worker.runs:
-            handler = attempt.handler
-            # A delivery needs no cutting off, since it begins to send nothing past its deadline.
-            would_be_looked_up = handler.policy.has_lookup and not handler.policy.delivers
-            would_overlap = handler.is_cron and not handler.outlasts_outages
-            if (would_be_looked_up or would_overlap) and attempt.cut(Cause.WORKER_LOST):
-                log.cut_before_lapse(attempt.row)

@@ -77,7 +77,15 @@ class Worker:
     ) -> None:
         self.routine = Routine("worker", self._round)
         self.context = WorkerContext(
-            runtime, services, event_loop, EventLoop("sending"), self._report, self._holds, middleware, arounds
+            runtime,
+            services,
+            event_loop,
+            sending=EventLoop("sending"),
+            report=self._report,
+            holds=self._holds,
+            is_safe=self._is_safe,
+            middleware=middleware,
+            arounds=arounds,
         )
         self.claims = claims
         self.meter = Meter(runtime)
@@ -151,6 +159,9 @@ class Worker:
 
     def _holds(self, row: Row) -> bool:
         return row.worker == self._lease.id and self._lease.good
+
+    def _is_safe(self, row: Row) -> bool:
+        return row.worker == self._lease.id and self._lease.safe_for > 0
 
     # On the worker's thread:
 
