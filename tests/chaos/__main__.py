@@ -1,4 +1,5 @@
 import argparse
+import gc
 import shutil
 import signal
 import sys
@@ -25,6 +26,7 @@ if min(options.deliveries, options.rounds) < 1:
     parser.error("--deliveries and --rounds must be 1 or more")
 
 signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers and servers are ended too
+gc.set_threshold(700, 10, 1000)  # A full collection over a large ledger would stall the receiver for seconds.
 folder, began = Path(tempfile.mkdtemp(prefix="onceper-chaos-")), time.monotonic()
 print(f"{options.database}, seed {options.seed}. Logs and evidence stay in {folder} if a promise is broken.")
 report = run(
@@ -39,9 +41,10 @@ print(
 )
 print(f"slowest return of the workers: {report.slowest_return:.1f} s")
 print("duplicates from a freeze just before the first byte:", len(report.frozen_window), *report.frozen_window)
+print("duplicates from a receiver that stalled past `settle`:", len(report.stalled_receiver), *report.stalled_receiver)
 for promise, keys in report.broken.items():
     print(f"BROKEN, {len(keys):,} {promise}: {', '.join(keys[:10])}")
 if report.broken:
     sys.exit(1)
-print(f"No {'other ' * bool(report.frozen_window)}duplicate, none lost, none stuck.")
+print(f"No {'other ' * bool(report.frozen_window + report.stalled_receiver)}duplicate, none lost, none stuck.")
 shutil.rmtree(folder)

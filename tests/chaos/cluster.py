@@ -262,7 +262,8 @@ def _switched_on(switches):
 
 
 def _has_started(worker):
-    return " started on " in worker.output()
+    """The line that says so is lost if the disk is full just then."""
+    return " started on " in (output := worker.output()) or " done: " in output
 
 
 def _limit_files(workers, size):

@@ -16,8 +16,7 @@ def frozen_window(ledger, freezes):
     For a request or an e-mail, the last check and the send are one step of one thread, so a freeze can excuse one
     and no more. A call or a plain job may have been at that point on each of its threads.
     """
-    doubled = {key: effects for key, effects in ledger.items() if len(effects) == 2 and name_of(key) != "deduped"}
-    excused = set()
+    doubled, excused = _doubled(ledger), set()
     for freeze in freezes:
         woke = {key for key, effects in doubled.items() if _held_back(key, effects, freeze)}
         on_threads = {key for key in woke if name_of(key) in ON_THREADS}
@@ -30,6 +29,21 @@ def _held_back(key, effects, freeze):
     was_at_work = frozen.built < freeze.began < frozen.built + (LONG_RUN + 1 if name_of(key) == "plain" else TIMEOUT)
     had_its_time = again.built > frozen.built + 2 * TIMEOUT
     return frozen.pid == freeze.pid and was_at_work and had_its_time and frozen.arrived > freeze.ended
+
+
+def stalled_receiver(ledger, stalls):
+    """Duplicates that they own up to as well: the receiver stood still for all of `settle`, and so acted too late."""
+    excused = set()
+    for key, effects in _doubled(ledger).items():
+        late, again = sorted(effects, key=lambda effect: effect.built)
+        stalled_for = sum(max(0, min(ended, late.arrived) - max(began, late.built)) for began, ended in stalls)
+        if stalled_for >= TIMEOUT and min(late.arrived, again.built) > late.built + 2 * TIMEOUT:
+            excused.add(key)
+    return excused
+
+
+def _doubled(ledger):
+    return {key: effects for key, effects in ledger.items() if len(effects) == 2 and name_of(key) != "deduped"}
 
 
 def out_of_order(ledger):

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from tests.chaos.app import TIMEOUT
 
 IDLE_SECONDS = 2  # as gunicorn, the quickest of the common servers
+STALL_SECONDS = 0.3
 
 
 class Server:
@@ -84,8 +85,18 @@ class Receiver(Server):
         self.ledger = defaultdict(list)  # each job's effects
         self.requests = Counter()
         self.heard = {}  # when each process last built a delivery that arrived
+        self.stalls = []  # the spans in which it could read nothing, since this process was busy or had no core
         self._seed = seed
         self._seen = set()
+
+    def __enter__(self):
+        super().__enter__().loop.call_soon_threadsafe(self._beat, time.monotonic())
+        return self
+
+    def _beat(self, last):
+        if (now := time.monotonic()) > last + STALL_SECONDS:
+            self.stalls.append((last, now))
+        self.loop.call_later(STALL_SECONDS / 10, self._beat, now)
 
     async def serve(self, reader, writer):
         while True:

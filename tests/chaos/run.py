@@ -49,6 +49,7 @@ class Report:
     requests: int = 0
     slowest_return: float = 0  # from the end of a round's faults until every worker had delivered again
     frozen_window: list = field(default_factory=list)
+    stalled_receiver: list = field(default_factory=list)
     broken: dict = field(default_factory=dict)
 
 
@@ -187,7 +188,9 @@ class Chaos:
 
         states = self.states()
         report.frozen_window = sorted(judge.frozen_window(ledger, self.cluster.freezes))
-        report.broken = judge.compare(self.owed, states, ledger, report.frozen_window, operator.dismissed)
+        report.stalled_receiver = sorted(judge.stalled_receiver(ledger, self.receiver.stalls))
+        excused = report.frozen_window + report.stalled_receiver
+        report.broken = judge.compare(self.owed, states, ledger, excused, operator.dismissed)
         with (self.cluster.folder / "evidence.txt").open("w") as file:
             for promise, keys in report.broken.items():
                 for key in keys[:100]:

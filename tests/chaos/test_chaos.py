@@ -67,3 +67,15 @@ def test_a_freeze_excuses_only_the_one_request_that_it_held_back():
         {"deduped:1": [resent, woke]},
     ):
         assert not judge.frozen_window(ledger, freezes)
+
+
+def test_a_stall_excuses_only_a_request_that_it_kept_unread_past_the_lookups_wait():
+    late, resent = Effect(pid=1, built=10, arrived=14.7), Effect(pid=2, built=15, arrived=15)
+    assert judge.stalled_receiver({"looked_up:1": [late, resent]}, [(10.1, 14.6)]) == {"looked_up:1"}
+    for effects, stalls in (
+        ([late, resent], []),
+        ([late, resent], [(5, 11), (14, 20)]),
+        ([late._replace(arrived=13), resent], [(10.1, 12.9)]),
+        ([late, resent._replace(built=13)], [(10.1, 14.6)]),
+    ):
+        assert not judge.stalled_receiver({"looked_up:1": effects}, stalls)
