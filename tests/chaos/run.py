@@ -116,9 +116,9 @@ class Chaos:
         for kind in orders:
             until(lambda kind=kind: self.accepted(kind, orders[kind]), PATIENCE)
 
-    def accepted(self, kind, names):
+    def accepted(self, kind, names, priority=None):
         with suppress(DatabaseError):
-            self.jobs[kind].enqueue_many(names, key=str)
+            self.jobs[kind].enqueue_many(names, key=str, priority=priority)
             return True
         time.sleep(0.1)
         return False
@@ -150,7 +150,7 @@ class Chaos:
         """In a storm, other faults would end those runs, or hold up their takeover until they had ended."""
         names = [f"outlasting-{number}-{one}" for one in range(OUTLASTING_JOBS)]
         self.owed |= {f"plain:{name}" for name in names}
-        until(lambda: self.accepted("plain", names), PATIENCE)
+        until(lambda: self.accepted("plain", names, priority=1), PATIENCE)  # ahead of any backlog
         seats = until(lambda: self.cluster.seats_running(f"plain:outlasting-{number}-"), PATIENCE)
         with self.cluster.partition_worker(random.Random(number), among=seats):
             self.report.faults["partition_during_long_runs"] += 1
