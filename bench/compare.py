@@ -99,7 +99,7 @@ def measure(call, server, folder, urls):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.compare", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("only", nargs="*", help="measure only the rows whose work or side holds one of these words")
     options = parser.parse_args()
     work = [row for row in WORK if not options.only or any(word in f"{row[0]} {row[2]}" for word in options.only)]
@@ -111,7 +111,8 @@ def main():
         receiver("others.mail_server", "smtp") as smtp,
     ):
         postgres = sql(server.url(), "SHOW server_version")[0][0].split()[0]
-        for _ in range(options.rounds):
+        for number in range(1, options.rounds + 1):
+            print(f"round {number} of {options.rounds}", file=sys.stderr)
             for call, found in results.items():
                 found.append(measure(call, server, folder, {URL: url, SMTP: smtp}))
     table = Table("work", "onceper", "peer", "ratio", "target", box=box.MARKDOWN)

@@ -7,8 +7,8 @@ SINGLES = 5000
 PINGS = 510
 WARM_UP = 10  # pings that open connections, and are not counted
 PING_GAP = 0.01
-REQUESTS = 30_000
-EMAILS = 10_000
+REQUESTS = 20_000
+EMAILS = 3000
 IN_FLIGHT = 100
 COMMITS = 101
 

@@ -16,7 +16,7 @@ from bench.sides import BACKLOG
 from tests.servers import free_port
 from tests.support import until
 
-JOBS = int(os.environ.get("JOBS", BACKLOG // 10))  # Set it lower for a quick look.
+JOBS = int(os.environ.get("JOBS", BACKLOG // 20))  # Set it lower for a quick look.
 
 
 class Tally:
