@@ -108,3 +108,10 @@ def test_other_kinds_of_argument_are_refused():
         Email(MIMEText("Hello"), server=SERVER)
     with pytest.raises(TypeError, match="SSLContext"):
         Email(letter(), server=SERVER, tls=True)
+
+
+def test_an_attached_message_loses_its_bcc_and_the_callers_keeps_it():
+    outer, attached = letter(Bcc="eve@example.com"), letter(Bcc="mallory@example.com")
+    outer.add_attachment(attached)
+    assert b"Bcc:" not in on_the_wire(outer)
+    assert (outer["Bcc"], attached["Bcc"]) == ("eve@example.com", "mallory@example.com")

@@ -8,12 +8,14 @@ from typing import Any
 
 import psycopg
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import VERSION, BaseModel, Field, SecretStr
 
 from onceper import App, DatabaseError, InvalidInput, Run
 from onceper.testing import run_until, wait
 from tests.servers import PASSWORD, free_port
 from tests.support import at, connect, sql, until
+
+IN_WEIGHT = "" if VERSION.startswith("2.11.") else " in weight"  # That version of pydantic does not name the field.
 
 
 class Order(BaseModel):
@@ -104,7 +106,7 @@ def test_a_job_waits_for_its_time(app):
     ("annotation", "payload", "options", "cause"),
     [
         (Order, "not an order", {}, "expected Order, got str"),
-        (Parcel, Parcel("heavy", at("2026-01-01T00:00Z")), {}, "wrong type in weight: expected int, got str"),
+        (Parcel, Parcel("heavy", at("2026-01-01T00:00Z")), {}, f"wrong type{IN_WEIGHT}: expected int, got str"),
         (Any, {"a": object()}, {}, "type object"),
         (Any, [math.nan], {}, "NaN"),
         (Order, Order(id=1, total=math.inf), {}, "infinity"),

@@ -82,6 +82,7 @@ def test_a_rule_due_in_nine_hours_fires_with_nothing_touched(app, virtual):
     assert with_rule == [at("2026-10-18T21:00+02:00")]
 
 
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="this Python was built without time.tzset")
 def test_an_occurrence_runs_once_whatever_the_zones_of_app_rule_process_and_session(make_app, database, monkeypatch):
     if database.startswith("postgresql:"):
         sql(database, f"ALTER DATABASE {database.rpartition('/')[2]} SET timezone = 'Pacific/Chatham'")

@@ -64,7 +64,9 @@ def test_an_outage_longer_than_the_lease_repeats_no_job_and_puts_none_in_doubt(s
     stop(*workers)
 
     assert stage.requests() == Counter(ending + lasting + waiting)
-    assert {(job.attempt, job.error_class) for job in stage.jobs.list()} == {(1, None)}
+    assert {(job.attempt, job.error_class) for job in map(stage.jobs.get, ending + lasting)} == {(1, None)}
+    # One that was claimed just before the outage gets its mark too late, and so sends nothing at that try.
+    assert {entry.outcome for key in waiting for entry in stage.jobs.get(key).history} <= {"withheld", "ok"}
     assert not any("Traceback" in worker.output() for worker in workers)
 
 

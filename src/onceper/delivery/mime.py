@@ -43,10 +43,19 @@ def flattened(message: EmailMessage) -> bytes:
     """Without Bcc, and with its text encoded in seven bits, which every server carries unchanged."""
     written = io.BytesIO()
     try:
-        BytesGenerator(written, policy=_ON_THE_WIRE).flatten(copy.copy(message))
+        BytesGenerator(written, policy=_ON_THE_WIRE).flatten(_without_bcc(message))
     except (UnicodeError, MessageError) as error:
         raise BadMessage(f"the message cannot be encoded ({type(error).__name__}): use set_content for it") from None
     return re.sub(rb"\r\n?|\n", b"\r\n", written.getvalue()).removesuffix(b"\r\n") + b"\r\n"
+
+
+def _without_bcc(part: Any) -> Any:
+    """A copy. A message that is attached to it loses its Bcc too."""
+    bare = copy.copy(part)
+    del bare["Bcc"], bare["Resent-Bcc"]
+    if bare.is_multipart():
+        bare.set_payload([_without_bcc(inner) for inner in bare.get_payload()])
+    return bare
 
 
 def _check_headers(message: EmailMessage) -> None:
@@ -90,8 +99,6 @@ class _Wire(EmailPolicy):
     """
 
     def fold_binary(self, name: str, value: Any) -> bytes:
-        if name.lower() in ("bcc", "resent-bcc"):
-            return b""
         if isinstance(value, AddressHeader):
             text = ",\r\n ".join(_group(group, name) for group in value.groups)
         elif isinstance(value, UnstructuredHeader):

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import sys
 from contextlib import suppress
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from onceper.model.outcome import Cause, Result
 # A connection that the server has closed meanwhile costs only a new one, since nothing is in doubt before the dot.
 KEEP_ALIVE = 5.0
 BUFFER_BYTES = 64 * 1024
+_TCP_NOTSENT_LOWAT = {"linux": 25, "darwin": 0x201}  # Some builds of Python, such as conda-forge's, lack the name.
 
 
 class Route(NamedTuple):
@@ -143,8 +145,8 @@ async def _dial(server: Server, allowed: Allowed) -> socket.socket:
         raise Unusable(blocked(str(found[0][4][0])))
     sock = await aiohappyeyeballs.start_connection(permitted, happy_eyeballs_delay=0.25)
     # The kernel would otherwise take megabytes at once, and a break in mid-body would seem to come after the dot.
-    with suppress(AttributeError, OSError):
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, BUFFER_BYTES)
+    with suppress(KeyError, OSError):
+        sock.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT[sys.platform], BUFFER_BYTES)
     return sock
 
 

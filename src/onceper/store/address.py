@@ -20,6 +20,11 @@ class EngineUrl(Protocol):
     @property
     def password(self) -> object: ...
 
+    @property
+    def database(self) -> str | None: ...
+
+    def set(self, *, database: str) -> "EngineUrl": ...
+
     def render_as_string(self, hide_password: bool = ...) -> str: ...
 
 
@@ -38,8 +43,9 @@ _SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disab
 
 def as_text(given: object) -> str:
     if isinstance(given, EngineUrl):
-        url, mark, query = given.render_as_string(hide_password=True).partition("?")
-        # Older versions of SQLAlchemy leave a password's % as it is, which would then be read as an escape.
+        # Older versions of SQLAlchemy leave a % in a password or a name as it is, which would be read as an escape.
+        url, mark, query = given.set(database="").render_as_string(hide_password=True).partition("?")
+        url += quote(given.database or "", errors="surrogateescape")
         url = url.replace(":***@", f":{quote(str(given.password), safe='')}@", 1)
         return url + mark + query.replace("+", "%20")  # SQLAlchemy writes a space as +, and libpq would keep that.
     if isinstance(given, str | os.PathLike):

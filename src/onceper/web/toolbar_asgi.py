@@ -53,10 +53,11 @@ def _adding(tag: bytes, send: "Send") -> "Send":
 
 
 def _visit(scope: "Scope") -> Visit:
-    root, client = scope.get("root_path", ""), scope.get("client") or [""]
+    root, client = scope.get("root_path", ""), scope.get("client") or [None]
+    address = client[0] or ""  # Behind a proxy on the same host, older versions of uvicorn give None.
     headers = {name.lower(): value for name, value in _decoded(scope["headers"])}
     query = scope.get("query_string", b"").decode("latin-1")
-    return Visit(scope["method"], root, scope["path"].removeprefix(root.rstrip("/")), query, client[0], headers)
+    return Visit(scope["method"], root, scope["path"].removeprefix(root.rstrip("/")), query, address, headers)
 
 
 def _decoded(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
