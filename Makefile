@@ -8,7 +8,7 @@ DATABASE ?= sqlite
 SECONDS_EACH ?= 120
 ENDS ?= oldest newest
 MATRIX ?= $(VENV)-matrix
-TESTS ?= -n 3
+TESTS ?= -n 4
 
 .PHONY: demo test test-long ready-to-test matrix fuzz chaos lint docs bench
 

@@ -162,6 +162,8 @@ def _utf8(text: str, parameter: str) -> bytes:
 def _json_text(value: Any) -> str:
     try:
         return dumps(value, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
+    except TypeError as error:  # From Python 3.14 on, its notes quote the keys that lead to the value.
+        raise TypeError(str(error)) from None
     except (ValueError, RecursionError):
         raise ValueError("json holds NaN, an infinity or a circular reference, which JSON cannot carry") from None
 
