@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 
@@ -16,6 +17,11 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI") == "true":
         report.outcome, report.longrepr = "failed", f"under CI=true a skip is a failure: {report.longrepr[2]}"
     return report
+
+
+def pytest_configure():
+    """A script's background command ignores SIGINT. The processes that the tests interrupt would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
