@@ -1,8 +1,10 @@
 import asyncio
 import itertools
 import logging
+import multiprocessing
 import sys
 import threading
+import time
 from contextlib import closing
 
 import pytest
@@ -347,3 +349,23 @@ def test_a_handler_that_wakes_first_from_a_freeze_sees_that_its_lease_is_gone(ma
         thawed.set()
         until(lambda: seen)
     assert seen == [True]
+
+
+def test_a_child_that_a_handler_forks_does_not_take_its_copy_of_the_lease_for_lapsed(make_app, monkeypatch):
+    app, exit_codes = make_app(clock=None), []
+
+    @app.job
+    def charge(_: int, run: Run):
+        def an_hour_later():
+            later = time.monotonic() + 3600
+            monkeypatch.setattr(time, "monotonic", lambda: later)
+            sys.exit(int(run.cancelled.is_set()))
+
+        (child := multiprocessing.get_context("fork").Process(target=an_hour_later)).start()
+        child.join()
+        exit_codes.append(child.exitcode)
+
+    charge.lookup(lambda: False)
+    with app:
+        charge.enqueue(1)
+        assert until(lambda: exit_codes) == [0]

@@ -1,7 +1,7 @@
 """Jobs that a worker has claimed ahead of its free slots, so that many quick runs share one round trip.
 
 After a kill, each of them counts as started. So only jobs that are safe to repeat, and cannot expire, are claimed so.
-Deliveries would gain nothing: each must wait for its mark, and the claim travels with that.
+Deliveries would gain little: each must wait for its mark, and the claim travels with that.
 """
 
 import math

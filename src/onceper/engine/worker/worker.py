@@ -4,6 +4,7 @@ Only the worker's thread changes what is here. Other threads send to its inbox, 
 """
 
 import math
+import os
 import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
@@ -95,6 +96,7 @@ class Worker:
         self._departures = departures
         self._runtime = runtime
         self._lease = lease
+        self._process = os.getpid()
         self._stage = stage
         self.handlers = handlers
         self._recorder = Recorder(runtime, lease, self.meter)
@@ -161,6 +163,8 @@ class Worker:
         return row.worker == self._lease.id and self._lease.good
 
     def _is_safe(self, row: Row) -> bool:
+        if os.getpid() != self._process:  # A child that a handler has forked has only a stale copy of the lease.
+            return True
         return row.worker == self._lease.id and self._lease.safe_for > 0
 
     # On the worker's thread:
@@ -170,9 +174,9 @@ class Worker:
         self._read_inbox()
         if claims.reserve.rows and not self._has_urgent_report:
             return self._draw_on_reserve()
-        self._has_urgent_report = False
         if self._just_isolated and (wait := self._wait_for_children()):
             return wait
+        self._has_urgent_report = False
         if clock.monotonic() > self._audit_at and not claims.reserve.rows:  # It would take those for strays.
             self._audit()
         worker = self._lease.id
