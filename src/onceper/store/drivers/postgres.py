@@ -273,6 +273,8 @@ class Postgres(Database):
                 self._pool.suspects_pooler = True
                 self._pool.close()
             cause = redact(str(error).strip().partition("\n")[0])
+            if isinstance(error, psycopg.errors.UndefinedTable) and not self.may_migrate:
+                cause += "; run `onceper migrate`"
             raise DatabaseError(f"cannot use {self.label}: {cause}") from None
 
 
