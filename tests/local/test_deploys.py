@@ -1,5 +1,7 @@
 """A local fan-out through deploys, downtime and what operators do."""
 
+from datetime import timedelta
+
 import pytest
 
 from onceper import InvalidInput, NotFound, Refused
@@ -149,6 +151,27 @@ def test_a_replay_gives_each_missing_job_its_own_time(app):
         **dict.fromkeys(["waiting", "back", "ahead"], "Fri 08:00"),
     }
     assert len(world.sent) == 5
+
+
+def test_a_replay_serves_everyone_although_a_newer_listing_ends_meanwhile(app):
+    late = [str(number) for number in range(40)]
+
+    def subjects():
+        del world.subjects  # The listing that overtakes this one is quick.
+        yield from late[:20]
+        before = world.listings[W43]
+        run_until(app, app.clock.now() + timedelta(seconds=10))
+        assert world.listings[W43] == before + 1
+        yield from late[20:]
+
+    world = World()
+    run_until(world.deploy(app), "2026-10-20T00:00Z")
+    [planned] = app.jobs.list(name="customers", state="queued", period=W43)
+    run_until(app, planned.run_at - timedelta(seconds=5))
+    world.customers, world.subjects = dict.fromkeys(late, PARIS), subjects
+    app.replay("digest", W43)
+    wait(app)
+    assert sends(world) == sorted((name, W43) for name in late)
 
 
 def test_a_second_send_goes_now_in_the_zone_of_the_first(app):

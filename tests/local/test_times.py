@@ -1,6 +1,7 @@
 """Each subject's job runs at its own time, and follows what the subject changes."""
 
 import threading
+from contextlib import closing
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
@@ -8,9 +9,10 @@ import pytest
 
 from onceper import App, BuildError, Period, Permanent, Refused, Run, Snooze, Subject
 from onceper.schedule import weekly
+from onceper.store.listings import Listings
 from onceper.testing import run_until, wait
 from tests.local.digest import NEW_YORK, PARIS, TOKYO, World, on_sqlite
-from tests.support import at, sql, until
+from tests.support import at, connect, sql, until
 
 W43, W44 = "2026-W43", "2026-W44"
 WEDNESDAY, FRIDAY = "0 8 * * WED", "0 8 * * FRI"
@@ -267,6 +269,38 @@ def test_failed_listings_that_come_due_together_do_not_all_make_way_for_each_oth
     assert ending(app, "ada") == ("queued", None)
     run_until(app, app.clock.now() + timedelta(minutes=3))  # for those that did make way
     assert app.jobs.counts("customers")["queued"] == 1
+
+
+def test_an_overtaken_listing_cannot_keep_the_newer_one_from_withdrawing(app, monkeypatch):
+    """Each time that the newer listing has read the job, the older one's write comes first."""
+    world, write, older = World(ada=(PARIS, FRIDAY)), Listings.change, []
+
+    def after_the_older_one(listings, listing, changes):
+        older.append(write(listings, listing._replace(stamp=listing.stamp._replace(began_at=1.0)), changes))
+        return write(listings, listing, changes)
+
+    run_until(world.deploy(app), "2026-10-20T00:00Z")
+    world.customers = {}
+    monkeypatch.setattr(Listings, "change", after_the_older_one)
+    app.clock.advance("12h")
+    wait(app)
+    assert ending(app, "ada") == ("cancelled", "withdrawn")
+    assert older == [set()]
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.parametrize("wish", [None, (PARIS, "0 8 * * SAT")], ids=["withdrawn", "moved"])
+def test_a_listing_is_tried_again_for_a_job_that_a_transaction_held(app, database, wish):
+    world = World(ada=(PARIS, FRIDAY), bob=(PARIS, FRIDAY))
+    run_until(world.deploy(app), "2026-10-22T12:00Z")
+    world.customers = dict.fromkeys(world.customers, wish) if wish else {}
+    with closing(connect(database)) as other:
+        other.execute(f"SELECT 1 FROM onceper_jobs WHERE key = 'digest:ada:{W43}' FOR UPDATE")
+        run_until(app, "2026-10-23T00:00Z")  # past the last listing that is planned before Friday morning
+        [error] = [job.error for job in app.jobs.list(name="customers", state="queued") if job.error]
+        assert f"an open transaction holds digest:ada:{W43}" in error
+    run_until(app, "2026-10-25T00:00Z")
+    assert world.got("ada") == world.got("bob") == ([(W43, "Sat 08:00")] if wish else [])
 
 
 def waiting(app):

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
-from onceper.engine import relisting
+from onceper.engine import relisting, repairs
 from onceper.engine.subjects import Filled, Filler, Subjects
+from onceper.errors import Retry
 from onceper.model import local_times, transitions, trouble
 from onceper.model.job import Change, Follower, Lane, NewJob, Part, Row, State
 from onceper.model.local_times import When
@@ -26,6 +27,11 @@ _TICK: Final = 4  # its place in SUBJECT_COLUMNS
 
 class Overtaken(Exception):
     """A newer listing of the period has ended whole."""
+
+
+class _Followed(NamedTuple):
+    changed: int
+    held: list[str]  # the keys of the jobs that every try failed to change
 
 
 class _Ids:
@@ -50,6 +56,7 @@ class LocalFiller(Filler):
     created_at: float  # of the fan-out
     trouble_hooks: tuple[str, ...] = ()
     _seen: _Ids = field(default_factory=_Ids, init=False)  # the jobs of the subjects listed so far
+    _held: list[str] = field(default_factory=list, init=False)  # the keys of the jobs that it could not change
 
     def fill(self, subjects: Subjects) -> None:
         """Give jobs to those who are owed one, and move or bring back the jobs of the others."""
@@ -67,7 +74,7 @@ class LocalFiller(Filler):
                 when = subjects[subject][1]
                 if _may_differ(job, when) and subject not in resent:
                     differing[job.key] = when
-        self._follow(differing)
+        self._held.extend(self._follow(differing).held)
 
     def listed_whole(self) -> None:
         """Withdraw the jobs of the subjects that were not listed."""
@@ -75,8 +82,12 @@ class LocalFiller(Filler):
         super().listed_whole()
         last = 0
         while found := self.runtime.store.listings.open_jobs(self._listing, last, BATCH):
-            self._follow({key: None for id, key in found if id not in self._seen})
+            gone = {key: None for id, key in found if id not in self._seen}
+            self._held.extend(self._follow(gone).held)
+            self._check_newest()
             last = found[-1][0]
+        if self._held:  # The next listing may come too late for them.
+            raise Retry(f"an open transaction holds {self._held[0]}, so it could not be moved or withdrawn")
         relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at)
 
     def replayed_whole(self) -> None:
@@ -115,7 +126,9 @@ class LocalFiller(Filler):
                 usual[subject] = payload, when
         if not preview and not self.again:
             self.add(bad)
-        report.retried += len(returning) if preview else self._follow(returning)
+        followed = _Followed(len(returning), []) if preview else self._follow(returning)
+        report.retried += followed.changed
+        report.left += Counter({repairs.HELD: len(followed.held)})
         super().replay(usual, report, preview=preview, failed_by=failed_by)
 
     @functools.cached_property
@@ -129,7 +142,7 @@ class LocalFiller(Filler):
 
     @property
     def _listing(self) -> Listing:
-        return Listing(self.ref, self.stamp, self.listing)
+        return Listing(self.ref, self.stamp, self.listing, is_replay=self.by is not None)
 
     def _owed(self, subjects: Subjects) -> Subjects:
         period, created_at, last_listed = self.period, self.created_at, self._last_listed
@@ -166,20 +179,22 @@ class LocalFiller(Filler):
         found = self.runtime.store.listings.standings(self.ref, list(subjects)) if subjects else []
         return {job.subject: job for job in found if not job.again}, {job.subject for job in found if job.again}
 
-    def _follow(self, times: Mapping[str, When | None]) -> int:
-        """Have the jobs with these keys go by their subjects' times, or by None for one that is gone. Counts them."""
-        store, keys, count = self.runtime.store, list(times), 0
+    def _follow(self, times: Mapping[str, When | None]) -> _Followed:
+        """Have the jobs with these keys go by their subjects' times, or by None for one that is gone."""
+        store, keys, changed, held = self.runtime.store, list(times), 0, []
         for start in range(0, len(keys), A_WRITE):
             left = keys[start : start + A_WRITE]
             for _ in range(TRIES):
-                rows = store.jobs.get(left, payloads=False).values()
+                rows = store.jobs.get(left, payloads=False).values() if left else ()
                 if not (changes := list(self._changes((row, times[row.key]) for row in rows))):
                     break
                 written = store.listings.change(self._listing, changes)
                 left = [change.row.key for change in changes if change.row.key not in written]
-                count += len(written)
+                changed += len(written)
                 self._wake()
-        return count
+            else:
+                held += left
+        return _Followed(changed, held)
 
     def _changes(self, jobs: Iterable[tuple[Row, When | None]]) -> Iterable[Change]:
         now, terms = self.runtime.now(), Policy(trouble_hooks=self.trouble_hooks).stored

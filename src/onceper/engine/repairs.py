@@ -20,6 +20,7 @@ from onceper.store.periods import Copy, PeriodRef
 from onceper.support.redact import storable
 
 BATCH = 500
+HELD = "an open transaction holds it"
 LOCKED_SECONDS = 3  # how long a repair waits for a row that an open transaction holds
 CHANGED = "it has changed meanwhile"
 
@@ -90,7 +91,7 @@ def apply(
         give_up = time.monotonic() + LOCKED_SECONDS
         while waiting := _write(runtime, repair, waiting, by, report):
             if time.monotonic() > give_up:
-                report.left["an open transaction holds it"] += len(waiting)
+                report.left[HELD] += len(waiting)
                 break
             time.sleep(0.02)
         progress(len(batch))

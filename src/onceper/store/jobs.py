@@ -108,17 +108,17 @@ class Jobs:
                 FROM {db.rows(key=str, id=int, microsecond=int, **columns)} WHERE {db.locating} AND {_HELD}
                 RETURNING {db.returned("j", "key")}""")
 
-        def changing(columns: tuple[str, ...]) -> Prepared:
-            changes = ", ".join(f"{name} = r.{name}" for name in columns if name not in _FENCE)
-            sql = f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
-                FROM {db.rows(**typed(Row, columns))}
-                WHERE {db.locating} AND j.revision = r.revision
-                RETURNING {db.returned("j", "key")}"""
-            return Prepared(sql)
-
         self._finish, self._finish_with_result = finishing(), finishing(result=str)
-        self._mark, self._change = changing(_MARKED), changing(_CHANGED)
+        self._mark, self._change = self._changing(_MARKED), self._changing(_CHANGED)
         self.claims = Claims(database, self.get)
+
+    def _changing(self, columns: tuple[str, ...], condition: str = "TRUE") -> Prepared:
+        db = self._db
+        changes = ", ".join(f"{name} = r.{name}" for name in columns if name not in _FENCE)
+        return Prepared(f"""UPDATE onceper_jobs AS j SET {changes}, revision = r.revision + 1
+            FROM {db.rows(**typed(Row, columns))}
+            WHERE {db.locating} AND j.revision = r.revision AND {condition}
+            RETURNING {db.returned("j", "key")}""")
 
     def insertion(self, jobs: NewJobs, condition: str = "TRUE", returning: str = "key", **params: Any) -> Statement:
         source = f"FROM {self._db.rows(**jobs.types)}" if jobs.columns else ""
@@ -168,17 +168,20 @@ class Jobs:
         changes: Sequence[Change] = (),
         claims: Sequence[Claim] = (),
         first: Sequence[Statement] = (),
+        only_if: Statement | None = None,
     ) -> Exchanged:
         """The hot path, in one round trip: record plain successes, marks and other changes, then claim more jobs.
 
         A write whose fence fails, or whose row another transaction holds, is left out of `written`.
+        `only_if` is a further condition on all the changes.
         """
         writes = self._finishing(finished, worker) if finished else []
         if marks:
             writes.append((self._mark, {"rows": pack(list(map(attrgetter(*_MARKED), marks)))}))
         if changes:
             changed = list(map(attrgetter(*_CHANGED), (change.row for change in changes)))
-            writes += [(self._change, {"rows": piece}) for piece in self._db.pieces(changed)]
+            sql, params = (self._changing(_CHANGED, only_if[0]), only_if[1]) if only_if else (self._change, {})
+            writes += [(sql, {**params, "rows": piece}) for piece in self._db.pieces(changed)]
         cause = """EXISTS (SELECT 1 FROM onceper_jobs
             WHERE key = :cause AND id = :id AND revision = :after AND coalesce(history, '') = :history)"""
         followers = [

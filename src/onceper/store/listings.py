@@ -11,7 +11,6 @@ from onceper.store.periods import IS_CANCELLED, IS_FREE, PeriodRef, locking, sel
 
 _IS_OVERTAKEN = """EXISTS (SELECT 1 FROM onceper_listings
     WHERE fan_out = :fan_out AND period = :listed_period AND began_at > :began_at)"""
-_MAY_WRITE = f"NOT {_IS_OVERTAKEN} AND NOT {IS_CANCELLED}"
 _PLANNED = "state = 'queued' AND lane = :lane AND kind || '' = 'relist' AND attempt = 0"
 
 
@@ -21,6 +20,11 @@ class Listing(NamedTuple):
     ref: PeriodRef
     stamp: Stamp
     key: str
+    is_replay: bool = False  # It also serves those whom a listing finds to be too late, so none takes its place.
+
+    @property
+    def may_write(self) -> str:
+        return f"NOT {IS_CANCELLED}" if self.is_replay else f"NOT {IS_CANCELLED} AND NOT {_IS_OVERTAKEN}"
 
     @property
     def params(self) -> dict[str, Any]:
@@ -76,18 +80,17 @@ class Listings:
 
     def add(self, listing: Listing, jobs: NewJobs, followers: Sequence[Follower] = ()) -> dict[str, int] | None:
         """Insert the jobs that are missing, and return their ids by subject. None if the listing was cancelled."""
-        insertion = self._jobs.insertion(jobs, f"{IS_FREE} AND {_MAY_WRITE}", "subject, id", again="", **listing.params)
+        condition = f"{IS_FREE} AND {listing.may_write}"
+        insertion = self._jobs.insertion(jobs, condition, "subject, id", again="", **listing.params)
         asking: Statement = f"SELECT {IS_CANCELLED}", listing.params
         statements = [locking(listing.ref), insertion, *map(self._jobs.following, followers), asking]
         _, added, *_, [(was_cancelled,)] = self._db.batch(statements)
         return None if was_cancelled else dict(added)
 
     def change(self, listing: Listing, changes: Sequence[Change]) -> set[str]:
-        """Returns the keys of those written. If the listing may not write, their revisions move on first."""
-        sql = f"""UPDATE onceper_jobs SET revision = revision + 1 WHERE NOT ({_MAY_WRITE})
-            AND key IN (SELECT key FROM {self._db.rows(key=str)}) AND state || '' NOT IN ('running', 'done')"""
-        fence: Statement = sql, {**listing.params, "rows": pack([[change.row.key] for change in changes])}
-        return self._jobs.exchange(changes=changes, first=[locking(listing.ref), fence]).written
+        """Returns the keys of those written, which are none if the listing may not write."""
+        only_if = listing.may_write, listing.params
+        return self._jobs.exchange(changes=changes, first=[locking(listing.ref)], only_if=only_if).written
 
     def open_jobs(self, listing: Listing, after: int, limit: int) -> list[tuple[int, str]]:
         """The id and key of each queued or failed job that the fan-out's listings made in the period, by id."""
