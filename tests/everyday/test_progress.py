@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from onceper import Permanent, Run
+from onceper import App, Permanent, Retry, Run
 from onceper.model.progress import MAX_NOTE_CHARS
 from onceper.testing import wait
-from tests.support import connect, until
+from tests.support import connect, sql, until
 
 
 def test_progress_shows_during_the_run_once_a_second_at_most(app):
@@ -51,6 +51,73 @@ def test_the_last_report_is_stored_with_any_outcome(app, database, ending):
     job = app.jobs.get(key)
     assert job.progress == (0.5, 1, "a\ufffd" + "b" * (MAX_NOTE_CHARS - 2))
     assert (job.state, job.result) == (("failed", None) if ending == "raises" else ("done", 1))
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.parametrize("level", ["REPEATABLE READ", "SERIALIZABLE"])
+def test_a_report_during_the_handlers_transaction_does_not_fail_it(app, database, level):
+    sql(database, "CREATE TABLE ledger (n integer)")
+
+    @app.job(attempts=1)
+    def book(n: int, run: Run) -> None:
+        with connect(database) as connection:
+            connection.execute(f"SET TRANSACTION ISOLATION LEVEL {level}")
+            connection.execute("INSERT INTO ledger VALUES (%s)", [n])
+            run.progress(1, 2)
+            until(lambda: app.jobs.get(run.key).progress)
+            run.progress(2, 2)
+            run.complete_in(connection)
+
+    key = book.enqueue(7).key
+    wait(app, raise_errors=True)
+    assert (app.jobs.get(key).progress, sql(database, "SELECT n FROM ledger")) == ((2, 2, None), [(7,)])
+
+
+def test_a_report_is_kept_for_its_own_run_and_no_longer(app, database, virtual):
+    go_on, store = threading.Event(), app.registry.runtime.store
+
+    @app.job
+    def export(n: int, run: Run) -> None:
+        if run.attempt == 1:
+            run.progress(1, 3)
+            until(lambda: app.jobs.get(run.key).progress)
+            store.progress.trim()
+            assert app.jobs.get(run.key).progress == (1, 3, None)
+            run.progress(2, 3)
+            raise Retry(after="1s")
+        go_on.wait(30)
+
+    key = export.enqueue(7).key
+    with app:
+        wait(app, raise_errors=True)
+        virtual.advance("2s")
+        until(lambda: app.jobs.get(key).state == "running")
+        assert app.jobs.get(key).progress == (2, 3, None)
+        go_on.set()
+        virtual.advance("1m")
+        wait(app)
+    assert sql(database, "SELECT count(*) FROM onceper_progress") == [(0,)]
+
+
+def test_the_last_stored_report_outlasts_a_killed_worker(project, database):
+    project.write(f"""
+        import threading
+        from onceper import App, Run
+
+        app = App({database!r}, lease="2s")
+
+        @app.job
+        def export(n: int, run: Run) -> None:
+            run.progress(n, 9)
+            threading.Event().wait()
+    """)
+    worker, jobs = project.worker(), App(database).jobs
+    project.command("--app", "jobs:app", "enqueue", "export", "4", "--key", "a")
+    until(lambda: jobs.get("export:a").progress)
+    worker.kill()
+    project.worker()
+    until(lambda: jobs.get("export:a").state == "unknown")
+    assert jobs.get("export:a").progress == (4, 9, None)
 
 
 def test_a_report_that_makes_no_sense_is_an_error_of_the_handler(app):

@@ -12,6 +12,7 @@ from onceper.store.listings import Listings
 from onceper.store.minutes import Minutes
 from onceper.store.names import Names
 from onceper.store.periods import Periods
+from onceper.store.progress import Progress
 from onceper.store.pruning import Pruning
 from onceper.store.renames import Renames
 from onceper.store.replies import Replies
@@ -32,6 +33,7 @@ class Store:
         self.database = address if isinstance(address, Database) else _database(address, migrate)
         self.jobs = Jobs(self.database)
         self.search = Search(self.database, self.jobs)
+        self.progress = Progress(self.database)
         self.periods = Periods(self.database, self.jobs)
         self.by_subject = BySubject(self.database)
         self.listings = Listings(self.database, self.jobs)

@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from onceper.model.job import Change, Fixed, Follower, NewJob, Row
-from onceper.store import schema
+from onceper.store import progress, schema
 from onceper.store.claims import Claim, Claims
 from onceper.store.columns import marked, typed
 from onceper.store.database import Database, Prepared, Session, Statement, pack
@@ -24,7 +24,9 @@ class Running(NamedTuple):
 
 
 COLUMNS = ", ".join(Row._fields)
-_WITHOUT_PAYLOAD = ", ".join("'null'" if name == "payload" else name for name in Row._fields)
+_READ = {name: progress.LATEST if name == "progress" else name for name in Row._fields}  # of a job `j`
+_WHOLE = ", ".join(_READ.values())
+_WITHOUT_PAYLOAD = ", ".join((_READ | {"payload": "'null'"}).values())
 
 _FENCE = ("key", "id", "revision")
 _CHANGED = (*_FENCE, *(name for name in Row._fields if name not in (*_FENCE, *marked(Row, Fixed))))
@@ -225,14 +227,6 @@ class Jobs:
         run = {"key": row.key, "id": row.id, "attempt": row.attempt, "worker": row.worker, "result": row.result}
         return bool(schema.guarded(self._db, session, sql, {**run, "now": now, "progress": row.progress}))
 
-    def store_progress(self, rows: Sequence[Row], worker: str) -> set[str]:
-        """Of running jobs, whose revision it leaves alone. Returns the keys of those that it reached."""
-        db = self._db
-        sql = f"""UPDATE onceper_jobs AS j SET progress = r.progress FROM {db.rows(key=str, id=int, progress=str)}
-            WHERE {db.locating} AND {_HELD} RETURNING {db.returned("j", "key")}"""
-        params = {"rows": pack([(row.key, row.id, row.progress) for row in rows]), "worker": worker}
-        return {key for (key,) in db.batch([(sql, params)], urgent=True)[0]}
-
     def expired(self, now: float, lanes: Mapping[str, float], limit: int) -> list[str]:
         """The keys of waiting jobs that are past their own `expires`, or else past the one given for their lane."""
         unstarted = "SELECT key FROM onceper_jobs WHERE state = 'queued' AND attempt = 0"
@@ -244,8 +238,8 @@ class Jobs:
 
     def get(self, keys: Sequence[str], *, payloads: bool = True, session: Session | None = None) -> dict[str, Row]:
         """A change never writes a job's payload, so whoever only changes jobs need not read it."""
-        columns = COLUMNS if payloads else _WITHOUT_PAYLOAD
-        sql = f"SELECT {columns} FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"
+        columns = _WHOLE if payloads else _WITHOUT_PAYLOAD
+        sql = f"SELECT {columns} FROM onceper_jobs j WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"
         params = {"rows": pack([[key] for key in keys])}
         rows = session(sql, params) if session else self._db.read(sql, params, urgent=True)
         return {row.key: row for row in map(Row._make, rows)}
@@ -285,7 +279,7 @@ class Jobs:
 
     def orphans(self) -> list[Row]:
         """Running jobs whose worker has no row."""
-        sql = f"""SELECT {COLUMNS} FROM onceper_jobs j WHERE state = 'running'
+        sql = f"""SELECT {_WHOLE} FROM onceper_jobs j WHERE state = 'running'
             AND NOT EXISTS (SELECT 1 FROM onceper_workers w WHERE w.id = j.worker)"""
         return list(map(Row._make, self._db.read(sql)))
 

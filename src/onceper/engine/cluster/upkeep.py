@@ -150,6 +150,7 @@ class Upkeep:
             return
         store = self._runtime.store
         store.replies.trim(now - REPLY_SECONDS)
+        store.progress.trim()
         store.minutes.trim(now - CHART_SECONDS)
         store.rests.forget(now - REST_SECONDS)
         store.jobs.claims.forget_rates(now - PRUNE_SECONDS)

@@ -24,7 +24,7 @@ class ProgressWriter:
         changed = {one: row for one, row in reported.items() if row.progress != one.row.progress}
         if not changed:
             return
-        written = self._runtime.store.jobs.store_progress(list(changed.values()), worker)
+        written = self._runtime.store.progress.store(list(changed.values()), worker)
         self._written_at = moment
         for attempt, row in changed.items():
             if row.key in written:

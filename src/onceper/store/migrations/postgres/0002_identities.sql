@@ -82,6 +82,13 @@ ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE onceper_periods ADD COLUMN stage INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
 
+-- What the run of a job that began at `started_at` has last reported.
+CREATE TABLE onceper_progress (
+    key TEXT COLLATE "C" NOT NULL PRIMARY KEY,
+    started_at DOUBLE PRECISION NOT NULL,
+    progress TEXT NOT NULL
+);
+
 -- When the last whole listing of each period began, by the id of its fan-out.
 CREATE TABLE onceper_listings (
     fan_out TEXT COLLATE "C" NOT NULL,
@@ -224,8 +231,8 @@ BEGIN
         WHERE pg_class.oid = CAST('onceper_jobs' AS regclass) AND grantee <> relowner
     LOOP
         EXECUTE format(
-            'GRANT %s ON onceper_activity, onceper_apps, onceper_listings, onceper_past_pauses, onceper_renames, '
-            'onceper_replies, onceper_rests, onceper_subject_pauses TO %I',
+            'GRANT %s ON onceper_activity, onceper_apps, onceper_listings, onceper_past_pauses, onceper_progress, '
+            'onceper_renames, onceper_replies, onceper_rests, onceper_subject_pauses TO %I',
             given.privilege_type, given.rolname
         );
     END LOOP;

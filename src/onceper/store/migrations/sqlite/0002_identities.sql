@@ -160,6 +160,13 @@ ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE onceper_periods ADD COLUMN stage INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
 
+-- What the run of a job that began at `started_at` has last reported.
+CREATE TABLE onceper_progress (
+    key TEXT NOT NULL PRIMARY KEY,
+    started_at REAL NOT NULL,
+    progress TEXT NOT NULL
+);
+
 -- When the last whole listing of each period began, by the id of its fan-out.
 CREATE TABLE onceper_listings (
     fan_out TEXT NOT NULL,
