@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from onceper.engine import log
+from onceper.errors import DatabaseError
 
 RETRY_SECONDS = 0.5
 REPORT_SECONDS = 60
@@ -77,6 +78,8 @@ class Routine:
         try:
             delay = self._step()
         except BaseException as error:
+            if isinstance(error, DatabaseError) and self.stopping.is_set():
+                return 0  # It will not keep trying, and whoever stopped it may since have stopped the database too.
             if not self.error or time.monotonic() - self._reported_at > REPORT_SECONDS:
                 self._reported_at = time.monotonic()
                 log.routine_failed(self.name, error)
