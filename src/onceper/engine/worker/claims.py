@@ -101,7 +101,7 @@ class Claims:
                 room_to_send -= count
             if count > 0:
                 claims.append(self._claim(lane, count, now))
-            if len(ready) == 1 and (more := self.reserve.worth_claiming(lane, handler, count)):
+            if len(ready) == 1 and (more := self.reserve.worth_claiming(lane, count)):
                 claims.append(self._claim(lane, more, now)._replace(is_ahead=True))
         return claims
 

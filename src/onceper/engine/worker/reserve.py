@@ -34,24 +34,29 @@ class Reserve:
         self._clock = clock
         self._sample: Attempt | None = None  # one of the latest runs, which stands for the others
         self._sample_began_at = 0.0
-        self._took: dict[str, float] = {}  # the seconds of the sample, by its lane, once it has ended
+        self._timed: tuple[str, float] | None = None  # its lane and its seconds, once it has ended
         self._stale_at = self._wary_until = -math.inf
 
-    def worth_claiming(self, lane: Lane, handler: Handler, free: int) -> int:
+    def worth_claiming(self, lane: Lane, free: int) -> int:
         """How many jobs to claim beyond so many free slots, when no other lane has any due."""
-        took, clock = self._took.get(str(lane), 0), self._clock
-        if took <= 0 or clock.virtual or clock.monotonic() < self._wary_until:
+        if not self._timed or self._clock.virtual or self._clock.monotonic() < self._wary_until:
+            return 0
+        timed_lane, took = self._timed
+        if timed_lane != str(lane) or took <= 0:
             return 0
         wanted = min(int(free * SPAN_SECONDS / took), MOST)
-        return max(0, wanted - free) if _may_be_claimed_ahead(lane, handler) else 0
+        return max(0, wanted - free)
 
-    def began(self, attempt: Attempt) -> None:
-        self._sample, self._sample_began_at, self._took = attempt, self._clock.time(), {}
+    def began(self, lane: Lane, attempt: Attempt) -> None:
+        """Only a lane whose run has been timed is claimed ahead."""
+        self._sample = self._timed = None
+        if _may_be_claimed_ahead(lane, attempt.handler):
+            self._sample, self._sample_began_at = attempt, self._clock.time()
 
     def note_ends(self) -> None:
         """The sample is let go once it has ended, since its error may hold the handler's locals."""
         if (sample := self._sample) and sample.result:
-            self._sample, self._took = None, {sample.claimed.lane: sample.ended_at - self._sample_began_at}
+            self._sample, self._timed = None, (sample.claimed.lane, sample.ended_at - self._sample_began_at)
 
     def keep(self, rows: Sequence[Row], asked_for: int) -> None:
         self.rows.extend(sorted(rows, key=attrgetter("run_at", "id")))

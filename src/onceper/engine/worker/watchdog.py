@@ -25,10 +25,8 @@ class Watchdog:
         self._worker.context.event_loop.silent_for()
         if (safe_for := self._lease.safe_for) > 0:
             soonest = min(soonest, safe_for)
-        else:
-            for attempt in self._worker.runs:
-                attempt.cut_before_lapse()
         for attempt in self._worker.runs:
+            attempt.cut_before_lapse()
             if (expires := attempt.expires) is None:
                 continue
             if expires > now:

@@ -172,34 +172,45 @@ class Worker:
     def _round(self) -> float:
         clock, claims = self._runtime.clock, self.claims
         self._read_inbox()
-        if claims.reserve.rows and not self._has_urgent_report:
-            return self._draw_on_reserve()
+        if claims.reserve.rows:  # Until it is used up nothing is claimed, and an audit would take its jobs for strays.
+            return self._record_urgent_reports() if self._has_urgent_report else self._draw_on_reserve()
         if self._just_isolated and (wait := self._wait_for_children()):
             return wait
         self._has_urgent_report = False
-        if clock.monotonic() > self._audit_at and not claims.reserve.rows:  # It would take those for strays.
+        if clock.monotonic() > self._audit_at:
             self._audit()
         worker = self._lease.id
-        may_claim = self._stage.phase <= Phase.RUNNING and self._lease.good and not claims.reserve.rows
+        may_claim = self._stage.phase <= Phase.RUNNING and self._lease.good
         released = self._release_for_origins() if may_claim else 0
         self._let_requests_leave()
         room_to_send = max(0, self._departures.room - claims.slots.busy)
         planned = claims.plan(clock.time(), room_to_send) if may_claim and not self._round_is_unconfirmed else []
         now = clock.time()  # planning may have waited on the database
-        self._round_is_unconfirmed = True
-        try:
-            self._exchange([claim for claim in planned if not claims.is_limited(claim)], worker, now)
-        finally:
-            self._release_settled()
-        changed, self._round_is_unconfirmed = self._recorder.reread(), False
+        changed = self._write([claim for claim in planned if not claims.is_limited(claim)], worker, now)
         for claim in filter(claims.is_limited, planned):
             self._begin_claimed(*claims.claim_within_limits(claim, worker, now))
 
         self.rested = not (released or (planned and claims.ready(now)) or (may_claim and claims.has_news(now)))
-        if planned or changed or claims.reserve.rows or not self.rested:
+        if planned or changed or not self.rested:
             return 0
         longest = RETRY_SECONDS if self._recorder.pending or self._departures.waiting else AUDIT_SECONDS
         return min(claims.seconds_to_rest(now), longest) if may_claim else longest
+
+    def _write(self, claims: Sequence[Claim], worker: str, now: float) -> bool:
+        """Make the exchange and act on its answer. Returns whether a job had changed behind our back."""
+        self._round_is_unconfirmed = True
+        try:
+            self._exchange(claims, worker, now)
+        finally:
+            self._release_settled()
+        changed, self._round_is_unconfirmed = self._recorder.reread(), False
+        return changed
+
+    def _record_urgent_reports(self) -> float:
+        self._has_urgent_report = False
+        self._let_requests_leave()
+        self._write([], self._lease.id, self._runtime.clock.time())
+        return 0
 
     def _draw_on_reserve(self) -> float:
         """Fill the free slots, and return the seconds to wait for a run to end."""
@@ -351,7 +362,7 @@ class Worker:
             self.claims.slots.take(lane, len(rows))
         attempts = [Attempt(row, handler, context) for row in rows]
         self._adopt(attempts, takes_slot=not handler.is_cron)
-        self.claims.reserve.began(attempts[-1])
+        self.claims.reserve.began(lane, attempts[-1])
         self._begin(attempts, Phase.RUNNING)
         if handler.work.in_child:
             self._just_isolated, self._isolated_at = attempts, time.monotonic()
