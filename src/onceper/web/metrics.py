@@ -97,7 +97,7 @@ class _Gauges(Collector):
         subjects = ((period.job, state, period.counts[state]) for period in periods for state in State)
         yield _gauge("period_jobs", "Jobs of the newest period in each state.", "name state", subjects)
         complete = ((job.name, job.due_period.complete) for job in jobs if job.due_period)
-        yield _gauge("period_complete", "1 if all of the newest period is done.", "name", complete)
+        yield _gauge("period_complete", "1 if the newest period that is due has reached everyone.", "name", complete)
         for which in ("next", "last"):
             runs = ((cron.name, getattr(cron, f"{which}_run_at")) for cron in found.crons if not cron.retired)
             times = ((name, at.timestamp()) for name, at in runs if at)
