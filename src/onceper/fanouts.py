@@ -10,7 +10,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from onceper.definition import FAN_OUT, Built, Definition, Setting, one_of
-from onceper.engine import relisting, tracing
+from onceper.engine import relisting, repairs, tracing
 from onceper.engine.effects import Underway
 from onceper.engine.enqueueing import CHUNK_JOBS
 from onceper.engine.handler import Handler, Step
@@ -18,7 +18,7 @@ from onceper.engine.local_listing import LocalFiller, Overtaken
 from onceper.engine.run import Run
 from onceper.engine.runtime import Runtime
 from onceper.engine.subjects import Filled, Filler, ListingCancelled, Subjects
-from onceper.errors import InvalidInput, Permanent, Refused
+from onceper.errors import InvalidInput, Permanent, Refused, Retry
 from onceper.inject.injected import Injected
 from onceper.jobs import Job
 from onceper.model import history, keys
@@ -160,11 +160,11 @@ class FanOut(Definition):
         filler = self.filler(attempt.runtime, row.name, period, row.tick, row.again, by, row)
         if row.kind == Kind.RELIST and (period.unit != self.unit or attempt.runtime.store.periods.sealed(filler.ref)):
             return OK  # the fan-out has since changed its kind of period, or the period is long over
-        times = self.times(period, row.tick, is_local=isinstance(filler, LocalFiller))
+        times, replayed = self.times(period, row.tick, is_local=isinstance(filler, LocalFiller)), Filled()
         try:
             for chunk in self.chunks(listed, times, attempt.event_loop, rejects, attempt.cancelled.future()):
                 if is_replay:
-                    filler.replay(chunk, Filled(), failed_by=row.created_at)
+                    filler.replay(chunk, replayed, failed_by=row.created_at)
                 else:
                     filler.fill(chunk)
                 if attempt.cancelled.reason:
@@ -175,6 +175,8 @@ class FanOut(Definition):
             filler.reached_end()
             if rejects.count:
                 return Result(Cause.PERMANENT, "bad_subject", str(rejects))
+            if replayed.left[repairs.HELD]:  # No operator is there to read that.
+                raise Retry("an open transaction holds some of the jobs that it would queue again")
             if is_replay:
                 filler.replayed_whole()
             else:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from onceper import App, Permanent, Retry, Run
+from onceper import App, Permanent, Run
 from onceper.model.progress import MAX_NOTE_CHARS
 from onceper.testing import wait
 from tests.support import connect, sql, until
@@ -84,13 +84,13 @@ def test_a_report_is_kept_for_its_own_run_and_no_longer(app, database, virtual):
             store.progress.trim()
             assert app.jobs.get(run.key).progress == (1, 3, None)
             run.progress(2, 3)
-            raise Retry(after="1s")
+            raise Permanent
         go_on.wait(30)
 
     key = export.enqueue(7).key
     with app:
-        wait(app, raise_errors=True)
-        virtual.advance("2s")
+        wait(app)
+        app.jobs.retry(key)
         until(lambda: app.jobs.get(key).state == "running")
         assert app.jobs.get(key).progress == (2, 3, None)
         go_on.set()

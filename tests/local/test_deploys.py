@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from onceper import InvalidInput, NotFound, Refused
+from onceper import InvalidInput, NotFound, Permanent, Refused
+from onceper.fanouts import FIRST_CHUNK
 from onceper.testing import run_until, wait
 from tests.local.digest import NEW_YORK, PARIS, TOKYO, World, on_sqlite
 from tests.support import at
@@ -213,6 +214,33 @@ def test_cancelling_a_period_stops_a_replay_that_is_under_way(app):
     with pytest.raises(Refused, match="was cancelled"):
         app.replay("digest", W43)
     assert app.jobs.counts("digest") == {"cancelled": 16}
+
+
+@on_sqlite
+@pytest.mark.parametrize("local", [True, False])
+def test_a_cancelled_replay_retries_no_more_jobs(app, local):
+    has_failed, sent = [], []
+
+    @app.job
+    def digest(customer: int):
+        if not has_failed:
+            raise Permanent
+        sent.append(customer)
+
+    @app.fan_out(digest, "0 8 * * MON", period="week", local=local)
+    def customers():
+        yield from range(FIRST_CHUNK)
+        for job in app.jobs.list(name="customers", state="queued"):
+            if ":replay:" in job.key:
+                app.jobs.cancel(job.key)
+        yield from range(FIRST_CHUNK, 40)
+
+    run_until(app, "2026-10-19T09:00Z")
+    has_failed.append(True)
+    with pytest.raises(Refused, match="was cancelled"):
+        app.replay("digest", W43)
+    wait(app)
+    assert len(sent) == FIRST_CHUNK
 
 
 @on_sqlite

@@ -1,18 +1,18 @@
 """Each subject's job runs at its own time, and follows what the subject changes."""
 
 import threading
-from contextlib import closing
 from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from onceper import App, BuildError, Period, Permanent, Refused, Run, Snooze, Subject
+from onceper.fanouts import FIRST_CHUNK
 from onceper.schedule import weekly
 from onceper.store.listings import Listings
 from onceper.testing import run_until, wait
 from tests.local.digest import NEW_YORK, PARIS, TOKYO, World, on_sqlite
-from tests.support import at, connect, sql, until
+from tests.support import at, sql, until
 
 W43, W44 = "2026-W43", "2026-W44"
 WEDNESDAY, FRIDAY = "0 8 * * WED", "0 8 * * FRI"
@@ -288,19 +288,54 @@ def test_an_overtaken_listing_cannot_keep_the_newer_one_from_withdrawing(app, mo
     assert older == [set()]
 
 
-@pytest.mark.parametrize("database", ["postgres"], indirect=True)
-@pytest.mark.parametrize("wish", [None, (PARIS, "0 8 * * SAT")], ids=["withdrawn", "moved"])
-def test_a_listing_is_tried_again_for_a_job_that_a_transaction_held(app, database, wish):
-    world = World(ada=(PARIS, FRIDAY), bob=(PARIS, FRIDAY))
+def test_a_job_that_an_older_listing_makes_between_a_read_and_an_insert_is_not_withdrawn(app, monkeypatch):
+    world, add = World(), Listings.add
+
+    def after_the_older_one(listings, listing, jobs, followers):
+        add(listings, listing, jobs, followers)
+        return add(listings, listing, jobs, followers)
+
     run_until(world.deploy(app), "2026-10-22T12:00Z")
-    world.customers = dict.fromkeys(world.customers, wish) if wish else {}
-    with closing(connect(database)) as other:
-        other.execute(f"SELECT 1 FROM onceper_jobs WHERE key = 'digest:ada:{W43}' FOR UPDATE")
-        run_until(app, "2026-10-23T00:00Z")  # past the last listing that is planned before Friday morning
-        [error] = [job.error for job in app.jobs.list(name="customers", state="queued") if job.error]
-        assert f"an open transaction holds digest:ada:{W43}" in error
-    run_until(app, "2026-10-25T00:00Z")
-    assert world.got("ada") == world.got("bob") == ([(W43, "Sat 08:00")] if wish else [])
+    world.customers["ada"] = (PARIS, FRIDAY)
+    monkeypatch.setattr(Listings, "add", after_the_older_one)
+    run_until(app, "2026-10-24T00:00Z")
+    assert world.got("ada") == [(W43, "Fri 08:00")]
+
+
+def test_a_listing_does_not_withdraw_the_job_that_a_replay_makes_for_a_subject_that_it_passed_over(app):
+    world, has_passed, may_end = World(), threading.Event(), threading.Event()
+
+    def slow():
+        yield from (Subject(str(number), PARIS) for number in range(FIRST_CHUNK))
+        has_passed.set()
+        assert may_end.wait(30)
+
+    def replayed():
+        world.subjects = slow
+        app.clock.advance("10s")
+        assert has_passed.wait(30)
+        yield Subject("0", PARIS)
+
+    with world.deploy(app):
+        run_until(app, "2026-10-20T00:00Z")
+        [planned] = app.jobs.list(name="customers", state="queued")
+        run_until(app, planned.run_at - timedelta(seconds=5))
+        app.pause("digest", subject="0")
+        world.subjects = replayed
+        assert app.replay("digest", W43) == 1
+        may_end.set()
+        wait(app)
+    assert ending(app, "0") == ("queued", None)
+
+
+@on_sqlite
+def test_a_listing_that_is_cancelled_at_its_end_withdraws_nobody_and_says_why(app):
+    world = World(ada=(PARIS, FRIDAY))
+    run_until(world.deploy(app), "2026-10-20T00:00Z")
+    [planned] = app.jobs.list(name="customers", state="queued")
+    world.customers, world.while_listing = {}, lambda period: app.jobs.cancel(planned.key)
+    run_until(app, planned.run_at)
+    assert (app.jobs.get(planned.key).error_class, ending(app, "ada")) == ("cancelled", ("queued", None))
 
 
 def waiting(app):

@@ -62,19 +62,12 @@ class LocalFiller(Filler):
         """Give jobs to those who are owed one, and move or bring back the jobs of the others."""
         self.check_unsealed()
         self._check_newest()
-        if self._last_listed is None:  # nearly all are new, so it is quicker to look only at those that were not
-            added = self._insert(self._owed(subjects))
-            subjects = {subject: listed for subject, listed in subjects.items() if subject not in added}
-        originals, resent = self._standings(subjects)
-        if self._last_listed is not None:
-            self._insert(self._owed({subject: one for subject, one in subjects.items() if subject not in originals}))
-        differing: dict[str, When] = {}
-        for subject, job in originals.items():
-            if self._seen.add(job.id):  # of a subject that is listed twice, the first entry counts
-                when = subjects[subject][1]
-                if _may_differ(job, when) and subject not in resent:
-                    differing[job.key] = when
-        self._held.extend(self._follow(differing).held)
+        if self._last_listed is None:  # Nearly all are new, so it is quicker to look only at those that were not.
+            owed = self._owed(subjects)
+        else:
+            subjects = owed = self._owed(self._compare(subjects))
+        added = self._insert(owed)
+        self._compare({subject: listed for subject, listed in subjects.items() if subject not in added})
 
     def listed_whole(self) -> None:
         """Withdraw the jobs of the subjects that were not listed."""
@@ -88,7 +81,8 @@ class LocalFiller(Filler):
             last = found[-1][0]
         if self._held:  # The next listing may come too late for them.
             raise Retry(f"an open transaction holds {self._held[0]}, so it could not be moved or withdrawn")
-        relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at)
+        states = State.QUEUED, State.FAILED
+        relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at, states)
 
     def replayed_whole(self) -> None:
         """A cancel may have stopped the period's listings, and they go on from here."""
@@ -104,6 +98,7 @@ class LocalFiller(Filler):
     ) -> None:
         """As for any fan-out, with each job at its subject's time. Withdrawn jobs come back too."""
         self.check_unsealed()
+        self._check_not_cancelled()
         originals, resent = self._standings(subjects)
         ended = [own.key for own in originals.values() if own.state in (State.FAILED, State.CANCELLED)]
         rows = self.runtime.store.jobs.get(ended, payloads=False).values()
@@ -131,6 +126,18 @@ class LocalFiller(Filler):
         report.left += Counter({repairs.HELD: len(followed.held)})
         super().replay(usual, report, preview=preview, failed_by=failed_by)
 
+    def _compare(self, subjects: Subjects) -> Subjects:
+        """Have these subjects' jobs follow their times, and return the subjects that have none."""
+        originals, resent = self._standings(subjects)
+        differing: dict[str, When] = {}
+        for subject, job in originals.items():
+            if self._seen.add(job.id):  # of a subject that is listed twice, the first entry counts
+                when = subjects[subject][1]
+                if _may_differ(job, when) and subject not in resent:
+                    differing[job.key] = when
+        self._held.extend(self._follow(differing).held)
+        return {subject: listed for subject, listed in subjects.items() if subject not in originals}
+
     @functools.cached_property
     def _last_listed(self) -> float | None:
         """As it was when this listing began to write, so that all its subjects are judged alike."""
@@ -139,6 +146,10 @@ class LocalFiller(Filler):
     def _check_newest(self) -> None:
         if (self.runtime.store.listings.last_whole(self.stamp.fan_out, str(self.period)) or 0) > self.stamp.began_at:
             raise Overtaken
+
+    def _check_not_cancelled(self) -> None:
+        if self.runtime.store.listings.is_cancelled(self._listing):
+            raise self._cancelled()
 
     @property
     def _listing(self) -> Listing:
@@ -193,6 +204,7 @@ class LocalFiller(Filler):
                 changed += len(written)
                 self._wake()
             else:
+                self._check_not_cancelled()
                 held += left
         return _Followed(changed, held)
 

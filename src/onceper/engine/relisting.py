@@ -69,9 +69,9 @@ def after_deploy(runtime: Runtime, timer: Timer, before: ScheduleRow) -> None:
     store.listings.bring_forward(str(Lane(timer.name)), latest)
 
 
-def close_earlier(runtime: Runtime, fan_out: str, period: str, began_at: float) -> None:
-    """A whole listing has done the work of the earlier ones that failed, or that wait for a retry."""
+def close_earlier(runtime: Runtime, fan_out: str, period: str, began_at: float, states: tuple[State, ...]) -> None:
+    """A whole listing has done the work of the earlier ones that failed, and are in one of these states."""
     store, now = runtime.store, runtime.now()
-    rows = store.search.rows(Filter(fan_out, (State.QUEUED, State.FAILED), period))
+    rows = store.search.rows(Filter(fan_out, states, period))
     if changes := [Change(new) for row in rows if (new := transitions.superseded(row, began_at, now))]:
         store.jobs.exchange(changes=changes)

@@ -53,14 +53,15 @@ def _is_noted(row: Row) -> bool:
     return any(entry.get("what") == MADE_GOOD for entry in entries(row))
 
 
-def close_made_good(runtime: Runtime, name: str, period: str) -> None:
+def close_made_good(runtime: Runtime, name: str, period: str) -> bool:
     """End as done each job of the period that did not happen, where another send has.
 
     A job in doubt stays in doubt, since its subject may have had both. It only gains a note of the other send.
+    Returns false if a write did not apply.
     """
     store = runtime.store
     where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED, State.UNKNOWN), period, kind=Kind.SUBJECT)
-    found = store.search.keys(where)
+    found, missed = store.search.keys(where), 0
     for start in range(0, len(found), BATCH):
         now, rows = runtime.now(), list(store.jobs.get(found[start : start + BATCH], payloads=False).values())
         copies, changes = others(runtime, rows), []
@@ -69,7 +70,8 @@ def close_made_good(runtime: Runtime, name: str, period: str) -> None:
                 closed = transitions.made_good(row, now)
                 changes.append(Change(noted(closed, now, what=MADE_GOOD, error=f"by {other.key}")))
         if changes:
-            store.jobs.exchange(changes=changes)
+            missed += len(changes) - len(store.jobs.exchange(changes=changes).written)
+    return not missed
 
 
 def _is_open(row: Row) -> bool:
@@ -90,5 +92,6 @@ class Closer:
         for (name, period), _ in sorted(done.items() - self._done.items()):
             # The original may still be under a name that the job had before.
             for each in (name, *(other for one, other in self._runtime.store.renames.all() if one == name)):
-                close_made_good(self._runtime, each, period)
+                if not close_made_good(self._runtime, each, period):
+                    done.pop((name, period), None)  # The next pass looks at it again.
         self._done = done

@@ -138,14 +138,16 @@ class Filler:
                 served[subject] = listed
             else:
                 missing[subject] = listed
-        new, retried = (wanted := len(missing) + len(served)), len(failed)
+        new, retried, held = (wanted := len(missing) + len(served)), len(failed), 0
         if not preview:
             new = self.add(missing) + (self.add(served, repeats=True) if served else 0)
             rows = self.runtime.store.jobs.get(failed, payloads=False).values() if failed else ()
-            retried = repairs.apply(self.runtime, repairs.REPLAY, list(map(Version.of, rows)), by=self.by).changed
+            repaired = repairs.apply(self.runtime, repairs.REPLAY, list(map(Version.of, rows)), by=self.by)
+            retried, held = repaired.changed, repaired.left[repairs.HELD]
         report.new += new
         report.retried += retried
-        report.left += Counter({"queued by someone else just now": wanted - new + len(failed) - retried})
+        overtaken = wanted - new + len(failed) - retried - held
+        report.left += Counter({"queued by someone else just now": overtaken, repairs.HELD: held})
 
     def replayed_whole(self) -> None:
         """A replay has reached the end of the fan-out's listing, and so has done the work of the period's own job."""
@@ -154,7 +156,8 @@ class Filler:
         if not self.again:
             own = own_jobs(self.runtime, self.fan_out, str(self.period))
             repairs.apply(self.runtime, repairs.LISTED, [Version.of(row) for row in own], by=self.by)
-            relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at)
+            # One that waits for a retry still has it, since a replay moves and withdraws no job.
+            relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at, (State.FAILED,))
 
     def check_unsealed(self) -> None:
         if self.runtime.store.periods.sealed(self.ref):

@@ -71,7 +71,7 @@ class Selection:
         return Forecast(len(self.jobs) - left.total(), left, len(self.jobs) <= MOST_CHECKED)
 
     def apply(self, by: str | None = None, progress: Callable[[int], None] = lambda count: None) -> Repaired:
-        listings = self._stop_listings(by)
+        listings, held = self._stop_listings(by)
         jobs = [job for job in self.jobs if job.key not in listings]
         report = repairs.apply(self.runtime, self.repair, jobs, by=by, progress=progress)
         report.changed += len(self.jobs) - len(jobs)
@@ -88,18 +88,28 @@ class Selection:
                 more = repairs.apply(self.runtime, self.repair, later, by=by)
                 report.changed += more.changed
                 report.instead += more.instead
+                report.left += Counter({repairs.HELD: more.left[repairs.HELD]})
+        if held:
+            raise Refused(
+                "the jobs are cancelled, but not their listing, which an open transaction holds: cancel again"
+            )
         return report
 
-    def _stop_listings(self, by: str | None) -> dict[str, str]:
-        """Cancel the listings that would go on making jobs for the filter, and return the period of each by its key."""
+    def _stop_listings(self, by: str | None) -> tuple[dict[str, str], int]:
+        """Cancel the listings that would go on making jobs for the filter.
+
+        Returns the period of each by its key, and how many of them an open transaction kept from being cancelled.
+        """
         stopped: dict[str, str] = {}
+        held = 0
         # One that was just starting may have queued the period's next listing before it was stopped.
         while listings := [(row, job) for row, job in self.listings() if row.key not in stopped]:
-            repairs.apply(self.runtime, repairs.CANCEL, [Version.of(row) for row, _ in listings], by=by)
+            versions = [Version.of(row) for row, _ in listings]
+            held += repairs.apply(self.runtime, repairs.CANCEL, versions, by=by).left[repairs.HELD]
             for row, job in listings:
                 self.runtime.store.periods.wait_for_writers(PeriodRef(job, row.period or "", tick=row.tick))
             stopped |= {row.key: row.period or "" for row, _ in listings}
-        return stopped
+        return stopped, held
 
     def listings(self) -> list[tuple[Row, str]]:
         """The unfinished listings that a cancel of whole periods stops too, each with the name of its job."""

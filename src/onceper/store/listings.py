@@ -53,6 +53,10 @@ class Listings:
         sql = "SELECT began_at FROM onceper_listings WHERE fan_out = :fan_out AND period = :period"
         return next((at for (at,) in self._db.read(sql, {"fan_out": fan_out, "period": period})), None)
 
+    def is_cancelled(self, listing: Listing) -> bool:
+        [(is_cancelled,)] = self._db.read(f"SELECT {IS_CANCELLED}", listing.params)
+        return bool(is_cancelled)
+
     def record_whole(self, listing: Listing) -> None:
         sql = """INSERT INTO onceper_listings AS l (fan_out, period, began_at)
             VALUES (:fan_out, :listed_period, :began_at)
@@ -93,8 +97,12 @@ class Listings:
         return self._jobs.exchange(changes=changes, first=[locking(listing.ref)], only_if=only_if).written
 
     def open_jobs(self, listing: Listing, after: int, limit: int) -> list[tuple[int, str]]:
-        """The id and key of each queued or failed job that the fan-out's listings made in the period, by id."""
+        """The id and key of each queued or failed job that the fan-out's listings made in the period, by id.
+
+        It leaves out those that were made late, since this listing began. It may have passed over their subjects.
+        """
         sql = """SELECT id, key FROM onceper_jobs
             WHERE listed_by = :fan_out AND period = :listed_period AND listed_by IS NOT NULL
-              AND state IN ('queued', 'failed') AND id > :after ORDER BY id LIMIT :limit"""
+              AND state IN ('queued', 'failed') AND NOT (created_at >= :began_at AND coalesce(tick, 0) <= :began_at)
+              AND id > :after ORDER BY id LIMIT :limit"""
         return self._db.read(sql, {**listing.params, "after": after, "limit": limit})

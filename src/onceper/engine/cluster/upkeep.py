@@ -58,19 +58,20 @@ def skip_expired(runtime: Runtime, handlers: Mapping[str, Handler]) -> int:
     return len(written)
 
 
-def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> None:
+def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> bool:
     """Hand a name's lookup the jobs that ended `unknown` before it had one.
 
-    The receiver may not remember that far back, so only a "yes" counts.
+    The receiver may not remember that far back, so only a "yes" counts. Returns false if a write did not apply.
     """
     store = runtime.store
-    found = store.search.keys(Filter(name, (State.UNKNOWN,)))
+    found, missed = store.search.keys(Filter(name, (State.UNKNOWN,))), 0
     for start in range(0, len(found), 500):
         now, rows = runtime.now(), store.jobs.get(found[start : start + 500], payloads=False).values()
         changes = [Change(new) for row in rows if (new := transitions.for_a_new_lookup(row, settle, now))]
         if changes:
-            store.jobs.exchange(changes=changes)
+            missed += len(changes) - len(store.jobs.exchange(changes=changes).written)
             runtime.wake([""])
+    return not missed
 
 
 class Upkeep:
@@ -131,10 +132,9 @@ class Upkeep:
             self.hurry()
 
     def _ask(self) -> None:
-        while self._asking:
-            handler = self._handlers[self._asking[-1]]
-            ask_about_old_doubts(self._runtime, handler.name, handler.policy.settle or 0)
-            self._asking.pop()
+        for name in list(self._asking):
+            if ask_about_old_doubts(self._runtime, name, self._handlers[name].policy.settle or 0):
+                self._asking.remove(name)
 
     def _finish_renames(self) -> None:
         enrolment.finish_renames(self._runtime, self._handlers)

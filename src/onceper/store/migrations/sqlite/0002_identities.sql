@@ -160,10 +160,11 @@ ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE onceper_periods ADD COLUMN stage INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
 
--- What the run of a job that began at `started_at` has last reported.
+-- What a job's run has last reported. The attempt and the start tell that run from the job's others.
 CREATE TABLE onceper_progress (
     key TEXT NOT NULL PRIMARY KEY,
     started_at REAL NOT NULL,
+    attempt INTEGER NOT NULL,
     progress TEXT NOT NULL
 );
 
