@@ -6,7 +6,19 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
+from django.db.backends.postgresql.features import DatabaseFeatures
+
+from tests.support import sql
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def _require_a_server_that_django_supports(database):
+    [(version,)] = sql(database, "SHOW server_version_num")
+    [lowest] = DatabaseFeatures.minimum_database_version
+    if int(version) // 10000 < lowest:
+        pytest.skip(f"this Django needs PostgreSQL {lowest}")
 
 
 class Shop:
@@ -17,6 +29,7 @@ class Shop:
         )
         project.env = {name: value for name, value in project.env.items() if not name.startswith(("PG", "DJANGO"))}
         if "://" in database:
+            _require_a_server_that_django_supports(database)
             url = urlsplit(database)
             project.env["PGDATABASE"] = url.path[1:]
             login = {"HOST": url.hostname, "PORT": url.port, "USER": url.username, "PASSWORD": url.password}

@@ -103,7 +103,7 @@ def test_a_server_that_is_too_old_is_refused_by_name(postgres, monkeypatch):
 @pytest.fixture(scope="module")
 def guarded():
     """A server that asks the role `shop` for its password."""
-    server = Postgres(fsync="off")
+    server = Postgres(fsync="off", password_encryption="scram-sha-256")  # the default only from version 14
     rules = server.folder / "data/pg_hba.conf"
     rules.write_text("host all shop 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
     with server:

@@ -39,8 +39,10 @@ _SETTINGS = [
     "SET LOCAL extra_float_digits = 1",  # With less, the server rounds the instants that it sends.
 ]
 # Tells one server, database and schema from another. The database's name comes first, and its encoding last.
+# The start is made a whole number, since before version 14 it is a float, whose text depends on the session.
 _IDENTITY = """SELECT CAST(current_database() AS text), CAST(CAST(to_regclass('onceper_jobs') AS oid) AS text),
-    CAST(extract(epoch FROM pg_postmaster_start_time()) AS text), current_setting('server_encoding')"""
+    CAST(CAST(extract(epoch FROM pg_postmaster_start_time()) * 1e6 AS bigint) AS text),
+    current_setting('server_encoding')"""
 
 
 _PREPARED_IS_MISSING, _PREPARED_EXISTS = "26000", "42P05"  # SQLSTATEs
