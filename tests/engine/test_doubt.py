@@ -240,6 +240,29 @@ def test_a_decision_applies_only_to_the_attempt_that_was_seen(app):
         assert len(receiver.requests) == 2
 
 
+def test_a_job_that_has_no_lookup_cannot_be_asked_about(app):
+    @app.job
+    def charge(order: int):
+        raise Unknown
+
+    key = charge.enqueue(1).key
+    wait(app)
+    with pytest.raises(Refused, match="no worker has had a lookup"):
+        app.jobs.ask(key)
+    assert (app.jobs.ask(name=charge), app.jobs.counts()) == (0, {"unknown": 1})
+
+
+@pytest.mark.parametrize("by_key", [True, False])
+def test_undoing_a_cancel_does_not_run_a_delayed_job_early(app, by_key):
+    remind = app.job(lambda _: None, name="remind")
+    key = remind.enqueue(1, delay="30d").key
+    due = app.jobs.get(key).run_at
+    app.jobs.cancel(key)
+    assert (app.jobs.retry(key) if by_key else app.jobs.retry(name=remind, state="cancelled")) == 1
+    wait(app)
+    assert (app.jobs.get(key).state, app.jobs.get(key).run_at) == ("queued", due)
+
+
 @pytest.mark.parametrize("repair", ["retry", "cancel", "dismiss", "ask"])
 @pytest.mark.parametrize("field", ["name", "state", "period", "subject", "error_class", "key_prefix"])
 def test_a_repair_refuses_a_filter_that_is_none(repair, field):

@@ -202,7 +202,7 @@ def dismiss(key: str | None, yes: bool, **where: Any) -> None:
 @options.filters
 @options.yes
 def ask(key: str | None, yes: bool, **where: Any) -> None:
-    """Have the lookup of unknown jobs asked in earnest: those that it denies run again.
+    """Ask the lookup about unknown jobs. Each is done on a yes, and runs again on a no.
 
     \b
     Example: onceper ask --name digest --period 2026-W43

@@ -541,6 +541,8 @@ def repair(row: Row, action: Action, now: float) -> Row:
         case Action.NOT_HAPPENED:
             return _afresh(_in_doubt(row)._replace(doubted=0), now)
         case Action.ASK if row.state == State.UNKNOWN:
+            if for_a_new_lookup(row, 0, now):  # A worker with a lookup would have taken it up by now.
+                raise Refused(f"no worker has had a lookup for it: {_RESOLVE}")
             return _afresh(row, now)._replace(doubt_since=row.doubt_since)
         case Action.REPLAY if row.state == State.FAILED or (row.state, row.kind) == (State.SKIPPED, Kind.SUBJECT):
             return _afresh(row, now)
@@ -554,7 +556,7 @@ def _afresh(row: Row, now: float) -> Row:
     row = row._replace(only_asking=0, doubt_since=None)
     if row.listed_by and not _has_started(row):  # it goes back to waiting for its subject's time
         return queued(row._replace(error_class=None, error=None), max(now, row.tick or now))
-    return queued(row, now)
+    return queued(row, now if _has_started(row) else max(now, row.run_at))
 
 
 def rescheduled(row: Row, at: float) -> Row:

@@ -113,7 +113,8 @@ class Jobs:
     ) -> int:
         """Give failed, cancelled or expired jobs a fresh set of attempts, or make a waiting one due now, spending none.
 
-        A filter brings forward only the waiting jobs that have failed before.
+        A cancelled job that never started waits for its own time again. A filter brings forward only the waiting jobs
+        that have failed before.
         `fresh_key` gives each a new idempotency key, for a receiver that answers the old one with a stored refusal.
         """
         if not isinstance(fresh_key, bool):
@@ -149,7 +150,7 @@ class Jobs:
     def ask(
         self, key: str | None = None, *, by: str | None = None, seen: str | None = None, **where: Unpack[Where]
     ) -> int:
-        """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
+        """Ask the lookup about unknown jobs. Each is done on a yes, and runs again on a no."""
         return self._repair(repairs.ASK, key, by, seen, where)
 
     def reschedule(
@@ -194,7 +195,7 @@ class Jobs:
         name, _, rest = storable(key).partition(":")
         if self._registry.runtime.store.periods.sealed(PeriodRef(name, rest.rpartition(":")[2])):
             raise NotFound(f"there is no job with the key {key!r}: its period has been pruned")
-        raise NotFound(f"there is no job with the key {key!r}{'' if rest else ', and a key begins with name:'}")
+        raise NotFound(f"there is no job with the key {key!r}{'' if rest else f'; a key looks like NAME:{key}'}")
 
     def select(self, repair: Repair, key: str | None, where: Where) -> Selection:
         """What a repair would touch, to be shown before it is applied."""
@@ -205,7 +206,8 @@ class Jobs:
                 f"{min(unset)} is None, which would make {repair.name} take every job: leave it out to mean that"
             )
         if (key is None) == (not where):
-            raise InvalidInput(f"{repair.name} takes a key or a filter, such as a name or a state, and not both")
+            both = ", and not both" if where else ""
+            raise InvalidInput(f"{repair.name} takes a key or a filter, such as a name or a state{both}")
         if key is not None:
             job = self.require(key)
             return Selection(runtime, repair, [Version(job.key, job.id, job.revision)], strict=True)

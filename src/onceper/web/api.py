@@ -131,7 +131,7 @@ def dismiss(app: TheApp, who: Who, chosen: schemas.Chosen) -> schemas.Changed:
 
 @_route("POST", "/jobs/ask")
 def ask(app: TheApp, who: Who, chosen: schemas.Chosen) -> schemas.Changed:
-    """Have the lookup of unknown jobs asked in earnest: those that it denies run again."""
+    """Ask the lookup about unknown jobs. Each is done on a yes, and runs again on a no."""
     return _repair(app, who.name, actions.ASK, chosen)
 
 
