@@ -355,7 +355,7 @@ def test_a_run_that_is_asked_for_during_a_pause_runs_on_resume(app, virtual, ask
         if asked_by == "retry":
             app.jobs.retry(failed.key)
         else:
-            until(lambda: app.status().workers)
+            assert app.status().workers
             queue_run(app.registry, "purge")
         run_until(app, "2026-10-18T20:00+02:00")
         assert outcomes == [1]

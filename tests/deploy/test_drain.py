@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from onceper import Period, Permanent, Retry, Run, Unknown
+from onceper.testing import wait
 from tests.processes.stage import kill, logged
 
 
@@ -69,6 +70,33 @@ def test_the_status_tells_of_this_drain_alone(app, virtual, error, status):
     assert drain(app) == status
     virtual.advance(1)
     assert drain(app) == 0
+
+
+def test_a_job_that_waits_for_the_next_drain_is_no_problem_until_it_is_overdue(app, make_app, virtual):
+    def problems():
+        return [problem.kind for problem in app.status().problems]
+
+    work = app.job(lambda payload: None, name="work")
+    drain(app)
+    work.enqueue(1)
+    assert problems() == []
+    virtual.advance("6m")
+    assert problems() == ["overdue"]
+
+    with app:  # From now on, a resident worker is expected.
+        wait(app)
+    work.enqueue(2)
+    assert problems() == ["no_worker"]
+
+    drain(app)
+    make_app().job(lambda payload: None, name="work", version=2).enqueue(3)
+    assert problems() == ["no_worker"]
+
+
+def test_a_mistyped_name_is_not_taken_for_a_failed_job(project):
+    project.write("from onceper import App\napp = App('jobs.db')\napp.job(lambda payload: None, name='work')")
+    done = project.command("--app", "jobs:app", "run", "--drain", "--only", "wrok")
+    assert (done.returncode, "did you mean 'work'" in done.stderr) == (2, True), done.stderr
 
 
 @pytest.mark.parametrize("database", ["sqlite"], indirect=True)

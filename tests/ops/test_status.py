@@ -57,7 +57,7 @@ def test_live_workers_do_not_make_overdue_work_healthy(app, shop):
     with app:
         app.pause("digest", working=True)
         run_until(app, "2026-10-19T08:06+02:00")
-        until(lambda: app.status().workers)
+        assert app.status().workers
         assert problems(app) == [("overdue", "digest")]
         assert "resume" in app.status().problems[0].advice
         assert problems(app, overdue="10m") == []

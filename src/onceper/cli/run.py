@@ -8,12 +8,13 @@ import click
 
 from onceper.app import STOP_SECONDS, App
 from onceper.cli import logs
-from onceper.cli.context import F, open_app, source_folders, target_options
+from onceper.cli.context import F, Failure, open_app, source_folders, target_options
 from onceper.cli.options import DURATION
 from onceper.cli.processes import FINISHED, STARTED, Parent
 from onceper.cli.reload import Reloader, is_the_worker
 from onceper.cli.web import server, web_options
 from onceper.dev import enable, hook_libraries
+from onceper.errors import NotFound
 
 MAX_PROCESSES = 256
 
@@ -69,7 +70,10 @@ def work(
     child = Parent(processes, timeout, log_format, restarts=not drain).fork() if processes > 1 else None
     app = load()
     logs.set_up(log_level, log_format)
-    app.plan(only)  # so that a mistake is reported before the dashboard takes its port
+    try:
+        app.plan(only)  # so that a mistake is reported before the dashboard takes its port
+    except NotFound as error:  # Its usual exit status would say that a drain's job has failed.
+        raise Failure(str(error)) from None
     if child:
         app.ops.check_shared("--processes")
     if child and child.number > 0:  # only the first serves the dashboard

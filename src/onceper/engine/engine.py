@@ -94,6 +94,7 @@ class Engine:
     def start(self) -> None:
         self.scheduler.check_zones()
         record_keeps(self.runtime, self.plan.handlers.values())
+        self.runtime.store.names.note_drained(self.plan.works, is_drained=self.plan.drains)
         enrolment.link_renamed_jobs(self.runtime, self.plan.app, self.plan.code.timers)
         self.lease.take()
         self.scheduler.register()
@@ -248,6 +249,7 @@ class Engine:
         return self.scheduler.ticks()
 
     def clock_moved(self) -> None:
+        self.lease.routine.sync()  # or, by the new time, this worker would pass for dead until its next renewal
         self.watchdog.routine.sync()
         if running_loop():  # which the scheduler may need, to ask an async lock
             self.scheduler.routine.wake()

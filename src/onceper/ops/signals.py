@@ -102,11 +102,12 @@ def gather(registry: Registry, recent: int) -> Facts:
         is_old_tick = total.kind == Kind.CRON and total.state != State.UNKNOWN
         if total.state in by_class and not is_old_tick and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
+    drained = {name: row.version for name, row in store.names.all().items() if row.drained}
     for lane, at in lanes.items():
         if at <= now and lane.part not in HELD:
             job = jobs[lane.name]
             job.oldest_due = max(now - at, job.oldest_due or 0)
-            if lane[:2] not in known:
+            if lane[:2] not in known and lane.version > drained.get(lane.name, 0):
                 job.oldest_unclaimable = max(now - at, job.oldest_unclaimable or 0)
     unsettled = [name for name, job in jobs.items() if job.counts.keys() & {"queued", "running", "unknown"}]
     retrying = store.search.oldest("failing_since", unsettled)

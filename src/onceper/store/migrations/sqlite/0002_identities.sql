@@ -156,6 +156,7 @@ ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;
 ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
 ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
 ALTER TABLE onceper_names ADD COLUMN unscheduled_since REAL;
+ALTER TABLE onceper_names ADD COLUMN drained INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE onceper_periods ADD COLUMN stage INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX onceper_periods_ending ON onceper_periods (period, name) WHERE stage = 1;
