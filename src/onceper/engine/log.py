@@ -228,7 +228,8 @@ def started(worker: str, database: str) -> None:
 
 
 def stopping(worker: str, running: int, timeout: float) -> None:
-    _emit(INFO, f"worker {worker} stopping: it waits up to {timeout:g}s for {running} runs", worker=worker)
+    runs = "1 run" if running == 1 else f"{running} runs"
+    _emit(INFO, f"worker {worker} stopping: it waits up to {timeout:g}s for {runs}", worker=worker)
 
 
 def drained(troubles: Mapping[str, int]) -> None:

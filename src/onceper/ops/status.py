@@ -229,7 +229,7 @@ def _of_cron(cron: CronRecord, facts: Facts, limits: Thresholds) -> Iterator[Pro
         advice = f"Run it if it cannot wait for the next, or let it go with `{_command('dismiss', latest.key)}`."
         yield Problem("missed_tick", cron.name, message, advice, _command("run-now", cron.name))
     last = next((job for job in cron.recent if job.finished_at and job.state != State.SKIPPED), None)
-    advice = "Fix the cause and `onceper run-now`, or dismiss that run with `onceper cancel`."
+    advice = f"Fix the cause and `{_command('run-now', cron.name)}`, or `onceper dismiss` that run."
     if is_cron and last and last.state == State.FAILED:
         message = f"its last run failed ({last.error_class})"
         yield Problem("cron_failed", cron.name, message, advice, _command("show", last.key))

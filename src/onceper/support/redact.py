@@ -59,7 +59,7 @@ def storable(text: str) -> str:
 
 def _host_only(url: re.Match[str]) -> str:
     rest = url["rest"]
-    closing_punctuation = rest[len(rest.rstrip("'\">),.")) :]
+    closing_punctuation = rest[len(rest.rstrip("'\">),.;")) :]
     return url["scheme"] + url["host"] + closing_punctuation
 
 
