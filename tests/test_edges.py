@@ -199,3 +199,7 @@ def test_aenqueue_many_reads_its_iterable_on_the_callers_thread(app):
 )
 def test_secrets_in_urls_are_cut_from_error_text(text):
     assert "CRET" not in redact(text)
+
+
+def test_a_url_at_the_end_of_a_shell_command_keeps_the_semicolon_after_it():
+    assert redact("curl https://example.com/SECRET; exit 3") == "curl https://example.com; exit 3"
