@@ -52,7 +52,7 @@ class Rests:
             WHEN target LIKE 'subject:%' THEN (SELECT 1 FROM onceper_jobs j
                 WHERE j.subject = substr(s.target, 9) AND j.name = s.name AND j.finished_at IS NULL LIMIT 1)
             ELSE coalesce(
-                (SELECT 1 FROM onceper_jobs j WHERE j.state = 'queued' AND j.release_at IS NOT NULL
+                (SELECT 1 FROM onceper_jobs j WHERE j.state || '' = 'queued' AND j.release_at IS NOT NULL
                     AND j.lane > :first_lane AND j.lane < :last_lane AND j.held_by || '' = s.target LIMIT 1),
                 (SELECT 1 FROM onceper_jobs j
                     WHERE j.name = s.name AND j.failing_since IS NOT NULL AND j.origin = substr(s.target, 8) LIMIT 1))

@@ -11,11 +11,12 @@ from onceper.model.job import Lane, Part, Row
 from onceper.model.limits import First
 from onceper.store.database import Database, Prepared, Session, Statement, pack
 
-# These must be spelled as the index spells them.
+# These must be spelled as the index spells them. The concatenation rules out the index of all queued jobs. Without
+# good statistics, PostgreSQL may take that one, and then reads the whole lane at each hop.
 SUBJECT = "coalesce(subject, '')"
 RANK = "(run_at - priority * 4e9)"
 _HOLDER = "coalesce(held_by, '')"
-_IN_LANE = "state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL) AND lane = :lane"
+_IN_LANE = "state || '' = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL) AND lane = :lane"
 IN_GROUP = f"{_IN_LANE} AND {_HOLDER} = {{held_by}}"
 
 _GROUP = IN_GROUP.format(held_by=":held_by")
@@ -112,8 +113,8 @@ class Turns:
 
     def release_due(self, lane: Lane, now: float, limit: int) -> list[Moved]:
         """The same for the jobs of a later lane that are due, or those of a resting lane that must not wait longer."""
-        column = _due_by(lane)
-        which = f"state = 'queued' AND lane = :lane AND {column} <= :now ORDER BY {column}"
+        waiting, column = _due_by(lane)
+        which = f"{waiting} AND {column} <= :now ORDER BY {column}"
         params = {"lane": str(lane), "plain": str(lane.beside(Part.PLAIN)), "now": now, "limit": limit}
         return list(map(Moved._make, self._db.batch([(self._moving(which, _COME_DUE), params)], urgent=True)[0]))
 
@@ -124,8 +125,8 @@ class Turns:
         return list(map(Moved._make, self._db.batch([(self._moving(which, _RELEASED), params)], urgent=True)[0]))
 
     def next_release(self, lane: Lane, after: float) -> float | None:
-        column = _due_by(lane)
-        sql = f"SELECT {column} FROM onceper_jobs WHERE state = 'queued' AND lane = :lane AND {column} > :after"
+        waiting, column = _due_by(lane)
+        sql = f"SELECT {column} FROM onceper_jobs WHERE {waiting} AND {column} > :after"
         # With min(), PostgreSQL reads the whole lane if its statistics say that the lane is short.
         sql = f"SELECT ({sql} ORDER BY {column} LIMIT 1)"
         [(at,)] = self._db.read(Prepared(sql), {"lane": str(lane), "after": after}, urgent=True)
@@ -146,8 +147,11 @@ class Turns:
             RETURNING {SUBJECT}, lane, run_at""")
 
 
-def _due_by(lane: Lane) -> str:
-    return "run_at" if lane.part is Part.LATER else "release_at"
+def _due_by(lane: Lane) -> tuple[str, str]:
+    """The condition for the lane's jobs, as its index spells it, and the column that says when each is released."""
+    if lane.part is Part.LATER:
+        return "state = 'queued' AND lane = :lane", "run_at"
+    return "state || '' = 'queued' AND lane = :lane", "release_at"
 
 
 def _selecting(lane: Lane, group: Group) -> Statement:

@@ -49,16 +49,18 @@ CREATE INDEX onceper_jobs_going_by_subject ON onceper_jobs (subject, name, id)
     WHERE subject IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX onceper_jobs_finished_by_subject ON onceper_jobs (subject, name, state, finished_at)
     WHERE subject IS NOT NULL AND finished_at IS NOT NULL;
+-- The concatenation keeps the statements for this index, and for the next ones, off `onceper_jobs_queued`.
 CREATE INDEX onceper_jobs_turns
     ON onceper_jobs (lane, coalesce(held_by, ''), coalesce(subject, ''), (run_at - priority * 4e9))
-    WHERE state = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
+    WHERE state || '' = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL);
 CREATE INDEX onceper_jobs_expiring ON onceper_jobs ((run_at + expires))
-    WHERE expires > 0 AND state = 'queued' AND attempt = 0;
+    WHERE expires > 0 AND state || '' = 'queued' AND attempt = 0;
 -- It finds a label's jobs that have not ended. Those that absorb later calls all have 0, so there can be only one.
 CREATE UNIQUE INDEX onceper_jobs_debounced
     ON onceper_jobs (name, debounce, (CASE WHEN state = 'queued' AND debounce_until IS NOT NULL THEN 0 ELSE id END))
     WHERE debounce IS NOT NULL AND finished_at IS NULL;
-CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at) WHERE state = 'queued' AND release_at IS NOT NULL;
+CREATE INDEX onceper_jobs_resting ON onceper_jobs (lane, release_at)
+    WHERE state || '' = 'queued' AND release_at IS NOT NULL;
 CREATE INDEX onceper_jobs_listed ON onceper_jobs (listed_by, period, id)
     WHERE listed_by IS NOT NULL AND state IN ('queued', 'failed');
 CREATE INDEX onceper_jobs_going_by_rule ON onceper_jobs (rule_id) WHERE rule_id IS NOT NULL AND finished_at IS NULL;
