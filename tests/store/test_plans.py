@@ -16,6 +16,28 @@ pytestmark = pytest.mark.parametrize("database", ["postgres"], indirect=True)
 TURNS, RESTING = Lane("send").beside(Part.TURNS), Lane("send").beside(Part.RESTING)
 
 
+def statement_of(app, call):
+    """The one statement that the call would send."""
+    store, statements = app.registry.runtime.store, []
+    store.jobs.lanes()  # which makes the tables
+    with pytest.MonkeyPatch.context() as patch, suppress(ValueError):  # The call gets an empty answer.
+        for name in ("batch", "read_many"):
+            patch.setattr(store.database, name, lambda given, **options: statements.extend(given) or [[]])
+        patch.setattr(
+            store.database, "read", lambda text, params={}, **options: statements.append((text, params)) or []
+        )
+        call(store)
+    [statement] = statements
+    return statement
+
+
+def explained(database, statement, options=""):
+    text, params = statement
+    with connect(database, cursor_factory=psycopg.ClientCursor) as connection:
+        connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off")
+        return str(connection.execute(f"EXPLAIN {options} {placeholders(text)}", params).fetchall())
+
+
 @pytest.mark.parametrize(
     ("index", "call"),
     [
@@ -28,25 +50,19 @@ TURNS, RESTING = Lane("send").beside(Part.TURNS), Lane("send").beside(Part.RESTI
         ("expiring", lambda store: store.jobs.expired(0, {}, 20)),
     ],
 )
-def test_the_index_of_all_queued_jobs_is_no_rival_to_a_statements_own(app, database, monkeypatch, index, call):
+def test_the_index_of_all_queued_jobs_is_no_rival_to_a_statements_own(app, database, index, call):
     """Where it expects one row, the planner takes the flatter index. A fan-out's jobs leave that one very flat."""
-    store, statements = app.registry.runtime.store, []
-    store.jobs.lanes()
-    driver = type(store.database)
-    for name in ("batch", "read_many"):
-        monkeypatch.setattr(driver, name, lambda _, given, **options: statements.extend(given) or [[]])
-    monkeypatch.setattr(driver, "read", lambda _, *given, **options: statements.append(given) or [])
-    with suppress(ValueError):  # The answer that it gets is empty.
-        call(store)
-    monkeypatch.undo()
-
-    def indexes():
-        [(text, params)] = statements
-        with connect(database, cursor_factory=psycopg.ClientCursor) as connection:
-            connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off")
-            plan = connection.execute(f"EXPLAIN {placeholders(text)}", params).fetchall()
-        return set(re.findall(r"using onceper_jobs_(\w+)", str(plan)))
-
-    assert index in indexes()
+    statement = statement_of(app, call)
+    assert f"onceper_jobs_{index}" in explained(database, statement)
     sql(database, f"DROP INDEX onceper_jobs_{index}")
-    assert "queued" not in indexes()
+    assert "onceper_jobs_queued" not in explained(database, statement)
+
+
+def test_the_lanes_are_found_without_reading_a_backlog_that_the_statistics_do_not_know(app, database):
+    send = app.job(lambda payload: None, name="send")
+    send.enqueue_many(range(100))
+    app.jobs.cancel(name=send)
+    sql(database, "ANALYZE onceper_jobs")
+    send.enqueue_many(range(100))
+    plan = explained(database, statement_of(app, lambda store: store.jobs.lanes()), "ANALYZE")
+    assert max(map(int, re.findall(r"actual [^)]*rows=(\d+)", plan))) < 10

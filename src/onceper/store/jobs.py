@@ -286,11 +286,13 @@ class Jobs:
 
     def lanes(self) -> dict[str, float]:
         """When the first job of each lane is due. It hops through the index, so a backlog costs nothing."""
+        # With min(), PostgreSQL reads every queued job if its statistics say that there are few.
         sql = """
             WITH RECURSIVE lanes (lane) AS (
-                SELECT min(lane) FROM onceper_jobs WHERE state = 'queued'
+                SELECT (SELECT lane FROM onceper_jobs WHERE state = 'queued' ORDER BY lane LIMIT 1)
                 UNION ALL
-                SELECT (SELECT min(j.lane) FROM onceper_jobs j WHERE state = 'queued' AND j.lane > lanes.lane)
+                SELECT (SELECT j.lane FROM onceper_jobs j WHERE state = 'queued' AND j.lane > lanes.lane
+                    ORDER BY j.lane LIMIT 1)
                 FROM lanes WHERE lane IS NOT NULL)
             SELECT lane, (SELECT run_at FROM onceper_jobs j WHERE state = 'queued' AND j.lane = lanes.lane
                 ORDER BY run_at LIMIT 1)

@@ -124,8 +124,9 @@ class Search:
 
     def last_successes(self, groups: Sequence[tuple[str, str]]) -> dict[str, float]:
         """When each name last had a job done. Each group is a name and a kind."""
-        last = """SELECT max(finished_at) FROM onceper_jobs j
-            WHERE finished_at IS NOT NULL AND j.name = r.name AND j.state = 'done' AND j.kind = r.kind"""
+        last = """SELECT finished_at FROM onceper_jobs j
+            WHERE finished_at IS NOT NULL AND j.name = r.name AND j.state = 'done' AND j.kind = r.kind
+            ORDER BY finished_at DESC LIMIT 1"""
         sql = f"SELECT name, max(({last})) FROM {self._db.rows(name=str, kind=str)} GROUP BY name"
         rows = self._db.read(sql, {"rows": pack(groups)}) if groups else []
         return {name: at for name, at in rows if at is not None}
