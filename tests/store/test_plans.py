@@ -34,7 +34,7 @@ def statement_of(app, call):
 def explained(database, statement, options=""):
     text, params = statement
     with connect(database, cursor_factory=psycopg.ClientCursor) as connection:
-        connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off")
+        connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off")
         return str(connection.execute(f"EXPLAIN {options} {placeholders(text)}", params).fetchall())
 
 
