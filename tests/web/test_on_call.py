@@ -106,9 +106,11 @@ def test_the_second_click_on_pause_changes_nothing_and_no_row_moves(app, slow_si
     for number in range(20):
         app.job(lambda payload: None, name=f"job-{number:02}").enqueue(1, delay="1h")
     if second_click == "on its own":  # it comes within half a second, however slow this machine is
-        page.add_init_script(
-            "addEventListener('DOMContentLoaded', () => document.getAnimations().forEach((one) => one.pause()))"
-        )
+        page.add_init_script("""
+            const standstill = new CSSStyleSheet();
+            standstill.replaceSync(".settling::after { animation-play-state: paused !important }");
+            document.adoptedStyleSheets = [standstill];
+        """)
     page.goto(f"{slow_site}?token=sesame")
     button, row = page.get_by_role("button", name="Pause job-15"), page.get_by_role("row", name="job-15")
     button.scroll_into_view_if_needed()
