@@ -118,3 +118,20 @@ def test_only_works_on_the_names_given_and_each_log_line_is_json(project, databa
     assert "ValueError" in failure["stack"]
     assert "secret" not in done.stderr
     assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_child_that_is_killed_as_it_starts_is_replaced_once_another_has_started(project, database):
+    project.write(f"""
+        import os, pathlib, signal
+        from onceper import App
+
+        with open("imports", "a") as imports:
+            imports.write(".")
+        if pathlib.Path("imports").read_text() == "..":
+            os.kill(os.getpid(), signal.SIGKILL)
+        app = App({database!r})
+        app.job(lambda payload: None, name="work")
+    """)
+    parent = project.worker("--processes", "2")
+    logged(parent, "was killed by signal 9 and is replaced")
+    logged(parent, " started on ", times=2)

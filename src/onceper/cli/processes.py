@@ -137,6 +137,8 @@ class Parent:
 
     def _ended(self, pid: int, process: _Process, code: int) -> None:
         started, finished = process.said(STARTED), process.said(FINISHED)
+        # Once a child has shown that the app can start, a kill during another's start is a death like any other.
+        started |= code == -signal.SIGKILL and self._one_has_started and self._restarts and not self._signals
         if self._signals and -code in SIGNALS and (finished or not started):
             # Our own stop ended it while it had no work in hand. Only a drain counts that as unfinished.
             self._status = max(self._status, 0 if self._restarts else 1)
