@@ -442,16 +442,20 @@ class App:
             enter_child=self._enter_child,
         )
 
-    def start_worker(self, only: Sequence[str] = (), drain: Drain | None = None) -> None:
-        """As `start`, with what `--only` and `--drain` add."""
+    def start_worker(
+        self, only: Sequence[str] = (), drain: Drain | None = None, on_ready: Callable[[], None] | None = None
+    ) -> None:
+        """As `start`, with what `--only`, `--drain` and `--processes` add."""
         with self._lock:
             if self._engine:
+                if on_ready:
+                    on_ready()
                 return
             plan = self.plan(only)
             if drain:
                 plan = drain.plan(plan)
             try:
-                self._engine = engine = self._started_engine(plan)
+                self._engine = engine = self._started_engine(plan, on_ready)
             except BaseException:
                 self._stop(0)
                 raise
@@ -464,7 +468,7 @@ class App:
         *,
         only: Sequence[str] = (),
         drain: bool = False,
-        on_start: Callable[[], None] | None = None,
+        on_ready: Callable[[], None] | None = None,
         hurry: threading.Event | None = None,
     ) -> int:
         """As `run`, for a process that ends afterwards. With `drain` it does what is due. Returns the exit status.
@@ -476,7 +480,7 @@ class App:
         if drain and self._engine:
             raise Refused("the app was started when it was imported, so it cannot be drained: remove that start()")
         draining = Drain() if drain else None
-        self._run(timeout, only, draining, on_start, hurry)
+        self._run(timeout, only, draining, on_ready, hurry)
         self._abandon_runs()
         return draining.report() if draining else 0
 
@@ -490,7 +494,7 @@ class App:
         engine = self._engine
         return engine.stalled() if engine else None
 
-    def _started_engine(self, plan: Plan) -> Engine:
+    def _started_engine(self, plan: Plan, on_ready: Callable[[], None] | None = None) -> Engine:
         from onceper.engine.engine import Engine
 
         process.require_real_threads()
@@ -501,7 +505,7 @@ class App:
         ask_lock = asking(services.get(lock_type), registry.event_loop) if lock_type and plan.timers else None
         plan = plan.identified(registry.runtime, record=plan.schedules)
         engine = Engine(plan, registry.runtime, services, registry.event_loop, ask_lock)
-        engine.start()
+        engine.start(on_ready)
         return engine
 
     def _enter_child(self) -> tuple[Services, EventLoop]:
@@ -525,13 +529,11 @@ class App:
         timeout: float,
         only: Sequence[str] = (),
         drain: Drain | None = None,
-        on_start: Callable[[], None] | None = None,
+        on_ready: Callable[[], None] | None = None,
         hurry: threading.Event | None = None,
     ) -> None:
         with process.stop_signals() as signals:
-            self.start_worker(only, drain)
-            if on_start:
-                on_start()
+            self.start_worker(only, drain, on_ready)
             while self._engine and not signals.received and not (drain and drain.over()):
                 time.sleep(0.1)
             if drain:

@@ -135,3 +135,23 @@ def test_a_child_that_is_killed_as_it_starts_is_replaced_once_another_has_starte
     parent = project.worker("--processes", "2")
     logged(parent, "was killed by signal 9 and is replaced")
     logged(parent, " started on ", times=2)
+
+
+def test_the_first_child_is_replaced_if_it_dies_as_it_logs_its_start(project, database):
+    project.write(f"""
+        import logging, os, pathlib, signal
+        from onceper import App
+
+        def die_once(record):
+            if " started on " in record.getMessage() and not (died := pathlib.Path("died")).exists():
+                died.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return True
+
+        logging.getLogger("onceper").addFilter(die_once)
+        app = App({database!r})
+        app.job(lambda payload: None, name="work")
+    """)
+    parent = project.worker("--processes", "2")
+    logged(parent, "was killed by signal 9 and is replaced")
+    logged(parent, " started on ", times=2)

@@ -137,21 +137,22 @@ class Parent:
 
     def _ended(self, pid: int, process: _Process, code: int) -> None:
         started, finished = process.said(STARTED), process.said(FINISHED)
+        self._one_has_started |= started
         # Once a child has shown that the app can start, a kill during another's start is a death like any other.
-        started |= code == -signal.SIGKILL and self._one_has_started and self._restarts and not self._signals
+        is_replaceable = started or (code == -signal.SIGKILL and self._one_has_started)
         if self._signals and -code in SIGNALS and (finished or not started):
             # Our own stop ended it while it had no work in hand. Only a drain counts that as unfinished.
             self._status = max(self._status, 0 if self._restarts else 1)
         elif finished and code >= 0 and (self._signals or not self._restarts):
             self._status = max(self._status, code)
+        elif is_replaceable and self._restarts and not self._signals:
+            self._report(pid, code, "and is replaced")
+            self._wanted[process.number] = time.monotonic() + RESTART_SECONDS
         elif not started:
             if code != 2:  # a child that exits with 2 has printed the reason itself
                 self._report(pid, code, "before it had started")
             self._status = 2
             self._signals[:1] = [signal.SIGTERM]  # stop the others, as a first signal would
-        elif self._restarts and not self._signals:
-            self._report(pid, code, "and is replaced")
-            self._wanted[process.number] = time.monotonic() + RESTART_SECONDS
         else:
             self._report(pid, code, "before it had finished")
             self._status = max(self._status, 1)

@@ -78,9 +78,9 @@ def work(
         app.ops.check_shared("--processes")
     if child and child.number > 0:  # only the first serves the dashboard
         web, host, port, read_only = False, None, None, False
-    on_start, hurry = (partial(child.report, STARTED), child.hurry) if child else (None, None)
+    on_ready, hurry = (partial(child.report, STARTED), child.hurry) if child else (None, None)
     with server(web, host, port, read_only)(app):
-        exit_status = app.run_worker(timeout, only=only, drain=drain, on_start=on_start, hurry=hurry)
+        exit_status = app.run_worker(timeout, only=only, drain=drain, on_ready=on_ready, hurry=hurry)
     if child:
         child.report(FINISHED)
     if drain:

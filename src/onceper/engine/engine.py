@@ -91,7 +91,8 @@ class Engine:
     def routines(self) -> list[Routine]:
         return [*self._ending_last, self.scheduler.routine, *self._ending_first]
 
-    def start(self) -> None:
+    def start(self, on_ready: Callable[[], None] | None = None) -> None:
+        """`on_ready` is called when all that may refuse a start has passed, and before any job can run."""
         self.scheduler.check_zones()
         record_keeps(self.runtime, self.plan.handlers.values())
         self.runtime.store.names.note_drained(self.plan.works, is_drained=self.plan.drains)
@@ -100,6 +101,8 @@ class Engine:
         self.scheduler.register()
         self.leader.elect()
         self.children.start()  # before any of our threads, whose locks a fork would copy
+        if on_ready:
+            on_ready()
         self.stage.advance(Phase.RUNNING)
         self.runtime.listeners.append(self.worker.announce)
         self.runtime.clock.sleepers.append(self)
