@@ -1,13 +1,12 @@
 """What a deliberate second send means for the other jobs of its subject and period."""
 
 from onceper.engine.runtime import Runtime
+from onceper.engine.sweep import sweep
 from onceper.model import transitions
 from onceper.model.history import entries, noted
 from onceper.model.job import GOING, MADE_GOOD, Change, Kind, Row, State
 from onceper.store.periods import Copy
 from onceper.store.search import Filter
-
-BATCH = 500
 
 
 def stands_in_the_way(other: Copy, job: Copy | Row) -> bool:
@@ -59,19 +58,17 @@ def close_made_good(runtime: Runtime, name: str, period: str) -> bool:
     A job in doubt stays in doubt, since its subject may have had both. It only gains a note of the other send.
     Returns false if a write did not apply.
     """
-    store = runtime.store
-    where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED, State.UNKNOWN), period, kind=Kind.SUBJECT)
-    found, missed = store.search.keys(where), 0
-    for start in range(0, len(found), BATCH):
-        now, rows = runtime.now(), list(store.jobs.get(found[start : start + BATCH], payloads=False).values())
+
+    def closing(rows: list[Row], now: float) -> list[Change]:
         copies, changes = others(runtime, rows), []
         for row in rows:
             if _is_open(row) and (other := made_good_by(row, copies[row.key])):
                 closed = transitions.made_good(row, now)
                 changes.append(Change(noted(closed, now, what=MADE_GOOD, error=f"by {other.key}")))
-        if changes:
-            missed += len(changes) - len(store.jobs.exchange(changes=changes).written)
-    return not missed
+        return changes
+
+    where = Filter(name, (State.FAILED, State.CANCELLED, State.SKIPPED, State.UNKNOWN), period, kind=Kind.SUBJECT)
+    return sweep(runtime, where, closing)
 
 
 def _is_open(row: Row) -> bool:

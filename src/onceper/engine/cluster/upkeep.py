@@ -9,8 +9,9 @@ from onceper.engine.cluster.prune import prune, record_keeps
 from onceper.engine.handler import Handler
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
+from onceper.engine.sweep import sweep
 from onceper.model import transitions, trouble
-from onceper.model.job import Change, Lane, State
+from onceper.model.job import Change, Lane, Row, State
 from onceper.model.outcome import Cause, cut_off
 from onceper.model.policy import Policy
 from onceper.store.search import Filter
@@ -63,15 +64,13 @@ def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> bool:
 
     The receiver may not remember that far back, so only a "yes" counts. Returns false if a write did not apply.
     """
-    store = runtime.store
-    found, missed = store.search.keys(Filter(name, (State.UNKNOWN,))), 0
-    for start in range(0, len(found), 500):
-        now, rows = runtime.now(), store.jobs.get(found[start : start + 500], payloads=False).values()
-        changes = [Change(new) for row in rows if (new := transitions.for_a_new_lookup(row, settle, now))]
-        if changes:
-            missed += len(changes) - len(store.jobs.exchange(changes=changes).written)
-            runtime.wake([""])
-    return not missed
+
+    def asking(rows: list[Row], now: float) -> list[Change]:
+        return [Change(new) for row in rows if (new := transitions.for_a_new_lookup(row, settle, now))]
+
+    has_applied = sweep(runtime, Filter(name, (State.UNKNOWN,)), asking)
+    runtime.wake([""])
+    return has_applied
 
 
 class Upkeep:
