@@ -17,11 +17,11 @@ class Attendance(NamedTuple):
     taken_over: list[str]  # stored, and run under another name
 
 
-def attendance(registry: Registry, stored: Mapping[str, ScheduleRow], now: float, *, any_worker: bool) -> Attendance:
-    store = registry.runtime.store
-    live = store.workers.live_schedules(now)
+def attendance(
+    registry: Registry, stored: Mapping[str, ScheduleRow], names: Mapping[str, NameRow], now: float, *, any_worker: bool
+) -> Attendance:
+    live = registry.runtime.store.workers.live_schedules(now)
     app, timers = _in_code(registry)
-    names = store.names.all() if timers else {}
     active = {name: row for name, row in stored.items() if row.retired_at is None}
     # A renamed schedule keeps its id, so whoever runs it under one name runs it under the other.
     ids = {name: row.id for name, row in stored.items()}

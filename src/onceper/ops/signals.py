@@ -102,7 +102,8 @@ def gather(registry: Registry, recent: int) -> Facts:
         is_old_tick = total.kind == Kind.CRON and total.state != State.UNKNOWN
         if total.state in by_class and not is_old_tick and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
-    drained = {name: row.version for name, row in store.names.all().items() if row.drained}
+    name_rows = store.names.all()
+    drained = {name: row.version for name, row in name_rows.items() if row.drained}
     for lane, at in lanes.items():
         if at <= now and lane.part not in HELD:
             job = jobs[lane.name]
@@ -151,7 +152,7 @@ def gather(registry: Registry, recent: int) -> Facts:
     leader = next((worker.id for worker in workers if worker.leader), None)
     rule_lateness = next((now - (due.rule.next_at or now) for due in store.rules.due(now, 1, lock=False)), None)
     ticks = crons(registry, list(schedules.values()), recent)
-    attended = attendance(registry, schedules, now, any_worker=any(version for _, version in known))
+    attended = attendance(registry, schedules, name_rows, now, any_worker=any(version for _, version in known))
     return Facts(
         to_datetime(now),
         jobs,

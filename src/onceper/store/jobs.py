@@ -230,7 +230,7 @@ class Jobs:
     def expired(self, now: float, lanes: Mapping[str, float], limit: int) -> list[str]:
         """The keys of waiting jobs that are past their own `expires`, or else past the one given for their lane."""
         unstarted = "SELECT key FROM onceper_jobs WHERE attempt = 0"
-        own = f"{unstarted} AND state || '' = 'queued' AND expires > 0 AND (run_at + expires) <= :now LIMIT :limit"
+        own = f"{unstarted} AND {schema.IS_QUEUED} AND expires > 0 AND (run_at + expires) <= :now LIMIT :limit"
         usual = f"""{unstarted} AND state = 'queued' AND lane = :lane AND run_at <= :due AND expires IS NULL
             ORDER BY run_at LIMIT :limit"""
         statements: list[Statement] = [(own, {"now": now, "limit": limit})]

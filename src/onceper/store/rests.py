@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from onceper.model.rests import Rest
 from onceper.store.columns import typed
 from onceper.store.database import Database, Prepared, Statement, pack
+from onceper.store.schema import IS_QUEUED
 
 _COLUMNS = ", ".join(f"s.{name}" for name in Rest._fields)
 Key = tuple[str, str]  # a name and a target
@@ -52,7 +53,7 @@ class Rests:
             WHEN target LIKE 'subject:%' THEN (SELECT 1 FROM onceper_jobs j
                 WHERE j.subject = substr(s.target, 9) AND j.name = s.name AND j.finished_at IS NULL LIMIT 1)
             ELSE coalesce(
-                (SELECT 1 FROM onceper_jobs j WHERE j.state || '' = 'queued' AND j.release_at IS NOT NULL
+                (SELECT 1 FROM onceper_jobs j WHERE j.{IS_QUEUED} AND j.release_at IS NOT NULL
                     AND j.lane > :first_lane AND j.lane < :last_lane AND j.held_by || '' = s.target LIMIT 1),
                 (SELECT 1 FROM onceper_jobs j
                     WHERE j.name = s.name AND j.failing_since IS NOT NULL AND j.origin = substr(s.target, 8) LIMIT 1))

@@ -6,6 +6,10 @@ from pathlib import Path
 from onceper.errors import DatabaseError
 from onceper.store.database import Database, Params, Rows, Session
 
+# Three partial indexes spell their condition so, and a query that is meant for one of them must do the same. The
+# concatenation rules out the index of all queued jobs, which PostgreSQL may take when it has no good statistics.
+IS_QUEUED = "state || '' = 'queued'"
+
 
 def migrations(dialect: str) -> list[str]:
     return [file.read_text("utf-8") for file in sorted(Path(__file__).parent.glob(f"migrations/{dialect}/*.sql"))]

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from onceper.model.job import Lane, Part, Row
 from onceper.model.limits import First
 from onceper.store.database import Database, Prepared, Session, Statement, pack
+from onceper.store.schema import IS_QUEUED
 
-# These must be spelled as the index spells them. The concatenation rules out the index of all queued jobs. Without
-# good statistics, PostgreSQL may take that one, and then reads the whole lane at each hop.
+# These must be spelled as the index spells them. With any other index, each hop would read the whole lane.
 SUBJECT = "coalesce(subject, '')"
 RANK = "(run_at - priority * 4e9)"
 _HOLDER = "coalesce(held_by, '')"
-_IN_LANE = "state || '' = 'queued' AND (subject IS NOT NULL OR held_by IS NOT NULL) AND lane = :lane"
+_IN_LANE = f"{IS_QUEUED} AND (subject IS NOT NULL OR held_by IS NOT NULL) AND lane = :lane"
 IN_GROUP = f"{_IN_LANE} AND {_HOLDER} = {{held_by}}"
 
 _GROUP = IN_GROUP.format(held_by=":held_by")
@@ -91,7 +91,8 @@ class Turns:
     def firsts(self, name: str, subjects: Sequence[str], session: Session | None = None) -> dict[str, First]:
         of_subject = "FROM onceper_jobs WHERE name = :name AND subject = r.subject AND subject IS NOT NULL"
         first = f"SELECT key {of_subject} AND finished_at IS NULL ORDER BY id LIMIT 1"
-        unknown = f"SELECT max(finished_at) {of_subject} AND finished_at IS NOT NULL AND state = 'unknown'"
+        unknown = f"""SELECT finished_at {of_subject} AND finished_at IS NOT NULL AND state = 'unknown'
+            ORDER BY finished_at DESC LIMIT 1"""
         sql = f"""SELECT r.subject, j.key, j.lane, j.run_at, ({unknown})
             FROM {self._db.rows(subject=str)} CROSS JOIN onceper_jobs j WHERE j.key = ({first})"""
         rows = (session or self._db.read)(sql, {"name": name, "rows": pack([[one] for one in subjects])})
@@ -151,7 +152,7 @@ def _due_by(lane: Lane) -> tuple[str, str]:
     """The condition for the lane's jobs, as its index spells it, and the column that says when each is released."""
     if lane.part is Part.LATER:
         return "state = 'queued' AND lane = :lane", "run_at"
-    return "state || '' = 'queued' AND lane = :lane", "release_at"
+    return f"{IS_QUEUED} AND lane = :lane", "release_at"
 
 
 def _selecting(lane: Lane, group: Group) -> Statement:

@@ -24,7 +24,7 @@ UNUSED_SECONDS = 86400
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     @classmethod
     def of(cls, database: str) -> "Folder | None":
@@ -39,12 +39,12 @@ class Folder:
 
     def begin(self, record: RunRecord, most: int) -> None:
         with suppress(OSError):
-            if not self._path.exists():
-                self._path.mkdir(exist_ok=True)
+            if not self.path.exists():
+                self.path.mkdir(exist_ok=True)
                 self._remove_unused()
             self._write(record)
             record.on_entry = functools.partial(self._append, self._file(record))
-            for old in sorted(self._path.glob(f"{_kind(record)}-*"))[:-most]:
+            for old in sorted(self.path.glob(f"{_kind(record)}-*"))[:-most]:
                 old.unlink(missing_ok=True)
 
     def finish(self, record: RunRecord) -> None:
@@ -61,16 +61,16 @@ class Folder:
 
     def _remove_unused(self) -> None:
         """Those of other databases."""
-        for other in self._path.parent.iterdir():
+        for other in self.path.parent.iterdir():
             with suppress(OSError):
                 if other.stat().st_mtime < time.time() - UNUSED_SECONDS:
                     shutil.rmtree(other)
 
     def _file(self, record: RunRecord) -> Path:
-        return self._path / f"{_kind(record)}-{record.began:020.6f}-{_digest(record.key)}-{record.id}"
+        return self.path / f"{_kind(record)}-{record.began:020.6f}-{_digest(record.key)}-{record.id}"
 
     def _write(self, record: RunRecord) -> None:
-        draft = self._path / f"draft.{record.id}"
+        draft = self.path / f"draft.{record.id}"
         draft.write_text(json.dumps(dataclasses.asdict(record), default=datetime.isoformat) + "\n")
         draft.replace(self._file(record))
 
@@ -82,7 +82,7 @@ class Folder:
 
     def _read(self, pattern: str) -> list[RunRecord]:
         found = []
-        for file in self._path.glob(pattern):
+        for file in self.path.glob(pattern):
             with suppress(OSError, ValueError, TypeError, KeyError):  # it has just gone, or another version wrote it
                 found.append(_restored(file.read_text()))
         return found
