@@ -120,7 +120,7 @@ def test_only_works_on_the_names_given_and_each_log_line_is_json(project, databa
     assert (done.returncode, done.stdout) == (1, "")
 
 
-def test_a_child_that_is_killed_as_it_starts_is_replaced_once_another_has_started(project, database):
+def test_a_child_that_is_killed_as_it_starts_is_replaced_while_another_works(project, database):
     project.write(f"""
         import os, pathlib, signal
         from onceper import App
@@ -155,3 +155,22 @@ def test_the_first_child_is_replaced_if_it_dies_as_it_logs_its_start(project, da
     parent = project.worker("--processes", "2")
     logged(parent, "was killed by signal 9 and is replaced")
     logged(parent, " started on ", times=2)
+
+
+def test_the_command_ends_if_every_child_is_killed_as_it_starts(project, database):
+    project.write(f"""
+        import os, signal
+        from onceper import App
+
+        if os.path.exists("too-big"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        app = App({database!r})
+        app.job(lambda payload: None, name="work")
+    """)
+    parent = project.worker("--processes", "2")
+    logged(parent, " started on ", times=2)
+    (project.folder / "too-big").touch()
+    for (pid,) in sql(database, "SELECT pid FROM onceper_workers"):
+        os.kill(pid, signal.SIGKILL)
+    assert parent.wait(30) == 2
+    assert "was killed by signal 9 before it had started" in parent.output()

@@ -88,9 +88,12 @@ class Parent:
                 if may_start and (child := self._start(number)):
                     return child
             time.sleep(0.05)
-            self._one_has_started |= any(process.said(STARTED) for process in self._children.values())
+            self._one_has_started |= self._one_is_working()
             self._reap()
         raise click.exceptions.Exit(self._status)
+
+    def _one_is_working(self) -> bool:
+        return any(process.said(STARTED) for process in self._children.values())
 
     def _start(self, number: int) -> Child | None:
         ours, theirs = socket.socketpair()
@@ -138,8 +141,8 @@ class Parent:
     def _ended(self, pid: int, process: _Process, code: int) -> None:
         started, finished = process.said(STARTED), process.said(FINISHED)
         self._one_has_started |= started
-        # Once a child has shown that the app can start, a kill during another's start is a death like any other.
-        is_replaceable = started or (code == -signal.SIGKILL and self._one_has_started)
+        # While another child shows that the app can start, a kill during a start is a death like any other.
+        is_replaceable = started or (code == -signal.SIGKILL and self._one_is_working())
         if self._signals and -code in SIGNALS and (finished or not started):
             # Our own stop ended it while it had no work in hand. Only a drain counts that as unfinished.
             self._status = max(self._status, 0 if self._restarts else 1)
