@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from onceper import InvalidInput, Permanent
+from onceper import InvalidInput, Permanent, Refused
 from onceper.testing import run_until, wait
 from tests.support import connect, until
 
@@ -189,3 +189,29 @@ def test_what_does_not_go_with_it(app):
         with pytest.raises(InvalidInput, match=words):
             job.enqueue(1, **how)
     assert not app.jobs.counts()
+
+
+def test_a_job_whose_cancel_is_undone_absorbs_later_calls_again(app, virtual):
+    start, runs = virtual.now(), []
+    nudge = app.job(lambda text: runs.append((text, virtual.now() - start)), name="nudge")
+    key = nudge.enqueue("old", debounce="cart", delay="1d").key
+    app.jobs.cancel(key)
+    app.jobs.retry(key)
+    assert nudge.enqueue("new", debounce="cart", delay="1m").key == key
+    run_until(app, start + timedelta(days=2))
+    assert runs == [("new", MINUTE)]
+
+
+def test_a_cancel_is_not_undone_where_another_job_waits_under_the_label(app, virtual):
+    start, runs = virtual.now(), []
+    nudge = app.job(lambda text: runs.append(text), name="nudge")
+    keys = []
+    for text in ("first", "second"):
+        keys.append(nudge.enqueue(text, debounce="cart", delay="1d").key)
+        app.jobs.cancel(keys[-1])
+        virtual.advance("1m")
+    assert app.jobs.retry(name=nudge, state="cancelled") == 1
+    with pytest.raises(Refused, match="debounce label"):
+        app.jobs.retry(keys[0])
+    run_until(app, start + timedelta(days=2))
+    assert runs == ["second"]

@@ -283,3 +283,29 @@ def test_a_dry_run_shows_each_subject_s_own_time(app):
     }
     with pytest.raises(InvalidInput, match="is a month"):
         app.dry_run("digest", "2026-11")
+
+
+def test_undoing_a_cancel_keeps_the_time_that_an_operator_gave_a_job(app):
+    world, key = World(ada=(PARIS, "0 8 * * TUE")), "digest:ada:2026-W43"
+    run_until(world.deploy(app), "2026-10-19T12:00Z")
+    app.jobs.reschedule(key, delay="4d")
+    run_until(app, "2026-10-21T12:00Z")
+    app.jobs.cancel(key)
+    app.jobs.retry(key)
+    run_until(app, "2026-10-25T00:00Z")
+    assert world.got("ada") == [("2026-W43", "Fri 14:00")]
+
+
+def test_a_replay_leaves_a_periods_first_listing_its_retry(app):
+    def fail_for_next_week(period):
+        if str(period) == "2026-W44":
+            raise OSError
+
+    world = World(ada=(PARIS, "0 8 * * MON"), bob=(PARIS, "0 8 * * MON"))
+    world.while_listing = fail_for_next_week
+    run_until(world.deploy(app), "2026-10-25T10:00:05Z")
+    world.while_listing = lambda period: None
+    del world.customers["ada"]
+    app.replay("digest", "2026-W44")
+    run_until(app, "2026-10-25T10:30Z")
+    assert app.jobs.get("digest:ada:2026-W44").state == "cancelled"

@@ -158,7 +158,8 @@ def retry(key: str | None, fresh_key: bool, yes: bool, **where: Any) -> None:
     """Give failed jobs a fresh set of attempts, by key or by filter.
 
     By key or with --state, it also takes a cancelled job, or brings forward one that awaits a retry, spending no
-    attempt. Only its key brings forward a job that has not failed. It refuses jobs in doubt.
+    attempt. Only its key brings forward a job that has not failed. A cancelled job that never started waits for its
+    own time again. It refuses jobs in doubt.
 
     \b
     Example: onceper retry --name digest --error-class http_403

@@ -41,6 +41,7 @@ class Instead(StrEnum):
     """What may come of a repair, other than what its name says."""
 
     BROUGHT_FORWARD = auto()  # it was waiting, and is due now
+    WAITING = auto()  # it had never started, and waits for its own time again
     STOPPING = auto()  # it was running, and its worker has yet to cut it off
     IN_DOUBT = auto()  # it is tried no more, but may have happened
     MADE_GOOD = auto()  # it is done, since another send is
@@ -112,10 +113,11 @@ class _Decided(NamedTuple):
 
 def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: float) -> _Decided:
     before = runtime.store.jobs.get(list(jobs), payloads=False)
-    rows = list(before.values())
+    rows = [before[key] for key in jobs if key in before]
     left = +Counter({"there is no such job": len(jobs) - len(rows)})
     copies = second_sends.others(runtime, [row for row in rows if row.state not in GOING])
     busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])
+    absorbing = runtime.store.jobs.absorbing([(row.name, row.debounce) for row in rows if row.debounce])
     repaired: dict[str, Row] = {}
     for row in rows:
         seen = jobs[row.key]
@@ -136,6 +138,7 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
             elif new.state == State.QUEUED:
                 _check_alone(row, copies.get(row.key, []), repaired)
                 _take_turn(row, busy)
+                _take_label(row, new, absorbing)
             repaired[row.key] = new
         except Refused as reason:
             left[str(reason)] += 1
@@ -158,7 +161,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
     fence = runtime.store.periods.fence_out(beside_others)
     written = runtime.store.jobs.exchange(changes=changes, first=fence).written if changes else set()
     report.changed += len(written)
-    report.instead.update(filter(None, (_instead(repair, before[key], repaired[key]) for key in written)))
+    report.instead.update(filter(None, (_instead(repair, before[key], repaired[key], now) for key in written)))
     runtime.wake(row.lane for row in repaired.values() if row.state == State.QUEUED)
     with_others = [row for row in repaired.values() if row.state == State.DONE and len(copies.get(row.key, ())) > 1]
     for name, period in {(row.name, row.period or "") for row in with_others}:
@@ -166,9 +169,12 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
     return {key: jobs[key] for key in repaired.keys() - written}
 
 
-def _instead(repair: Repair, before: Row, after: Row) -> Instead | None:
-    if repair.action in (Action.RETRY, Action.RETRY_AMONG_MANY) and before.state == State.QUEUED:
+def _instead(repair: Repair, before: Row, after: Row, now: float) -> Instead | None:
+    is_retry = repair.action in (Action.RETRY, Action.RETRY_AMONG_MANY)
+    if is_retry and before.state == State.QUEUED:
         return Instead.BROUGHT_FORWARD
+    if is_retry and after.run_at > now:
+        return Instead.WAITING
     if after.state == State.RUNNING:
         return Instead.STOPPING
     if after.state == State.UNKNOWN:
@@ -196,3 +202,11 @@ def _take_turn(row: Row, busy: dict[str, bool]) -> None:
         if busy[row.rule_id]:
             raise Refused("its rule may not overlap, and has another job waiting or running")
         busy[row.rule_id] = True
+
+
+def _take_label(before: Row, after: Row, absorbing: set[tuple[str, str]]) -> None:
+    """`absorbing` has each name and debounce label whose later calls a job takes over. Only one job may."""
+    if before.state != State.QUEUED and after.debounce and after.debounce_until is not None:
+        if (after.name, after.debounce) in absorbing:
+            raise Refused("another job with its debounce label waits in its place")
+        absorbing.add((after.name, after.debounce))

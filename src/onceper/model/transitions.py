@@ -7,7 +7,7 @@ For speed, the store has SQL of its own for `claimed` and for a plain `done`, wh
 from enum import Enum, auto
 
 from onceper.errors import Refused
-from onceper.model.history import noted
+from onceper.model.history import entries, noted
 from onceper.model.job import (
     BAD_SCHEDULE,
     BAD_ZONE,
@@ -541,7 +541,7 @@ def repair(row: Row, action: Action, now: float) -> Row:
         case Action.NOT_HAPPENED:
             return _afresh(_in_doubt(row)._replace(doubted=0), now)
         case Action.ASK if row.state == State.UNKNOWN:
-            if for_a_new_lookup(row, 0, now):  # A worker with a lookup would have taken it up by now.
+            if not Policy.restored(row.terms).has_lookup:  # A worker with one would have taken it up by now.
                 raise Refused(f"no worker has had a lookup for it: {_RESOLVE}")
             return _afresh(row, now)._replace(doubt_since=row.doubt_since)
         case Action.REPLAY if row.state == State.FAILED or (row.state, row.kind) == (State.SKIPPED, Kind.SUBJECT):
@@ -554,9 +554,14 @@ def repair(row: Row, action: Action, now: float) -> Row:
 def _afresh(row: Row, now: float) -> Row:
     row = row._replace(spent=0, lost=0, asked=0, failing_since=None, gives_up_at=None)
     row = row._replace(only_asking=0, doubt_since=None)
-    if row.listed_by and not _has_started(row):  # it goes back to waiting for its subject's time
+    if _has_started(row):
+        return queued(row, now)
+    if row.listed_by and row.error_class:  # it goes back to waiting for its subject's time
         return queued(row._replace(error_class=None, error=None), max(now, row.tick or now))
-    return queued(row, now if _has_started(row) else max(now, row.run_at))
+    new = queued(row, max(now, row.run_at))
+    if row.debounce is not None and new.run_at > now:  # If it absorbed no later calls, it would hold them up.
+        return new._replace(debounce_until=max(row.debounce_until or 0, new.run_at))
+    return new
 
 
 def rescheduled(row: Row, at: float) -> Row:
@@ -581,6 +586,8 @@ def _retried(row: Row, now: float) -> Row:
     policy = Policy.restored(row.terms)
     if row.doubt_since is not None and row.state != State.RUNNING:
         raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
+    if row.state == State.QUEUED and row.run_at > now and _was_put_back(row):
+        raise Refused("it has been put back already, and waits for its own time: reschedule it to run it sooner")
     if row.state == State.QUEUED:
         return _brought_forward(row, now) if row.run_at > now else row
     if row.state not in (State.FAILED, State.CANCELLED) and (row.state, row.error_class) != (State.SKIPPED, EXPIRED):
@@ -592,6 +599,11 @@ def _retried(row: Row, now: float) -> Row:
     if policy.has_lookup and not policy.delivers and row.error_class == Cause.CANCELLED:
         return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
     return _afresh(row, now)
+
+
+def _was_put_back(row: Row) -> bool:
+    """Whether a retry has undone its cancel. The same retry, given twice, must not run it early."""
+    return not _has_started(row) and [entry.get("what") for entry in entries(row)[-1:]] == ["retry"]
 
 
 def _brought_forward(row: Row, now: float) -> Row:

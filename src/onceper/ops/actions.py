@@ -9,6 +9,7 @@ from onceper.ops.words import left_alone, plural
 
 _INSTEAD: dict[str, str] = {
     Instead.BROUGHT_FORWARD: "Brought {} forward, with no attempt spent.",
+    Instead.WAITING: "Queued {} again, to run when it was due. To run it sooner, reschedule it.",
     Instead.STOPPING: "Told the worker to stop {}. What has begun may still finish, or end in doubt.",
     Instead.IN_DOUBT: "Stopped trying {}. An earlier try may have had its effect, so that is left in doubt.",
     Instead.MADE_GOOD: "Marked {} as done, since another send has reached the subject.",

@@ -254,6 +254,13 @@ class Jobs:
         sql = f"""SELECT key, finished_at FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"""
         return {key for key, at in self._db.read(sql, {"rows": pack([[key] for key in keys])}) if at is None}
 
+    def absorbing(self, labels: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+        """Those of these names and debounce labels that have a job which takes later calls over."""
+        job = f"""SELECT 1 FROM onceper_jobs j WHERE j.name = r.name AND j.debounce = r.label
+            AND j.finished_at IS NULL AND j.{schema.IS_QUEUED} AND j.debounce_until IS NOT NULL"""
+        sql = f"SELECT name, label FROM {self._db.rows(name=str, label=str)} WHERE ({job}) IS NOT NULL"
+        return set(self._db.read(sql, {"rows": pack(labels)})) if labels else set()
+
     def on_occasions(
         self, occasions: Sequence[tuple[str, str]], session: Session | None = None
     ) -> dict[tuple[str, str], str]:
