@@ -14,6 +14,10 @@ def drain(app):
     return app.run_worker(5, drain=True)
 
 
+def kinds_of_problems(app):
+    return [problem.kind for problem in app.status().problems]
+
+
 def test_each_schedule_runs_its_latest_tick_however_late(app, virtual):
     ran = []
 
@@ -73,24 +77,51 @@ def test_the_status_tells_of_this_drain_alone(app, virtual, error, status):
 
 
 def test_a_job_that_waits_for_the_next_drain_is_no_problem_until_it_is_overdue(app, make_app, virtual):
-    def problems():
-        return [problem.kind for problem in app.status().problems]
-
     work = app.job(lambda payload: None, name="work")
     drain(app)
     work.enqueue(1)
-    assert problems() == []
+    assert kinds_of_problems(app) == []
     virtual.advance("6m")
-    assert problems() == ["overdue"]
+    assert kinds_of_problems(app) == ["overdue"]
 
     with app:  # From now on, a resident worker is expected.
         wait(app)
     work.enqueue(2)
-    assert problems() == ["no_worker"]
+    assert kinds_of_problems(app) == ["no_worker"]
 
     drain(app)
     make_app().job(lambda payload: None, name="work", version=2).enqueue(3)
-    assert problems() == ["no_worker"]
+    assert kinds_of_problems(app) == ["no_worker"]
+
+
+def test_a_drain_is_not_taken_to_read_an_older_version(app, make_app):
+    app.job(lambda payload: None, name="work", version=2)
+    make_app().job(lambda payload: None, name="work").enqueue(1)
+    drain(app)
+    assert kinds_of_problems(app) == ["no_worker"]
+
+
+def test_one_drain_beside_resident_workers_does_not_hide_their_end(app, make_app, virtual):
+    work, once = app.job(lambda payload: None, name="work"), make_app()
+    once.job(lambda payload: None, name="work")
+    with app:
+        drain(once)
+        virtual.advance("1m")
+        app.engine.upkeep.hurry()
+        app.engine.upkeep.routine.sync()
+    work.enqueue(1)
+    assert kinds_of_problems(app) == ["no_worker"]
+
+
+@pytest.mark.parametrize(("next_app", "expected"), [("shop", ["no_worker"]), ("another", [])])
+def test_no_drain_is_expected_for_a_name_that_has_left_its_apps_code(make_app, next_app, expected):
+    old, new = make_app(name="shop"), make_app(name=next_app)
+    removed = old.job(lambda payload: None, name="removed")
+    new.job(lambda payload: None, name="work")
+    drain(old)
+    drain(new)
+    removed.enqueue(1)
+    assert kinds_of_problems(old) == expected
 
 
 def test_a_mistyped_name_is_not_taken_for_a_failed_job(project):

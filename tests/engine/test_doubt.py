@@ -306,3 +306,72 @@ def test_each_job_takes_the_apps_defaults_unless_it_says_otherwise(make_app):
 def test_a_default_that_is_no_option_for_all_jobs_is_a_build_error(option):
     with pytest.raises(BuildError, match=f"defaults of App .* no option '{option}'"):
         App(defaults={option: 1}).build()
+
+
+def test_undoing_a_cancel_twice_does_not_run_it_early_either(app):
+    remind = app.job(lambda _: None, name="remind")
+    key = remind.enqueue(1, delay="30d").key
+    app.jobs.cancel(key)
+    app.jobs.retry(key)
+    with pytest.raises(Refused, match="reschedule it"):
+        app.jobs.retry(key)
+    wait(app)
+    assert app.jobs.counts() == {"queued": 1}
+    app.jobs.reschedule(key, delay=0)
+    wait(app)
+    assert app.jobs.counts() == {"done": 1}
+
+
+def test_asking_with_no_lookup_does_not_resend_a_job_that_was_cancelled_in_doubt(app):
+    runs = []
+
+    @app.job(dedupes_for="24h")
+    def charge(order: int):
+        runs.append(order)
+        raise Unknown
+
+    key = charge.enqueue(1).key
+    wait(app)
+    app.jobs.cancel(key)
+    with pytest.raises(Refused, match="no worker has had a lookup"):
+        app.jobs.ask(key)
+    wait(app)
+    assert (runs, app.jobs.get(key).state) == ([1], "unknown")
+
+
+def test_a_new_lookup_is_asked_about_a_run_that_the_same_deploy_cuts_off_later(make_app):
+    old, new, began = make_app(), make_app(), threading.Event()
+
+    @old.job(name="charge")
+    def charge(order: int, run: Run):
+        began.set()
+        run.cancelled.wait(60)
+        raise Unknown
+
+    key = charge.enqueue(1).key
+    old.start()
+    assert began.wait(20)
+    new.job(lambda order: None, name="charge").lookup(lambda: True)
+    with new:
+        new.engine.upkeep.hurry()
+        new.engine.upkeep.routine.sync()
+        old.stop(0)
+        until(lambda: new.jobs.get(key).state != "running")
+        new.engine.upkeep.hurry()
+        until(lambda: new.jobs.get(key).state != "unknown")
+        run_until(new, "2026-10-19T12:00Z")
+        assert new.jobs.get(key).state == "done"
+
+
+def test_a_new_lookup_leaves_a_job_whose_payload_it_cannot_read(make_app):
+    old, new = make_app(), make_app()
+
+    @old.job
+    def charge(order: int):
+        raise Unknown
+
+    key = charge.enqueue(1).key
+    wait(old)
+    new.job(lambda order: None, name="charge", version=2).lookup(lambda: True)
+    run_until(new, NEXT_WEEK)
+    assert new.jobs.get(key).state == "unknown"

@@ -8,7 +8,7 @@ CREATE TABLE onceper_apps (
     contents TEXT,
     revision INTEGER NOT NULL DEFAULT 1
 );
-INSERT INTO "onceper_apps" VALUES('stored/shop',NULL,'stored/shop','/work/main/tests/stored/shop.py','host','{"jobs":["charge","digest","hook","index","mail","report"],"schedules":{"readers":["readers","fan_out","CRON_TZ=Europe/Paris 0 8 * * *","digest"],"purge":["purge","cron","CRON_TZ=Europe/Paris 0 3 * * *",""]}}',1);
+INSERT INTO "onceper_apps" VALUES('stored/shop',NULL,'stored/shop','/tmp/mend25/tests/stored/shop.py','host','{"jobs":["charge","digest","hook","index","mail","report"],"schedules":{"readers":["readers","fan_out","CRON_TZ=Europe/Paris 0 8 * * *","digest"],"purge":["purge","cron","CRON_TZ=Europe/Paris 0 3 * * *",""]}}',1);
 CREATE TABLE onceper_events (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,
@@ -75,32 +75,32 @@ CREATE TABLE onceper_jobs (
     listed_at REAL,
     gives_up_at REAL
 );
-INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792112400.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792130400.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792198800.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792216800.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792285200.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792303200.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(1,'purge:2026-10-15T01:00:00Z','purge',1,'cron','null',1792026000.0,1792026000.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792026000.0,1,0,0,0,'host-4677-9a132d13',NULL,1792026000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792026000.0,NULL,NULL,NULL,'purge','2026-10-15',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792112400.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(2,'readers:2026-10-15','readers',1,'fan_out','null',1792044000.0,1792044000.0,'2026-10-15','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792044000.0,1,0,0,0,'host-4677-9a132d13',NULL,1792044000.0,NULL,0,NULL,NULL,NULL,NULL,0,1792044000.0,NULL,NULL,NULL,'readers','2026-10-15',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792130400.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(5,'purge:2026-10-16T01:00:00Z','purge',1,'cron','null',1792112400.0,1792112400.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792112400.0,1,0,0,0,'host-4677-9a132d13',NULL,1792112400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792112400.0,NULL,NULL,NULL,'purge','2026-10-16',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792198800.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(6,'readers:2026-10-16','readers',1,'fan_out','null',1792130400.0,1792130400.0,'2026-10-16','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792130400.0,1,0,0,0,'host-4677-9a132d13',NULL,1792130400.0,NULL,0,NULL,NULL,NULL,NULL,0,1792130400.0,NULL,NULL,NULL,'readers','2026-10-16',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792216800.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(9,'purge:2026-10-17T01:00:00Z','purge',1,'cron','null',1792198800.0,1792198800.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',1,'purge:1',1792198800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792198800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792198800.0,NULL,NULL,NULL,'purge','2026-10-17',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792285200.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(10,'readers:2026-10-17','readers',1,'fan_out','null',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792216800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,'readers','2026-10-17',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792303200.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(11,'digest:ann:2026-10-17','digest',1,'subject','"ann"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(12,'digest:zoë:2026-10-17','digest',1,'subject','"zoë"',1792216800.0,1792216800.0,'2026-10-17','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792216800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792216800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792216800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "onceper_jobs" VALUES(13,'purge:2026-10-18T01:00:00Z','purge',1,'cron','null',1792324800.0,1792285200.0,NULL,NULL,NULL,'',NULL,NULL,NULL,'skipped',0,'purge:1',1792285200.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,'missed','no replica was scheduling at the time',NULL,'purge','2026-10-18T01:00:00Z',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792371600.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792389600.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(14,'readers:2026-10-18','readers',1,'fan_out','null',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris',NULL,'',NULL,NULL,NULL,'done',2,'readers:1',1792303200.0,1,0,0,0,'host-4677-9a132d13',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,'readers','2026-10-18',NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,1792389600.0,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(15,'digest:ann:2026-10-18','digest',1,'subject','"ann"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','ann','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(16,'digest:zoë:2026-10-18','digest',1,'subject','"zoë"',1792324800.0,1792303200.0,'2026-10-18','Europe/Paris','zoë','',NULL,NULL,NULL,'done',2,'digest:1:turns',1792324800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "onceper_jobs" VALUES(17,'report:paused','report',1,'keyed','"paused"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'report:1',1792324800.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-2574-c2d0d4b7','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-2574-c2d0d4b7","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-2574-c2d0d4b7','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-2574-c2d0d4b7","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-2574-c2d0d4b7','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-2574-c2d0d4b7","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,NULL,0,1,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(18,'mail:fine','mail',1,'keyed','"fine"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'done',2,'mail:1',1792324800.0,1,0,0,0,'host-4677-9a132d13',NULL,1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,1792324800.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(19,'mail:refuses','mail',1,'keyed','"refuses"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'failed',2,'mail:1',1792324800.0,1,1,0,0,'host-4677-9a132d13','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,NULL,0,1792324800.0,'permanent','Permanent: no such address','[{"at":1792324800.0,"state":"failed","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-4677-9a132d13","outcome":"permanent","error":"Permanent: no such address"}]',NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(20,'mail:stumbles','mail',1,'keyed','"stumbles"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',2,'mail:1',1.79232824187099504471e+09,1,1,0,0,'host-4677-9a132d13','{}',1792324800.0,NULL,0,1792324800.0,NULL,NULL,1792324800.0,0,NULL,'error','ConnectionError','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-4677-9a132d13","outcome":"error","error":"ConnectionError"}]',NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(21,'mail:doubts','mail',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',2,'mail:1',1792324800.0,1,1,0,0,'host-4677-9a132d13','{}',1792324800.0,NULL,0,1792324800.0,NULL,1792324800.0,NULL,0,1792324800.0,'unknown','Unknown','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-4677-9a132d13","outcome":"unknown","error":"Unknown"}]',NULL,NULL,NULL,NULL,0,1,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "onceper_jobs" VALUES(22,'mail:later','mail',1,'keyed','"later"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',0,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "onceper_jobs" VALUES(23,'mail:unwanted','mail',1,'keyed','"unwanted"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'cancelled',1,'mail:1',1792332000.0,0,0,0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,1,1792324800.0,NULL,NULL,'[{"at":1792324800.0,"state":"cancelled","what":"cancel","by":"operator"}]',NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-2574-c2d0d4b7','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'96f011925218807586d82bae',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-2574-c2d0d4b7","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:44883"}]',NULL,NULL,NULL,NULL,0,1,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:44883',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-2574-c2d0d4b7','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'96f011925218807586d82bae',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-2574-c2d0d4b7","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:44883"}]',NULL,NULL,NULL,NULL,0,1,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:44883',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'71324e077f062cf71a8e34b8',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:44883',NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-2574-c2d0d4b7','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'71324e077f062cf71a8e34b8',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:44883',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(24,'hook:doubts','hook',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'unknown',3,'hook:1',1792324800.0,1,1,0,0,'host-4677-9a132d13','{"delivers":true}',1792324800.0,1792325400.0,0,1792324800.0,'8a34444c39abba5fb56421a3',1792324800.0,NULL,0,1792324800.0,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"unknown","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-4677-9a132d13","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:33919"}]',NULL,NULL,NULL,NULL,0,1,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33919',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(25,'charge:doubts','charge',1,'keyed','"doubts"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'queued',3,'charge:1',1792326000.0,1,1,0,0,'host-4677-9a132d13','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,0,1792324800.0,'8a34444c39abba5fb56421a3',1792324800.0,1792324800.0,0,NULL,'http_500','the receiver answered 500','[{"at":1792324800.0,"state":"queued","what":"attempt","attempt":1,"started_at":1792324800.0,"worker":"host-4677-9a132d13","outcome":"http_500","error":"the receiver answered 500","host":"127.0.0.1:33919"}]',NULL,NULL,NULL,NULL,0,1,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33919',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(26,'mail:hangs','mail',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'mail:1',1792324800.0,1,0,0,0,'host-4677-9a132d13','{}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(27,'index:hangs','index',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'index:1',1792324800.0,1,0,0,0,'host-4677-9a132d13','{"repeatable":true}',1792324800.0,NULL,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(28,'hook:hangs','hook',1,'keyed','"hangs"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',1,'hook:1',1792324800.0,1,0,0,0,'host-4677-9a132d13','{"delivers":true}',1792324800.0,1792325400.0,0,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(29,'hook:unanswered','hook',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'hook:1',1792324800.0,1,0,0,0,'host-4677-9a132d13','{"delivers":true}',1792324800.0,1792325400.0,1,1792324800.0,'14cf895c50658e2119066cf2',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33919',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_jobs" VALUES(30,'charge:unanswered','charge',1,'keyed','"unanswered"',1792324800.0,NULL,NULL,NULL,NULL,'',NULL,NULL,NULL,'running',2,'charge:1',1792324800.0,1,0,0,0,'host-4677-9a132d13','{"delivers":true,"settle":600.0}',1792324800.0,1792325400.0,1,1792324800.0,'14cf895c50658e2119066cf2',NULL,NULL,0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,0,0,0,0,0,NULL,NULL,NULL,NULL,NULL,NULL,0,'http://127.0.0.1:33919',NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE onceper_limits (
     name TEXT NOT NULL PRIMARY KEY,
     next_at REAL NOT NULL
@@ -136,15 +136,15 @@ CREATE TABLE onceper_names (
     keep REAL,
     pruned_key TEXT,
     pruned_state TEXT
-, earlier_keeps TEXT, unscheduled_since REAL, drained INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "onceper_names" VALUES('charge',1,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('digest',1,86400.0,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('hook',1,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('index',1,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('mail',1,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('purge',1,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('readers',1,NULL,NULL,NULL,NULL,NULL,0);
-INSERT INTO "onceper_names" VALUES('report',1,NULL,NULL,NULL,NULL,NULL,0);
+, earlier_keeps TEXT, unscheduled_since REAL, drained_by TEXT, drained_versions TEXT);
+INSERT INTO "onceper_names" VALUES('charge',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('digest',1,86400.0,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('hook',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('index',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('mail',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('purge',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('readers',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "onceper_names" VALUES('report',1,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE onceper_past_pauses (
     name TEXT NOT NULL,
     activity TEXT NOT NULL,
@@ -207,8 +207,8 @@ CREATE TABLE onceper_rests (
     revision INTEGER NOT NULL,
     PRIMARY KEY (name, target)
 );
-INSERT INTO "onceper_rests" VALUES('charge','origin:http://127.0.0.1:44883',1,'charge:doubts','http://127.0.0.1:44883','96f011925218807586d82bae','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
-INSERT INTO "onceper_rests" VALUES('hook','origin:http://127.0.0.1:44883',1,'hook:doubts','http://127.0.0.1:44883','96f011925218807586d82bae','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
+INSERT INTO "onceper_rests" VALUES('charge','origin:http://127.0.0.1:33919',1,'charge:doubts','http://127.0.0.1:33919','8a34444c39abba5fb56421a3','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
+INSERT INTO "onceper_rests" VALUES('hook','origin:http://127.0.0.1:33919',1,'hook:doubts','http://127.0.0.1:33919','8a34444c39abba5fb56421a3','http_500',1792324800.0,NULL,0.0,5.0,'',0.0,1);
 CREATE TABLE onceper_rules (
     id TEXT NOT NULL PRIMARY KEY,
     name TEXT NOT NULL,
@@ -229,8 +229,8 @@ CREATE TABLE onceper_rules (
     pruned_success TEXT,
     writer TEXT
 , overlap INTEGER NOT NULL DEFAULT 1, missed TEXT, subject TEXT, priority INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "onceper_rules" VALUES('063d980487fdef42809c12ae8532df7f','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',0,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL,NULL,0);
-INSERT INTO "onceper_rules" VALUES('063d980488029bb658a4692ddb2fdd26','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',0,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL,NULL,0);
+INSERT INTO "onceper_rules" VALUES('063d9992cf25f617ffb96f7a28259a2e','mail','weekly',1,'"weekly"','CRON_TZ=Europe/Paris 0 9 * * MON','Europe/Paris','latest',0,1792022400.0,1792022400.0,1792393200.0,NULL,'active',0,NULL,NULL,NULL,1,NULL,NULL,0);
+INSERT INTO "onceper_rules" VALUES('063d9992cf4152a1a39ae27c288c4920','mail','dormant',1,'"dormant"','CRON_TZ=Europe/Paris 0 9 * * *','Europe/Paris','latest',0,1792022400.0,1792022400.0,NULL,NULL,'paused',1,NULL,NULL,NULL,1,NULL,NULL,0);
 CREATE TABLE onceper_schedules (
     name TEXT NOT NULL PRIMARY KEY,
     kind TEXT NOT NULL,
@@ -296,14 +296,14 @@ CREATE TABLE onceper_worker_names (
     worker TEXT NOT NULL, spec TEXT,
     PRIMARY KEY (name, version, worker)
 );
-INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-2574-c2d0d4b7',NULL);
-INSERT INTO "onceper_worker_names" VALUES('index',1,'host-2574-c2d0d4b7',NULL);
-INSERT INTO "onceper_worker_names" VALUES('report',1,'host-2574-c2d0d4b7',NULL);
-INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-2574-c2d0d4b7',NULL);
-INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-2574-c2d0d4b7',NULL);
-INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-2574-c2d0d4b7',NULL);
-INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-2574-c2d0d4b7','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
-INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-2574-c2d0d4b7','CRON_TZ=Europe/Paris 0 3 * * *||purge');
+INSERT INTO "onceper_worker_names" VALUES('mail',1,'host-4677-9a132d13',NULL);
+INSERT INTO "onceper_worker_names" VALUES('index',1,'host-4677-9a132d13',NULL);
+INSERT INTO "onceper_worker_names" VALUES('report',1,'host-4677-9a132d13',NULL);
+INSERT INTO "onceper_worker_names" VALUES('digest',1,'host-4677-9a132d13',NULL);
+INSERT INTO "onceper_worker_names" VALUES('hook',1,'host-4677-9a132d13',NULL);
+INSERT INTO "onceper_worker_names" VALUES('charge',1,'host-4677-9a132d13',NULL);
+INSERT INTO "onceper_worker_names" VALUES('readers',1,'host-4677-9a132d13','CRON_TZ=Europe/Paris 0 8 * * *|day|digest');
+INSERT INTO "onceper_worker_names" VALUES('purge',1,'host-4677-9a132d13','CRON_TZ=Europe/Paris 0 3 * * *||purge');
 CREATE TABLE onceper_workers (
     id TEXT NOT NULL PRIMARY KEY,
     host TEXT NOT NULL,
@@ -315,7 +315,7 @@ CREATE TABLE onceper_workers (
     beats BIGINT NOT NULL,
     leader INTEGER NOT NULL
 , trouble TEXT);
-INSERT INTO "onceper_workers" VALUES('host-2574-c2d0d4b7','host',2574,20,1.0,1792022400.0,1792324800.0,9,2,NULL);
+INSERT INTO "onceper_workers" VALUES('host-4677-9a132d13','host',4677,20,1.0,1792022400.0,1792324800.0,9,2,NULL);
 CREATE UNIQUE INDEX onceper_rules_by_key ON onceper_rules (key, name) WHERE key IS NOT NULL;
 CREATE INDEX onceper_rules_by_name ON onceper_rules (name, id);
 CREATE INDEX onceper_rules_due ON onceper_rules (next_at) WHERE state = 'active';

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from onceper.engine import enrolment, log
+from onceper.engine import drained, enrolment, log
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.cluster.period_ends import end_periods
@@ -45,7 +45,6 @@ class Engine:
         self.closed = threading.Event()
         working = {name: plan.handlers[name] for name in plan.works}
         claims = Claims(runtime, working, plan.concurrency)
-        asking = [handler.name for handler in working.values() if handler.lookup]
 
         self.lease = Lease(runtime, plan, self._on_lease_lost, self._on_lapse, self._trouble)
         self.leader = Leader(runtime, self.lease, self._on_new_rank, is_candidate=plan.schedules and not plan.drains)
@@ -68,7 +67,7 @@ class Engine:
         self.scheduler = Scheduler(runtime, plan, self.stage, self.worker, self.lease, claim)
         self.rules = RuleRunner(runtime, self.leader, plan.trouble_hooks)
         chores: list[Callable[[], None]] = [partial(end_periods, runtime, plan), self.children.retire_idle]
-        self.upkeep = Upkeep(runtime, self.leader, plan.handlers, asking, self.scheduler.tidy, chores)
+        self.upkeep = Upkeep(runtime, self.leader, plan, self.scheduler.tidy, chores)
         self._listener = Routine("listener", self._listen)
 
         self._making_jobs = [self.scheduler.routine, self.rules.routine, self.upkeep.routine, self.releaser.routine]
@@ -95,7 +94,8 @@ class Engine:
         """`on_ready` is called when all that may refuse a start has passed, and before any job can run."""
         self.scheduler.check_zones()
         record_keeps(self.runtime, self.plan.handlers.values())
-        self.runtime.store.names.note_drained(self.plan.works, is_drained=self.plan.drains)
+        drained.record(self.runtime, self.plan)
+        drained.forget_removed(self.runtime, self.plan)
         enrolment.link_renamed_jobs(self.runtime, self.plan.app, self.plan.code.timers)
         self.lease.take()
         self.scheduler.register()

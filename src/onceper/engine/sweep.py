@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from onceper.engine.runtime import Runtime
-from onceper.model.job import Change, Row
+from onceper.model.job import Change, Row, State
 from onceper.store.search import Filter
 
 BATCH = 500
@@ -18,4 +18,5 @@ def sweep(runtime: Runtime, where: Filter, decide: Callable[[list[Row], float], 
         rows = store.jobs.get(found[start : start + BATCH], payloads=False)
         if changes := decide(list(rows.values()), now):
             missed += len(changes) - len(store.jobs.exchange(changes=changes).written)
+            runtime.wake(row.lane for row, _ in changes if row.state == State.QUEUED)
     return not missed

@@ -16,7 +16,8 @@ class NameRow(NamedTuple):
     pruned_state: str | None = None
     earlier_keeps: str | None = None  # JSON: each `keep` that was replaced lately, and until when it still holds
     unscheduled_since: float | None = None  # replicas with this schedule have started since, and none scheduled it
-    drained: int = 0  # the last worker to start on it was a drain, so its jobs may wait for the next one
+    drained_by: str | None = None  # the app whose drains work on it, while no resident worker does
+    drained_versions: str | None = None  # JSON: the payload versions that those read
 
 
 DAY = 86400

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from onceper.engine import drained
 from onceper.model.job import HELD, MADE_GOOD, Kind, Lane, State, Total
 from onceper.model.pauses import EVERYTHING
 from onceper.ops.attendance import attendance
@@ -103,12 +104,12 @@ def gather(registry: Registry, recent: int) -> Facts:
         if total.state in by_class and not is_old_tick and (total.error_class or total.state != State.QUEUED):
             by_class[State(total.state)][total.error_class] += total.jobs
     name_rows = store.names.all()
-    drained = {name: row.version for name, row in name_rows.items() if row.drained}
+    readable = known | {(row.name, version) for row in name_rows.values() for version in drained.versions(row)}
     for lane, at in lanes.items():
         if at <= now and lane.part not in HELD:
             job = jobs[lane.name]
             job.oldest_due = max(now - at, job.oldest_due or 0)
-            if lane[:2] not in known and lane.version > drained.get(lane.name, 0):
+            if lane[:2] not in readable:
                 job.oldest_unclaimable = max(now - at, job.oldest_unclaimable or 0)
     unsettled = [name for name, job in jobs.items() if job.counts.keys() & {"queued", "running", "unknown"}]
     retrying = store.search.oldest("failing_since", unsettled)

@@ -38,10 +38,11 @@ class Names:
             WHERE n.name = r.name AND (n.unscheduled_since IS NULL) <> (r.at IS NULL)"""
         self._db.batch([(sql, {"rows": pack(sorted(since.items()))})])
 
-    def note_drained(self, names: Iterable[str], *, is_drained: bool) -> None:
-        sql = f"""UPDATE onceper_names AS n SET drained = :drained FROM {self._db.rows(name=str)}
-            WHERE n.name = r.name AND n.drained <> :drained"""
-        self._db.batch([(sql, {"rows": pack([[name] for name in sorted(names)]), "drained": int(is_drained)})])
+    def note_drains(self, names: Sequence[NameRow]) -> None:
+        sql = f"""UPDATE onceper_names AS n SET drained_by = r.app, drained_versions = r.versions
+            FROM {self._db.rows(name=str, app=str, versions=str)} WHERE n.name = r.name"""
+        if rows := sorted((row.name, row.drained_by, row.drained_versions) for row in names):
+            self._db.batch([(sql, {"rows": pack(rows)})])
 
     def all(self) -> dict[str, NameRow]:
         rows = self._db.read(f"SELECT {', '.join(NameRow._fields)} FROM onceper_names")

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from onceper.engine import enrolment, log, second_sends
+from onceper.engine import drained, enrolment, log, second_sends
 from onceper.engine.cluster.leader import Leader
+from onceper.engine.cluster.old_doubts import OldDoubts
 from onceper.engine.cluster.prune import prune, record_keeps
 from onceper.engine.handler import Handler
+from onceper.engine.plan import Plan
 from onceper.engine.routine import Routine
 from onceper.engine.runtime import Runtime
-from onceper.engine.sweep import sweep
 from onceper.model import transitions, trouble
-from onceper.model.job import Change, Lane, Row, State
+from onceper.model.job import Change, Lane, State
 from onceper.model.outcome import Cause, cut_off
 from onceper.model.policy import Policy
-from onceper.store.search import Filter
 
 CHORE_SECONDS = 5
 PRUNE_SECONDS = 30
@@ -59,27 +59,12 @@ def skip_expired(runtime: Runtime, handlers: Mapping[str, Handler]) -> int:
     return len(written)
 
 
-def ask_about_old_doubts(runtime: Runtime, name: str, settle: float) -> bool:
-    """Hand a name's lookup the jobs that ended `unknown` before it had one.
-
-    The receiver may not remember that far back, so only a "yes" counts. Returns false if a write did not apply.
-    """
-
-    def asking(rows: list[Row], now: float) -> list[Change]:
-        return [Change(new) for row in rows if (new := transitions.for_a_new_lookup(row, settle, now))]
-
-    has_applied = sweep(runtime, Filter(name, (State.UNKNOWN,)), asking)
-    runtime.wake([""])
-    return has_applied
-
-
 class Upkeep:
     def __init__(
         self,
         runtime: Runtime,
         leader: Leader,
-        handlers: Mapping[str, Handler],
-        asking: list[str],
+        plan: Plan,
         tidy_schedules: Callable[[], None],
         other_chores: Sequence[Callable[[], None]],
     ) -> None:
@@ -87,12 +72,13 @@ class Upkeep:
         self.close_made_good = second_sends.Closer(runtime).close
         self._runtime = runtime
         self._leader = leader
-        self._handlers = handlers
-        self._asking = asking  # the names whose lookups have yet to be handed the old doubts
+        self._plan = plan
+        self._handlers = plan.handlers
+        self._old_doubts = OldDoubts(runtime, (plan.handlers[name] for name in plan.works))
         self._tidy_schedules = tidy_schedules
         self._other_chores = other_chores
         self._done_at = self._tidied_at = 0.0
-        self._pruned_at = self._kept_at = -math.inf  # on the app's clock
+        self._pruned_at = self._restated_at = -math.inf  # on the app's clock
 
     def hurry(self) -> None:
         self._done_at = 0
@@ -103,8 +89,8 @@ class Upkeep:
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
         self._done_at = began
-        chores = [self._rescue, self._expire, self._ask, *self._other_chores]
-        chores += [self._finish_renames, self.close_made_good, self._restate_keeps]
+        chores = [self._rescue, self._expire, self._old_doubts.hand_over, *self._other_chores]
+        chores += [self._finish_renames, self.close_made_good, self._restate]
         if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)
         if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
@@ -130,19 +116,15 @@ class Upkeep:
         if skip_expired(self._runtime, self._handlers) >= EXPIRED_A_PASS:
             self.hurry()
 
-    def _ask(self) -> None:
-        for name in list(self._asking):
-            if ask_about_old_doubts(self._runtime, name, self._handlers[name].policy.settle or 0):
-                self._asking.remove(name)
-
     def _finish_renames(self) -> None:
         enrolment.finish_renames(self._runtime, self._handlers)
 
-    def _restate_keeps(self) -> None:
-        """Code with a shorter `keep` may have run for a minute. Ours holds for as long as we run."""
-        if abs((now := self._runtime.now()) - self._kept_at) >= PRUNE_SECONDS:
+    def _restate(self) -> None:
+        """A drain, or code with a shorter `keep`, may have run for a minute. Our word holds for as long as we run."""
+        if abs((now := self._runtime.now()) - self._restated_at) >= PRUNE_SECONDS:
             record_keeps(self._runtime, self._handlers.values(), versions=False)
-            self._kept_at = now
+            drained.record(self._runtime, self._plan)
+            self._restated_at = now
 
     def _prune(self) -> None:
         if abs((now := self._runtime.now()) - self._pruned_at) < PRUNE_SECONDS:
