@@ -97,3 +97,10 @@ def empty_database(request, tmp_path):
     url = server.new_database()
     yield request.getfixturevalue("pgbouncer").url(url.rpartition("/")[2]) if request.param == "pgbouncer" else url
     server.drop_database(url)
+
+
+def do_chores(app):
+    """Have a running worker do its upkeep now, and wait for that."""
+    app.engine.upkeep.routine.sync()
+    app.engine.upkeep.hurry()
+    app.engine.upkeep.routine.sync()

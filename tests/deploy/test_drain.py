@@ -8,6 +8,7 @@ import pytest
 from onceper import Period, Permanent, Retry, Run, Unknown
 from onceper.testing import wait
 from tests.processes.stage import kill, logged
+from tests.support import do_chores
 
 
 def drain(app):
@@ -107,21 +108,31 @@ def test_one_drain_beside_resident_workers_does_not_hide_their_end(app, make_app
     with app:
         drain(once)
         virtual.advance("1m")
-        app.engine.upkeep.hurry()
-        app.engine.upkeep.routine.sync()
+        do_chores(app)
     work.enqueue(1)
     assert kinds_of_problems(app) == ["no_worker"]
 
 
-@pytest.mark.parametrize(("next_app", "expected"), [("shop", ["no_worker"]), ("another", [])])
-def test_no_drain_is_expected_for_a_name_that_has_left_its_apps_code(make_app, next_app, expected):
-    old, new = make_app(name="shop"), make_app(name=next_app)
+@pytest.mark.parametrize(
+    ("first", "second", "expected"), [("shop", "shop", ["no_worker"]), ("shop", "another", []), (None, None, [])]
+)
+def test_no_drain_is_expected_for_a_name_that_has_left_its_apps_code(make_app, first, second, expected):
+    old, new = make_app(name=first), make_app(name=second)
     removed = old.job(lambda payload: None, name="removed")
     new.job(lambda payload: None, name="work")
     drain(old)
     drain(new)
     removed.enqueue(1)
     assert kinds_of_problems(old) == expected
+
+
+def test_a_resident_worker_leaves_the_drains_a_version_that_it_does_not_read(app, make_app):
+    work, resident = app.job(lambda payload: None, name="work"), make_app()
+    resident.job(lambda payload: None, name="work", version=2)
+    drain(app)
+    wait(resident)
+    work.enqueue(1)
+    assert kinds_of_problems(app) == []
 
 
 def test_a_mistyped_name_is_not_taken_for_a_failed_job(project):

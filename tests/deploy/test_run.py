@@ -174,3 +174,21 @@ def test_the_command_ends_if_every_child_is_killed_as_it_starts(project, databas
         os.kill(pid, signal.SIGKILL)
     assert parent.wait(30) == 2
     assert "was killed by signal 9 before it had started" in parent.output()
+
+
+def test_the_command_ends_if_a_child_cannot_start_its_threads(project, database):
+    project.write(f"""
+        import threading
+        from onceper import App
+
+        def start_unless_too_many(thread, start=threading.Thread.start):
+            if threading.active_count() >= 6:
+                raise RuntimeError("can't start new thread")
+            start(thread)
+
+        threading.Thread.start = start_unless_too_many
+        app = App({database!r})
+        app.job(lambda payload: None, name="work")
+    """)
+    done = project.command("--app", "jobs:app", "run", "--processes", "2")
+    assert (done.returncode, "can't start new thread" in done.stderr) == (2, True), done.stderr

@@ -4,12 +4,13 @@ import threading
 
 import pytest
 
-from onceper import App, BuildError, InvalidInput, Refused, Request, Retry, Run, Unknown
+from onceper import App, BuildError, Call, InvalidInput, Refused, Request, Retry, Run, Unknown
 from onceper.model.policy import Policy
 from onceper.testing import Receiver, Reply, run_until, wait
 from tests.clients import ASYNC_CLIENTS, CLIENTS, MAILERS, MailServer, refusing_port
-from tests.support import until
+from tests.support import do_chores, until
 
+TOMORROW = "2026-10-19T12:00Z"
 NEXT_WEEK = "2026-10-25T12:00Z"
 SHORT = 0.3
 
@@ -247,7 +248,7 @@ def test_a_job_that_has_no_lookup_cannot_be_asked_about(app):
 
     key = charge.enqueue(1).key
     wait(app)
-    with pytest.raises(Refused, match="no worker has had a lookup"):
+    with pytest.raises(Refused, match="have no lookup"):
         app.jobs.ask(key)
     assert (app.jobs.ask(name=charge), app.jobs.counts()) == (0, {"unknown": 1})
 
@@ -333,13 +334,30 @@ def test_asking_with_no_lookup_does_not_resend_a_job_that_was_cancelled_in_doubt
     key = charge.enqueue(1).key
     wait(app)
     app.jobs.cancel(key)
-    with pytest.raises(Refused, match="no worker has had a lookup"):
+    with pytest.raises(Refused, match="have no lookup"):
         app.jobs.ask(key)
     wait(app)
     assert (runs, app.jobs.get(key).state) == ([1], "unknown")
 
 
-def test_a_new_lookup_is_asked_about_a_run_that_the_same_deploy_cuts_off_later(make_app):
+def test_a_later_lookup_can_be_asked_about_a_job_that_was_cancelled_in_doubt(make_app):
+    old, new = make_app(), make_app()
+
+    @old.job(dedupes_for="24h")
+    def charge(order: int):
+        raise Unknown
+
+    key = charge.enqueue(1).key
+    wait(old)
+    old.jobs.cancel(key)
+    new.job(lambda order: None, name="charge", dedupes_for="24h").lookup(lambda: True)
+    wait(new)
+    new.jobs.ask(key)
+    run_until(new, TOMORROW)
+    assert new.jobs.get(key).state == "done"
+
+
+def test_a_new_lookup_can_be_asked_about_a_run_that_the_same_deploy_cuts_off_later(make_app):
     old, new, began = make_app(), make_app(), threading.Event()
 
     @old.job(name="charge")
@@ -351,16 +369,40 @@ def test_a_new_lookup_is_asked_about_a_run_that_the_same_deploy_cuts_off_later(m
     key = charge.enqueue(1).key
     old.start()
     assert began.wait(20)
+    do_chores(old)
     new.job(lambda order: None, name="charge").lookup(lambda: True)
     with new:
-        new.engine.upkeep.hurry()
-        new.engine.upkeep.routine.sync()
+        do_chores(new)
         old.stop(0)
-        until(lambda: new.jobs.get(key).state != "running")
-        new.engine.upkeep.hurry()
-        until(lambda: new.jobs.get(key).state != "unknown")
-        run_until(new, "2026-10-19T12:00Z")
+        until(lambda: new.jobs.get(key).state == "unknown")
+        new.jobs.ask(key)
+        run_until(new, TOMORROW)
         assert new.jobs.get(key).state == "done"
+
+
+def test_a_new_lookup_does_not_forget_that_a_call_is_still_going(make_app, virtual):
+    old, new, began, release = make_app(), make_app(), threading.Event(), threading.Event()
+
+    def bill():
+        began.set()
+        release.wait(60)
+
+    def charge(order: int) -> Call:
+        return Call(bill)
+
+    key = old.delivery(charge).enqueue(1).key
+    new.delivery(charge).lookup(lambda: False)
+    old.start()
+    assert began.wait(20)
+    virtual.advance("31s")
+    until(lambda: old.jobs.get(key).state == "unknown")
+    try:
+        with new:
+            do_chores(new)
+            with pytest.raises(Refused, match="still going"):
+                new.jobs.resolve(key, happened=False)
+    finally:
+        release.set()
 
 
 def test_a_new_lookup_leaves_a_job_whose_payload_it_cannot_read(make_app):

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 import pytest
 
-from onceper import InvalidInput, Permanent, Refused
+from onceper import InvalidInput, Permanent, Refused, Retry, Run
 from onceper.testing import run_until, wait
 from tests.support import connect, until
 
@@ -215,3 +215,39 @@ def test_a_cancel_is_not_undone_where_another_job_waits_under_the_label(app, vir
         app.jobs.retry(keys[0])
     run_until(app, start + timedelta(days=2))
     assert runs == ["second"]
+
+
+def test_undoing_a_cancel_does_not_let_an_older_payload_run_last(app, virtual):
+    start, runs = virtual.now(), []
+
+    @app.job(backoff="10m")
+    def index(text: str, run: Run):
+        if (text, run.attempt) == ("second", 1):
+            raise Retry
+        runs.append(text)
+
+    first = index.enqueue("first", debounce="doc", delay="1h").key
+    app.jobs.cancel(first)
+    index.enqueue("second", debounce="doc")
+    wait(app)
+    with pytest.raises(Refused, match="debounce label"):
+        app.jobs.retry(first)
+    index.enqueue("third", debounce="doc", delay="1m")
+    run_until(app, start + timedelta(hours=3))
+    assert runs == ["second", "third"]
+
+
+def test_a_call_that_races_with_the_undoing_of_cancels_costs_only_its_own_label(app, monkeypatch):
+    nudge = app.job(lambda text: None, name="nudge")
+    keys = [nudge.enqueue("old", debounce=label, delay="1h").key for label in ("raced", "another")]
+    app.jobs.cancel(name=nudge)
+    jobs = app.registry.runtime.store.jobs
+    exchange = jobs.exchange
+
+    def after_a_call(**changes):
+        nudge.enqueue("new", debounce="raced", delay="1h")
+        return exchange(**changes)
+
+    monkeypatch.setattr(jobs, "exchange", after_a_call)
+    assert app.jobs.retry(name=nudge, state="cancelled") == 1
+    assert [app.jobs.get(key).state for key in keys] == ["cancelled", "queued"]

@@ -309,3 +309,16 @@ def test_a_replay_leaves_a_periods_first_listing_its_retry(app):
     app.replay("digest", "2026-W44")
     run_until(app, "2026-10-25T10:30Z")
     assert app.jobs.get("digest:ada:2026-W44").state == "cancelled"
+
+
+def test_a_second_retry_does_not_send_early_a_job_that_a_listing_has_moved_since_the_first(app):
+    world, key = World(ada=(PARIS, "0 8 * * THU")), f"digest:ada:{W43}"
+    run_until(world.deploy(app), "2026-10-19T12:00Z")
+    app.jobs.cancel(key)
+    app.jobs.retry(key)
+    world.customers["ada"] = (PARIS, FRIDAY)
+    run_until(app, "2026-10-20T12:00Z")
+    with pytest.raises(Refused, match="undone already"):
+        app.jobs.retry(key)
+    run_until(app, "2026-10-24T00:00Z")
+    assert world.got("ada") == [(W43, "Fri 08:00")]

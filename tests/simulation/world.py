@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from onceper import App, NotFound, Permanent, Refused, Request, Retry, Unknown
 from onceper.engine import effects
 from onceper.engine.cluster import upkeep
-from onceper.engine.cluster.prune import prune, record_keeps
+from onceper.engine.cluster.prune import prune, record_names
 from onceper.errors import DatabaseError
 from onceper.store.clearing import clear
 from onceper.testing import Clock
@@ -50,7 +50,7 @@ class World:
         self.runtime = wired(database, clock)
         self.app.registry.use(self.runtime)
         self.job = self._register()
-        record_keeps(self.runtime, self.app.plan().handlers.values())
+        record_names(self.runtime, self.app.plan().handlers.values())
         self.replicas = [self._replica(), self._replica()]
 
     def _register(self, **more):

@@ -162,6 +162,21 @@ def test_retry_all_hurries_what_failed_and_leaves_a_reminder_its_week(app, recei
     assert app.jobs.counts() == {"queued": 2}
 
 
+def test_a_cancel_is_undone_at_the_jobs_own_time_until_someone_says_run_now(app, receiver, hook, site, page):
+    key = hook.enqueue("reminder", key="reminder", delay="7d").key
+    app.jobs.cancel(key)
+    page.goto(f"{site}job?key={key}&token=sesame")
+    page.get_by_role("button", name="Retry").click()
+    notice(page).to_have_text(f"Queued {key} again, for the same time as before.")
+    wait(app)
+    assert not receiver.requests
+    page.reload()
+    page.get_by_role("button", name="Run now").click()
+    notice(page).to_have_text(f"Brought {key} forward, with no attempt spent.")
+    wait(app)
+    assert [request.key for request in receiver.requests] == [key]
+
+
 def test_a_key_search_offers_the_failed_jobs_behind_its_first_page(app, virtual, receiver, hook, site, page):
     hook.enqueue_many(["403/a", "403/b", "403/c"], key=lambda path: f"order-{path}")
     wait(app)

@@ -22,7 +22,8 @@ EXIT_SECONDS = 10  # after a stop's timeout: to record outcomes and close servic
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # The messages between parent and child. Signals would not do, since a terminal or systemd may send the child one too.
-STARTED, FINISHED, STOP, HURRY = b"s", b"f", b"t", b"h"
+# A child says STARTED before any job can run, and takes that back with FAILED if the rest of its start goes wrong.
+STARTED, FAILED, FINISHED, STOP, HURRY = b"s", b"x", b"f", b"t", b"h"
 
 
 class Child:
@@ -61,6 +62,9 @@ class _Process:
             self.news += self.channel.recv(16, socket.MSG_DONTWAIT)
         return what in self.news
 
+    def has_started(self) -> bool:
+        return self.said(STARTED) and not self.said(FAILED)
+
 
 class Parent:
     """With `restarts`, a child that ends is replaced. One that cannot start ends the command."""
@@ -71,7 +75,7 @@ class Parent:
         self._restarts = restarts
         self._wanted = dict.fromkeys(range(count), 0.0)  # the children to start, and when
         self._children: dict[int, _Process] = {}
-        self._one_has_started = False  # until then there is one child, so that a mistake is reported once
+        self._may_start_all = False  # only once one has started, so that a mistake is reported once
         self._signals: list[int] = []
         self._kill_at: float | None = None
         self._status = 0
@@ -84,16 +88,16 @@ class Parent:
             if self._signals:
                 self._stop()
             for number, at in list(self._wanted.items()):
-                may_start = at <= time.monotonic() and (self._one_has_started or not self._children)
+                may_start = at <= time.monotonic() and (self._may_start_all or not self._children)
                 if may_start and (child := self._start(number)):
                     return child
             time.sleep(0.05)
-            self._one_has_started |= self._one_is_working()
+            self._may_start_all |= self._one_is_working()
             self._reap()
         raise click.exceptions.Exit(self._status)
 
     def _one_is_working(self) -> bool:
-        return any(process.said(STARTED) for process in self._children.values())
+        return any(process.has_started() for process in self._children.values())
 
     def _start(self, number: int) -> Child | None:
         ours, theirs = socket.socketpair()
@@ -139,8 +143,8 @@ class Parent:
                 process.channel.close()
 
     def _ended(self, pid: int, process: _Process, code: int) -> None:
-        started, finished = process.said(STARTED), process.said(FINISHED)
-        self._one_has_started |= started
+        started, finished = process.has_started(), process.said(FINISHED)
+        self._may_start_all |= started
         # While another child shows that the app can start, a kill during a start is a death like any other.
         is_replaceable = started or (code == -signal.SIGKILL and self._one_is_working())
         if self._signals and -code in SIGNALS and (finished or not started):

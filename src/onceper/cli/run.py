@@ -10,7 +10,7 @@ from onceper.app import STOP_SECONDS, App
 from onceper.cli import logs
 from onceper.cli.context import F, Failure, open_app, source_folders, target_options
 from onceper.cli.options import DURATION
-from onceper.cli.processes import FINISHED, STARTED, Parent
+from onceper.cli.processes import FAILED, FINISHED, STARTED, Parent
 from onceper.cli.reload import Reloader, is_the_worker
 from onceper.cli.web import server, web_options
 from onceper.dev import enable, hook_libraries
@@ -80,7 +80,12 @@ def work(
         web, host, port, read_only = False, None, None, False
     on_ready, hurry = (partial(child.report, STARTED), child.hurry) if child else (None, None)
     with server(web, host, port, read_only)(app):
-        exit_status = app.run_worker(timeout, only=only, drain=drain, on_ready=on_ready, hurry=hurry)
+        try:
+            exit_status = app.run_worker(timeout, only=only, drain=drain, on_ready=on_ready, hurry=hurry)
+        except Exception:
+            if child:
+                child.report(FAILED)
+            raise
     if child:
         child.report(FINISHED)
     if drain:

@@ -8,7 +8,7 @@ from onceper.model.retention import NameRow
 
 
 def record(runtime: Runtime, plan: Plan) -> None:
-    """A drain notes the versions that it reads of each name. A resident worker takes that note away."""
+    """A drain notes the versions that it reads of each name. A resident worker strikes out those that it reads."""
     names, works = runtime.store.names, set(plan.works)
     noted = {row: _noted(row, plan) for row in names.all().values() if row.name in works}
     names.note_drains([new for row, new in noted.items() if new != row])
@@ -16,9 +16,13 @@ def record(runtime: Runtime, plan: Plan) -> None:
 
 def forget_removed(runtime: Runtime, plan: Plan) -> None:
     """No drain will come for a name that has left the app's code."""
-    names = runtime.store.names
-    removed = [row for row in names.all().values() if row.drained_by == plan.app and row.name not in plan.handlers]
-    names.note_drains(list(map(_undrained, removed)))
+    store = runtime.store
+    removed = [
+        row for row in store.names.all().values() if row.drained_by == plan.app and row.name not in plan.handlers
+    ]
+    # Two apps may have the same id while they have neither a name nor a row.
+    if removed and (plan.code.origin.name or plan.app in {app.id for app in store.apps.all()}):
+        store.names.note_drains([_leaving(row, [], None) for row in removed])
 
 
 def versions(row: NameRow) -> list[int]:
@@ -26,10 +30,13 @@ def versions(row: NameRow) -> list[int]:
 
 
 def _noted(row: NameRow, plan: Plan) -> NameRow:
-    if not plan.drains:
-        return _undrained(row)
-    return row._replace(drained_by=plan.app, drained_versions=json.dumps(list(plan.handlers[row.name].versions)))
+    ours = plan.handlers[row.name].versions
+    if plan.drains:
+        return _leaving(row, list(ours), plan.app)
+    return _leaving(row, [version for version in versions(row) if version not in ours], row.drained_by)
 
 
-def _undrained(row: NameRow) -> NameRow:
-    return row._replace(drained_by=None, drained_versions=None)
+def _leaving(row: NameRow, to_drains: list[int], app: str | None) -> NameRow:
+    if not to_drains:
+        return row._replace(drained_by=None, drained_versions=None)
+    return row._replace(drained_by=app, drained_versions=json.dumps(to_drains))

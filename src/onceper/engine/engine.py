@@ -10,7 +10,7 @@ from onceper.engine import drained, enrolment, log
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.lease import Lease
 from onceper.engine.cluster.period_ends import end_periods
-from onceper.engine.cluster.prune import record_keeps
+from onceper.engine.cluster.prune import record_names
 from onceper.engine.cluster.upkeep import Upkeep
 from onceper.engine.isolation.children import Children
 from onceper.engine.phase import Phase, Stage
@@ -93,7 +93,7 @@ class Engine:
     def start(self, on_ready: Callable[[], None] | None = None) -> None:
         """`on_ready` is called when all that may refuse a start has passed, and before any job can run."""
         self.scheduler.check_zones()
-        record_keeps(self.runtime, self.plan.handlers.values())
+        record_names(self.runtime, self.plan.handlers.values())
         drained.record(self.runtime, self.plan)
         drained.forget_removed(self.runtime, self.plan)
         enrolment.link_renamed_jobs(self.runtime, self.plan.app, self.plan.code.timers)

@@ -90,7 +90,7 @@ class LocalFiller(Filler):
         if not self.again:
             relisting.plan_next(self.runtime, self.fan_out, self.lane.name, self.period, self.relist, self.listing)
 
-    def _is_done_by_a_replay(self, listing: Row) -> bool:
+    def _replay_may_close(self, listing: Row) -> bool:
         """One that waits for a retry may still have jobs to move or withdraw."""
         return not (listing.state == State.QUEUED and listing.attempt)
 

@@ -11,11 +11,12 @@ from typing import NamedTuple
 
 from onceper.engine import second_sends
 from onceper.engine.runtime import Runtime
-from onceper.errors import Refused
+from onceper.errors import DatabaseError, Refused
 from onceper.model import transitions, trouble
 from onceper.model.history import noted
 from onceper.model.job import GOING, MADE_GOOD, Row, State, Version
 from onceper.model.transitions import Action
+from onceper.store.jobs import is_about_a_label
 from onceper.store.periods import Copy, PeriodRef
 from onceper.support.redact import storable
 
@@ -56,6 +57,7 @@ class Repaired:
 
 RETRY = Repair("retry", Action.RETRY, (State.FAILED,))
 RETRY_WITH_FRESH_KEY = Repair("retry", Action.RETRY, (State.FAILED,), "fresh_key", fresh_key=True)
+RUN_NOW = Repair("retry", Action.RUN_NOW, (State.QUEUED,))
 RESCHEDULE = Repair("reschedule", Action.RESCHEDULE, (State.QUEUED,))
 CANCEL = Repair("cancel", Action.CANCEL, (*GOING, State.FAILED), follows_into=GOING)
 DISMISS = Repair("dismiss", Action.DISMISS, (State.FAILED, State.UNKNOWN))
@@ -113,11 +115,14 @@ class _Decided(NamedTuple):
 
 def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: float) -> _Decided:
     before = runtime.store.jobs.get(list(jobs), payloads=False)
+    # A filter gives the newest first. Where only one of several may come back, that is the one.
     rows = [before[key] for key in jobs if key in before]
     left = +Counter({"there is no such job": len(jobs) - len(rows)})
     copies = second_sends.others(runtime, [row for row in rows if row.state not in GOING])
     busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])
-    absorbing = runtime.store.jobs.absorbing([(row.name, row.debounce) for row in rows if row.debounce])
+    labels = runtime.store.jobs.labels_in_use([(row.name, row.debounce) for row in rows if row.debounce])
+    names = runtime.store.names.all().values() if repair is ASK else ()
+    with_lookups = {name.name for name in names if name.has_lookup}
     repaired: dict[str, Row] = {}
     for row in rows:
         seen = jobs[row.key]
@@ -129,6 +134,8 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
                 if repair.to is None
                 else transitions.rescheduled(row, repair.to)
             )
+            if repair is ASK and row.name not in with_lookups:
+                raise Refused("the workers have no lookup for it: resolve it as happened or not happened")
             if new.state == State.QUEUED and transitions.is_overdue(row):
                 _check_call_is_over(runtime, row)
             if repair.fresh_key:
@@ -138,7 +145,7 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
             elif new.state == State.QUEUED:
                 _check_alone(row, copies.get(row.key, []), repaired)
                 _take_turn(row, busy)
-                _take_label(row, new, absorbing)
+                _take_label(row, new, labels)
             repaired[row.key] = new
         except Refused as reason:
             left[str(reason)] += 1
@@ -159,7 +166,12 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
         if row.state == State.QUEUED and copy.key not in repaired
     ]
     fence = runtime.store.periods.fence_out(beside_others)
-    written = runtime.store.jobs.exchange(changes=changes, first=fence).written if changes else set()
+    try:
+        written = runtime.store.jobs.exchange(changes=changes, first=fence).written if changes else set()
+    except DatabaseError as error:
+        if not is_about_a_label(error):
+            raise
+        written = set()  # A call has just taken one of the labels, which the next try will see.
     report.changed += len(written)
     report.instead.update(filter(None, (_instead(repair, before[key], repaired[key], now) for key in written)))
     runtime.wake(row.lane for row in repaired.values() if row.state == State.QUEUED)
@@ -170,7 +182,7 @@ def _write(runtime: Runtime, repair: Repair, jobs: dict[str, Version], by: str, 
 
 
 def _instead(repair: Repair, before: Row, after: Row, now: float) -> Instead | None:
-    is_retry = repair.action in (Action.RETRY, Action.RETRY_AMONG_MANY)
+    is_retry = repair.action in (Action.RETRY, Action.RETRY_AMONG_MANY, Action.RUN_NOW)
     if is_retry and before.state == State.QUEUED:
         return Instead.BROUGHT_FORWARD
     if is_retry and after.run_at > now:
@@ -204,9 +216,9 @@ def _take_turn(row: Row, busy: dict[str, bool]) -> None:
         busy[row.rule_id] = True
 
 
-def _take_label(before: Row, after: Row, absorbing: set[tuple[str, str]]) -> None:
-    """`absorbing` has each name and debounce label whose later calls a job takes over. Only one job may."""
+def _take_label(before: Row, after: Row, in_use: set[tuple[str, str]]) -> None:
+    """A job that comes back to absorb calls must be its label's only one, or the last payload might not run last."""
     if before.state != State.QUEUED and after.debounce and after.debounce_until is not None:
-        if (after.name, after.debounce) in absorbing:
-            raise Refused("another job with its debounce label waits in its place")
-        absorbing.add((after.name, after.debounce))
+        if (after.name, after.debounce) in in_use:
+            raise Refused("another job with its debounce label is waiting or running")
+        in_use.add((after.name, after.debounce))

@@ -154,12 +154,12 @@ class Filler:
         store = self.runtime.store
         store.periods.mark_listed(self.ref)
         if not self.again:
-            own = filter(self._is_done_by_a_replay, own_jobs(self.runtime, self.fan_out, str(self.period)))
+            own = filter(self._replay_may_close, own_jobs(self.runtime, self.fan_out, str(self.period)))
             repairs.apply(self.runtime, repairs.LISTED, [Version.of(row) for row in own], by=self.by)
             # One that waits for a retry still has it, since a replay moves and withdraws no job.
             relisting.close_earlier(self.runtime, self.fan_out, str(self.period), self.stamp.began_at, (State.FAILED,))
 
-    def _is_done_by_a_replay(self, listing: Row) -> bool:
+    def _replay_may_close(self, listing: Row) -> bool:
         return True
 
     def check_unsealed(self) -> None:

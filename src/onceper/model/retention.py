@@ -16,8 +16,9 @@ class NameRow(NamedTuple):
     pruned_state: str | None = None
     earlier_keeps: str | None = None  # JSON: each `keep` that was replaced lately, and until when it still holds
     unscheduled_since: float | None = None  # replicas with this schedule have started since, and none scheduled it
-    drained_by: str | None = None  # the app whose drains work on it, while no resident worker does
-    drained_versions: str | None = None  # JSON: the payload versions that those read
+    has_lookup: int = 0
+    drained_by: str | None = None  # the app whose drains work on it
+    drained_versions: str | None = None  # JSON: the payload versions that they read, and no resident worker does
 
 
 DAY = 86400

@@ -445,6 +445,8 @@ def for_a_new_lookup(row: Row, settle: float, now: float) -> Row | None:
     """A job that ended `unknown` before its name had a lookup is handed to that lookup once."""
     if row.state != State.UNKNOWN or row.cancelling or Policy.restored(row.terms).has_lookup:
         return None
+    if is_overdue(row):  # Queueing it would forget that its call may still be going.
+        return None
     settled_at = max(row.deadline or 0, row.doubt_since or 0) + settle
     return queued(row._replace(only_asking=1), max(now, settled_at))
 
@@ -509,6 +511,7 @@ _RESOLVE = "resolve it as happened or not happened"
 class Action(Enum):
     RETRY = auto()
     RETRY_AMONG_MANY = auto()  # the job was chosen by a filter, not by its key
+    RUN_NOW = auto()  # the operator has seen that the job waits for its time
     RESCHEDULE = auto()  # it needs a time too, so `rescheduled` does it
     CANCEL = auto()
     DISMISS = auto()
@@ -530,6 +533,10 @@ def repair(row: Row, action: Action, now: float) -> Row:
             if row.run_at <= now:
                 raise Refused("it is due already")
             return _brought_forward(row, now)
+        case Action.RETRY if row.state == State.QUEUED and row.run_at > now and _was_put_back(row):
+            raise Refused("its cancel is undone already, and it waits for its own time: reschedule it to run it sooner")
+        case Action.RUN_NOW if row.state == State.QUEUED:
+            return _retried(row, now)
         case Action.RETRY | Action.RETRY_AMONG_MANY:
             return _retried(row, now)
         case Action.CANCEL:
@@ -541,8 +548,6 @@ def repair(row: Row, action: Action, now: float) -> Row:
         case Action.NOT_HAPPENED:
             return _afresh(_in_doubt(row)._replace(doubted=0), now)
         case Action.ASK if row.state == State.UNKNOWN:
-            if not Policy.restored(row.terms).has_lookup:  # A worker with one would have taken it up by now.
-                raise Refused(f"no worker has had a lookup for it: {_RESOLVE}")
             return _afresh(row, now)._replace(doubt_since=row.doubt_since)
         case Action.REPLAY if row.state == State.FAILED or (row.state, row.kind) == (State.SKIPPED, Kind.SUBJECT):
             return _afresh(row, now)
@@ -556,7 +561,7 @@ def _afresh(row: Row, now: float) -> Row:
     row = row._replace(only_asking=0, doubt_since=None)
     if _has_started(row):
         return queued(row, now)
-    if row.listed_by and row.error_class:  # it goes back to waiting for its subject's time
+    if row.listed_by and row.error_class:  # It expired or its listing was bad, so only its tick says when it is due.
         return queued(row._replace(error_class=None, error=None), max(now, row.tick or now))
     new = queued(row, max(now, row.run_at))
     if row.debounce is not None and new.run_at > now:  # If it absorbed no later calls, it would hold them up.
@@ -586,8 +591,6 @@ def _retried(row: Row, now: float) -> Row:
     policy = Policy.restored(row.terms)
     if row.doubt_since is not None and row.state != State.RUNNING:
         raise Refused(f"it is in doubt, so a retry could do it twice: {_RESOLVE}")
-    if row.state == State.QUEUED and row.run_at > now and _was_put_back(row):
-        raise Refused("it has been put back already, and waits for its own time: reschedule it to run it sooner")
     if row.state == State.QUEUED:
         return _brought_forward(row, now) if row.run_at > now else row
     if row.state not in (State.FAILED, State.CANCELLED) and (row.state, row.error_class) != (State.SKIPPED, EXPIRED):
@@ -602,8 +605,8 @@ def _retried(row: Row, now: float) -> Row:
 
 
 def _was_put_back(row: Row) -> bool:
-    """Whether a retry has undone its cancel. The same retry, given twice, must not run it early."""
-    return not _has_started(row) and [entry.get("what") for entry in entries(row)[-1:]] == ["retry"]
+    """Whether a retry has undone this queued job's cancel. The same retry, given twice, must not run it early."""
+    return not _has_started(row) and any(entry.get("what") in ("cancel", "dismiss") for entry in entries(row))
 
 
 def _brought_forward(row: Row, now: float) -> Row:

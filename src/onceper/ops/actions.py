@@ -9,7 +9,7 @@ from onceper.ops.words import left_alone, plural
 
 _INSTEAD: dict[str, str] = {
     Instead.BROUGHT_FORWARD: "Brought {} forward, with no attempt spent.",
-    Instead.WAITING: "Queued {} again, to run when it was due. To run it sooner, reschedule it.",
+    Instead.WAITING: "Queued {} again, for the same time as before.",
     Instead.STOPPING: "Told the worker to stop {}. What has begun may still finish, or end in doubt.",
     Instead.IN_DOUBT: "Stopped trying {}. An earlier try may have had its effect, so that is left in doubt.",
     Instead.MADE_GOOD: "Marked {} as done, since another send has reached the subject.",
@@ -52,6 +52,7 @@ RETRY_WITH_FRESH_KEY = Action(
     "Queued {} again, under a new idempotency key.",
     "The receiver takes each for a new request. One that was ever left in doubt is refused.",
 )
+RUN_NOW = Action(repairs.RUN_NOW, "Run {} now", _INSTEAD[Instead.BROUGHT_FORWARD], "It no longer waits for its time.")
 REPLAY = Action(
     repairs.REPLAY, "Replay {}", "Queued {} again.", "Each gets a fresh set of attempts, and keeps its key."
 )
@@ -84,6 +85,7 @@ NOT_HAPPENED = Action(repairs.NOT_HAPPENED, "Run {} again", "Queued {} again.", 
 BY_NAME = {
     "retry": RETRY,
     "retry_with_fresh_key": RETRY_WITH_FRESH_KEY,
+    "run_now": RUN_NOW,
     "replay": REPLAY,
     "cancel": CANCEL,
     "dismiss": DISMISS,

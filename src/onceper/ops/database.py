@@ -62,7 +62,7 @@ def record_keeps(registry: Registry) -> None:
     """Store the `keep` of each name in the code, as a worker does when it starts."""
     stored_names = enrolment.recognise(registry.runtime, registry.code()).names
     handlers = [replace(one, name=stored_names.get(name, name)) for name, one in registry.build().handlers.items()]
-    pruning.record_keeps(registry.runtime, handlers)
+    pruning.record_names(registry.runtime, handlers)
 
 
 def count_expired(registry: Registry, *, confirm_keep: bool = False) -> int:

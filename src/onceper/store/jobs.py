@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+from onceper.errors import DatabaseError
 from onceper.model.job import Change, Fixed, Follower, NewJob, Row
 from onceper.store import progress, schema
 from onceper.store.claims import Claim, Claims
@@ -84,6 +85,11 @@ class NewJobs(NamedTuple):
 class Exchanged(NamedTuple):
     written: set[str]
     claimed: list[list[Row]]
+
+
+def is_about_a_label(error: DatabaseError) -> bool:
+    """Whether a write would have given a debounce label two jobs that absorb calls. Both databases name the index."""
+    return "onceper_jobs_debounced" in str(error)
 
 
 @functools.lru_cache(maxsize=256)
@@ -254,11 +260,10 @@ class Jobs:
         sql = f"""SELECT key, finished_at FROM onceper_jobs WHERE key IN (SELECT key FROM {self._db.rows(key=str)})"""
         return {key for key, at in self._db.read(sql, {"rows": pack([[key] for key in keys])}) if at is None}
 
-    def absorbing(self, labels: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
-        """Those of these names and debounce labels that have a job which takes later calls over."""
-        job = f"""SELECT 1 FROM onceper_jobs j WHERE j.name = r.name AND j.debounce = r.label
-            AND j.finished_at IS NULL AND j.{schema.IS_QUEUED} AND j.debounce_until IS NOT NULL"""
-        sql = f"SELECT name, label FROM {self._db.rows(name=str, label=str)} WHERE ({job}) IS NOT NULL"
+    def labels_in_use(self, labels: Sequence[tuple[str, str]]) -> set[tuple[str, str]]:
+        """Those of these names and debounce labels that have a job which has not ended."""
+        job = "SELECT 1 FROM onceper_jobs j WHERE j.name = r.name AND j.debounce = r.label AND j.finished_at IS NULL"
+        sql = f"SELECT name, label FROM {self._db.rows(name=str, label=str)} WHERE ({job} LIMIT 1) IS NOT NULL"
         return set(self._db.read(sql, {"rows": pack(labels)})) if labels else set()
 
     def on_occasions(

@@ -16,7 +16,7 @@ class PauseRow(NamedTuple):
     by: str
 
 
-_SET = ("name", "version", "keep", "earlier_keeps")
+_SET = ("name", "version", "keep", "earlier_keeps", "has_lookup")
 
 
 class Names:
@@ -24,7 +24,7 @@ class Names:
         self._db = database
 
     def put(self, names: Iterable[NameRow]) -> None:
-        """Write each name's version and what it knows of `keep`."""
+        """Write each name's version, what it knows of `keep`, and whether it has a lookup."""
         changes = ", ".join(f"{column} = excluded.{column}" for column in _SET[1:])
         sql = f"""INSERT INTO onceper_names ({", ".join(_SET)})
             SELECT * FROM {self._db.rows(**typed(NameRow, _SET))} WHERE TRUE

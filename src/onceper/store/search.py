@@ -52,11 +52,10 @@ class Filter:
     other_periods: tuple[str, ...] = ()  # these match as `period` does
     not_subjects: tuple[str, ...] = ()
     not_origins: tuple[str, ...] = ()
-    ended_since: float | None = None
 
     @property
     def fits_totals(self) -> bool:
-        """Whether the totals can count its matches. They know nothing of keys, subjects, origins and times."""
+        """Whether the totals can count its matches. They know nothing of keys, subjects and origins."""
         return self == Filter(
             self.name, self.states, self.period, self.error_class, kind=self.kind, other_periods=self.other_periods
         )
@@ -71,12 +70,9 @@ class Filter:
         )
 
 
-def _exclusions(where: Filter) -> tuple[list[str], dict[str, Any]]:
-    """The conditions that leave out a filter's subjects, origins and older jobs, and their parameters."""
-    terms, params = [], dict[str, Any]()
-    if where.ended_since is not None:
-        terms.append("finished_at >= :ended_since")
-        params["ended_since"] = where.ended_since
+def _exclusions(where: Filter) -> tuple[list[str], dict[str, str]]:
+    """The conditions that leave out a filter's subjects and origins, and their parameters."""
+    terms, params = [], dict[str, str]()
     for column, values in {"subject": where.not_subjects, "origin": where.not_origins}.items():
         if own := {f"not_{column}_{number}": value for number, value in enumerate(values)}:
             terms.append(f"coalesce({column}, '') NOT IN ({', '.join(f':{name}' for name in own)})")

@@ -1,4 +1,4 @@
-"""Hands each lookup the jobs that ended `unknown` under code that had none.
+"""Hands each lookup, once after a start, the jobs that ended `unknown` under code that had none.
 
 The receiver may not remember that far back, so only a "yes" counts.
 """
@@ -12,26 +12,14 @@ from onceper.model import transitions
 from onceper.model.job import Change, Row, State
 from onceper.store.search import Filter
 
-OVERLAP_SECONDS = 60  # A job's end may be committed some time after the instant that it records.
-
 
 class OldDoubts:
-    """It looks at them all once, and then at the newest: during a deploy, the old workers go on making them."""
-
     def __init__(self, runtime: Runtime, handlers: Iterable[Handler]) -> None:
         self._runtime = runtime
-        self._handlers = {handler.name: handler for handler in handlers if handler.lookup}
-        self._unseen_since: dict[str, float] = {}
+        self._waiting = [handler for handler in handlers if handler.lookup]
 
     def hand_over(self) -> None:
-        if not self._handlers:
-            return
-        runtime, began = self._runtime, self._runtime.now()
-        totals = runtime.store.search.totals()
-        in_doubt = {total.name for total in totals if total.state == State.UNKNOWN and total.jobs}
-        for name, handler in self._handlers.items():
-            if name not in in_doubt or self._hand_to(handler):
-                self._unseen_since[name] = began - OVERLAP_SECONDS
+        self._waiting = [handler for handler in self._waiting if not self._hand_to(handler)]
 
     def _hand_to(self, handler: Handler) -> bool:
         """Returns false if a write did not apply."""
@@ -41,5 +29,4 @@ class OldDoubts:
             readable = (row for row in rows if row.version in handler.versions)
             return [Change(new) for row in readable if (new := transitions.for_a_new_lookup(row, settle, now))]
 
-        where = Filter(handler.name, (State.UNKNOWN,), ended_since=self._unseen_since.get(handler.name))
-        return sweep(self._runtime, where, asking)
+        return sweep(self._runtime, Filter(handler.name, (State.UNKNOWN,)), asking)

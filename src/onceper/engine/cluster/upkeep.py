@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from onceper.engine import drained, enrolment, log, second_sends
 from onceper.engine.cluster.leader import Leader
 from onceper.engine.cluster.old_doubts import OldDoubts
-from onceper.engine.cluster.prune import prune, record_keeps
+from onceper.engine.cluster.prune import prune, record_names
 from onceper.engine.handler import Handler
 from onceper.engine.plan import Plan
 from onceper.engine.routine import Routine
@@ -89,8 +89,8 @@ class Upkeep:
         if began < self._done_at + CHORE_SECONDS:
             return 0.5
         self._done_at = began
-        chores = [self._rescue, self._expire, self._old_doubts.hand_over, *self._other_chores]
-        chores += [self._finish_renames, self.close_made_good, self._restate]
+        chores = [self._rescue, self._expire, *self._other_chores]
+        chores += [self._finish_renames, self._old_doubts.hand_over, self.close_made_good, self._restate]
         if leader.is_candidate:  # a replica that schedules nothing cannot tell which schedules are gone
             chores.append(self._tidy_schedules)
         if leader.leads or not leader.another_leads or began > self._tidied_at + FOLLOWER_SECONDS:
@@ -120,9 +120,9 @@ class Upkeep:
         enrolment.finish_renames(self._runtime, self._handlers)
 
     def _restate(self) -> None:
-        """A drain, or code with a shorter `keep`, may have run for a minute. Our word holds for as long as we run."""
+        """A drain, or code with other settings, may have run for a minute. Our word holds for as long as we run."""
         if abs((now := self._runtime.now()) - self._restated_at) >= PRUNE_SECONDS:
-            record_keeps(self._runtime, self._handlers.values(), versions=False)
+            record_names(self._runtime, self._handlers.values(), versions=False)
             drained.record(self._runtime, self._plan)
             self._restated_at = now
 
