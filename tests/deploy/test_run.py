@@ -120,28 +120,13 @@ def test_only_works_on_the_names_given_and_each_log_line_is_json(project, databa
     assert (done.returncode, done.stdout) == (1, "")
 
 
-def test_a_child_that_is_killed_as_it_starts_is_replaced_while_another_works(project, database):
-    project.write(f"""
-        import os, pathlib, signal
-        from onceper import App
-
+SECOND_CHILD_DIES_AT_IMPORT = """
         with open("imports", "a") as imports:
             imports.write(".")
         if pathlib.Path("imports").read_text() == "..":
             os.kill(os.getpid(), signal.SIGKILL)
-        app = App({database!r})
-        app.job(lambda payload: None, name="work")
-    """)
-    parent = project.worker("--processes", "2")
-    logged(parent, "was killed by signal 9 and is replaced")
-    logged(parent, " started on ", times=2)
-
-
-def test_the_first_child_is_replaced_if_it_dies_as_it_logs_its_start(project, database):
-    project.write(f"""
-        import logging, os, pathlib, signal
-        from onceper import App
-
+"""
+FIRST_CHILD_DIES_AS_IT_LOGS_ITS_START = """
         def die_once(record):
             if " started on " in record.getMessage() and not (died := pathlib.Path("died")).exists():
                 died.touch()
@@ -149,6 +134,17 @@ def test_the_first_child_is_replaced_if_it_dies_as_it_logs_its_start(project, da
             return True
 
         logging.getLogger("onceper").addFilter(die_once)
+"""
+
+
+@pytest.mark.parametrize(
+    "death", [SECOND_CHILD_DIES_AT_IMPORT, FIRST_CHILD_DIES_AS_IT_LOGS_ITS_START], ids=["second", "first"]
+)
+def test_a_child_that_is_killed_early_is_replaced_if_the_app_can_start(project, database, death):
+    project.write(f"""
+        import logging, os, pathlib, signal
+        from onceper import App
+        {death}
         app = App({database!r})
         app.job(lambda payload: None, name="work")
     """)

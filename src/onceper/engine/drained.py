@@ -7,26 +7,27 @@ from onceper.engine.runtime import Runtime
 from onceper.model.retention import NameRow
 
 
-def record(runtime: Runtime, plan: Plan) -> None:
-    """A drain notes the versions that it reads of each name. A resident worker strikes out those that it reads."""
-    names, works = runtime.store.names, set(plan.works)
-    noted = {row: _noted(row, plan) for row in names.all().values() if row.name in works}
-    names.note_drains([new for row, new in noted.items() if new != row])
+def record(runtime: Runtime, plan: Plan, *, at_start: bool = False) -> None:
+    """A drain notes the versions that it reads of each name. A resident worker strikes out those that it reads.
 
-
-def forget_removed(runtime: Runtime, plan: Plan) -> None:
-    """No drain will come for a name that has left the app's code."""
-    store = runtime.store
-    removed = [
-        row for row in store.names.all().values() if row.drained_by == plan.app and row.name not in plan.handlers
-    ]
-    # Two apps may have the same id while they have neither a name nor a row.
-    if removed and (plan.code.origin.name or plan.app in {app.id for app in store.apps.all()}):
-        store.names.note_drains([_leaving(row, [], None) for row in removed])
+    No drain will come for a name that has left the app's code. Only a start says so, since a worker that has been
+    running may have the older code.
+    """
+    rows, works = runtime.store.names.all().values(), set(plan.works)
+    noted = {row: _noted(row, plan) for row in rows if row.name in works}
+    removed = [row for row in rows if row.drained_by == plan.app and row.name not in plan.handlers]
+    if at_start and removed and _has_its_own_id(runtime, plan):
+        noted |= {row: _leaving(row, [], None) for row in removed}
+    runtime.store.names.note_drains([new for row, new in noted.items() if new != row])
 
 
 def versions(row: NameRow) -> list[int]:
     return list(json.loads(row.drained_versions or "[]"))
+
+
+def _has_its_own_id(runtime: Runtime, plan: Plan) -> bool:
+    """Two apps may have the same id while they have neither a name nor a row."""
+    return bool(plan.code.origin.name) or plan.app in {app.id for app in runtime.store.apps.all()}
 
 
 def _noted(row: NameRow, plan: Plan) -> NameRow:

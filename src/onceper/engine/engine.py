@@ -94,8 +94,7 @@ class Engine:
         """`on_ready` is called when all that may refuse a start has passed, and before any job can run."""
         self.scheduler.check_zones()
         record_names(self.runtime, self.plan.handlers.values())
-        drained.record(self.runtime, self.plan)
-        drained.forget_removed(self.runtime, self.plan)
+        drained.record(self.runtime, self.plan, at_start=True)
         enrolment.link_renamed_jobs(self.runtime, self.plan.app, self.plan.code.timers)
         self.lease.take()
         self.scheduler.register()

@@ -118,9 +118,10 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
     # A filter gives the newest first. Where only one of several may come back, that is the one.
     rows = [before[key] for key in jobs if key in before]
     left = +Counter({"there is no such job": len(jobs) - len(rows)})
-    copies = second_sends.others(runtime, [row for row in rows if row.state not in GOING])
+    ended = [row for row in rows if row.state not in GOING]
+    copies = second_sends.others(runtime, ended)
     busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])
-    labels = runtime.store.jobs.labels_in_use([(row.name, row.debounce) for row in rows if row.debounce])
+    labels = runtime.store.jobs.labels_in_use([(row.name, row.debounce) for row in ended if row.debounce])
     names = runtime.store.names.all().values() if repair is ASK else ()
     with_lookups = {name.name for name in names if name.has_lookup}
     repaired: dict[str, Row] = {}

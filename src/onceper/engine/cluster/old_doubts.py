@@ -19,7 +19,9 @@ class OldDoubts:
         self._waiting = [handler for handler in handlers if handler.lookup]
 
     def hand_over(self) -> None:
-        self._waiting = [handler for handler in self._waiting if not self._hand_to(handler)]
+        for handler in list(self._waiting):
+            if self._hand_to(handler):
+                self._waiting.remove(handler)
 
     def _hand_to(self, handler: Handler) -> bool:
         """Returns false if a write did not apply."""
