@@ -108,6 +108,8 @@ def test_the_tutorial_can_be_followed(project):
     for name, source in re.findall(r'^```python title="(.+?)"\n(.*?)^```', text, re.S | re.M):
         project.write(source, name)
     project.env["PATH"] = f"{Path(sys.executable).parent}:{project.env['PATH']}"
+    # A reader's shell lacks this. With it, `print` writes a line in pieces, and a log line can land between them.
+    project.env.pop("PYTHONUNBUFFERED", None)
     session = "".join(re.findall(r"^```console\n(.*?)^```", text, re.S | re.M))
 
     def follow(command, expected):
