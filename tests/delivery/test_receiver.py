@@ -1,4 +1,7 @@
+import asyncio
+import gc
 import socket
+import struct
 import threading
 import time
 from contextlib import ExitStack, closing, suppress
@@ -7,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from onceper.testing import Receiver, Reply
+from onceper.testing import Mailbox, Receiver, Reply
 
 
 def start(receiver, key="k", method="POST", path="/", body=b"{}"):
@@ -117,6 +120,20 @@ def test_closing_drops_a_connection_that_was_only_just_made():
             client = socket.create_connection(("127.0.0.1", urlsplit(receiver.url).port), timeout=10)
         with client, suppress(ConnectionResetError):
             assert client.recv(1) == b""
+
+
+@pytest.mark.parametrize("kind", [Receiver, Mailbox])
+def test_a_client_that_resets_its_connection_leaves_nothing_in_the_log(kind, monkeypatch, caplog):
+    # This finalizer hides an unread error, but only if the collector happens to call it before the future's own.
+    monkeypatch.delattr(asyncio.StreamReaderProtocol, "__del__")
+    with kind() as server:
+        for _ in range(3):  # By the time that one client has its answer, the reset of the one before has been seen.
+            with socket.create_connection(("127.0.0.1", urlsplit(server.url).port), timeout=10) as client:
+                client.sendall(b"GET / HTTP/1.1\r\n\r\n")
+                assert client.recv(1)
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    gc.collect()
+    assert [record.message for record in caplog.records if "ConnectionResetError" in record.message] == []
 
 
 def test_waiting_in_vain_says_how_many_arrived():

@@ -3,7 +3,6 @@
 import asyncio
 import email.policy
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from email.message import EmailMessage
 from email.parser import Parser
 from typing import cast
@@ -59,27 +58,26 @@ class Mailbox(ScriptedServer[Mail]):
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         sender, key, recipients, answer = "", "", list[str](), "220 mailbox"
-        with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):  # the client left, or spoke no SMTP
-            while not answer.startswith(("221", "421")):
-                writer.write(f"{answer}\r\n".encode())
-                line = (await reader.readuntil(b"\n")).decode(errors="replace")
-                command, address = line[:4].upper(), line.partition("<")[2].rpartition(">")[0]
-                if command == "MAIL":
-                    sender, recipients, answer = address, [], "250 OK"
-                    key = unquote(line.rpartition(">")[2].partition(f" {KEY_EXTENSION}=")[2].strip())
-                elif command == "RCPT" and address in self.refuses:
-                    answer = f"{self.refuses[address]} <{address}> is refused"
-                elif command == "RCPT":
-                    recipients, answer = [*recipients, address], "250 OK"
-                elif command == "DATA" and recipients:
-                    writer.write(b"354 Go on\r\n")
-                    reply = await self._answer(_mail(sender, key, recipients, await _read_data(reader)))
-                    if reply.disconnect:
-                        return
-                    recipients, answer = [], f"{250 if reply.status == 200 else reply.status:d} Scripted"
-                else:
-                    answer = "221 Bye" if command == "QUIT" else _FIXED_REPLIES.get(command, "503 Not now")
+        while not answer.startswith(("221", "421")):
             writer.write(f"{answer}\r\n".encode())
+            line = (await reader.readuntil(b"\n")).decode(errors="replace")
+            command, address = line[:4].upper(), line.partition("<")[2].rpartition(">")[0]
+            if command == "MAIL":
+                sender, recipients, answer = address, [], "250 OK"
+                key = unquote(line.rpartition(">")[2].partition(f" {KEY_EXTENSION}=")[2].strip())
+            elif command == "RCPT" and address in self.refuses:
+                answer = f"{self.refuses[address]} <{address}> is refused"
+            elif command == "RCPT":
+                recipients, answer = [*recipients, address], "250 OK"
+            elif command == "DATA" and recipients:
+                writer.write(b"354 Go on\r\n")
+                reply = await self._answer(_mail(sender, key, recipients, await _read_data(reader)))
+                if reply.disconnect:
+                    return
+                recipients, answer = [], f"{250 if reply.status == 200 else reply.status:d} Scripted"
+            else:
+                answer = "221 Bye" if command == "QUIT" else _FIXED_REPLIES.get(command, "503 Not now")
+        writer.write(f"{answer}\r\n".encode())
 
 
 async def _read_data(reader: asyncio.StreamReader) -> bytes:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import parse_qs, quote
@@ -46,16 +45,15 @@ class Receiver(ScriptedServer[Received]):
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.transport.set_write_buffer_limits(0)
-        with suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):  # the client left, or spoke no HTTP
-            while True:
-                request = await _read(reader)
-                reply = self._look_up(request) or await self._answer(request)
-                if reply.disconnect:
-                    return
-                writer.write(_encode(reply, request.method))
-                await writer.drain()
-                if request.headers.get("Connection", "").lower() == "close":
-                    return
+        while True:
+            request = await _read(reader)
+            reply = self._look_up(request) or await self._answer(request)
+            if reply.disconnect:
+                return
+            writer.write(_encode(reply, request.method))
+            await writer.drain()
+            if request.headers.get("Connection", "").lower() == "close":
+                return
 
     def _look_up(self, request: Received) -> Reply | None:
         if request.method == "GET" and request.path.startswith("/lookup?"):

@@ -6,8 +6,12 @@ import threading
 from abc import ABC, abstractmethod
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Generic, Protocol, Self, TypeVar
+
+# The client has left, or does not speak the protocol.
+_CLIENT_ERRORS = (OSError, EOFError, ValueError, asyncio.LimitOverrunError)
 
 
 @dataclass(frozen=True)
@@ -117,11 +121,17 @@ class ScriptedServer(ABC, Generic[T]):
             await asyncio.sleep(0)
         server.close()
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        task = asyncio.create_task(self._serve(reader, writer))
-        self._connections.add(task)
-        task.add_done_callback(self._connections.discard)
-        task.add_done_callback(lambda _: writer.transport.abort())
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        serving = asyncio.create_task(self._serve(reader, writer))
+        self._connections.add(serving)
+        try:
+            with suppress(asyncio.CancelledError, *_CLIENT_ERRORS):
+                await serving
+        finally:
+            self._connections.discard(serving)
+            writer.transport.abort()
+            with suppress(OSError):
+                await writer.wait_closed()  # This reads a reset, which asyncio might otherwise log as never retrieved.
 
     @abstractmethod
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
