@@ -85,10 +85,12 @@ def test_only_a_crons_last_run_counts(app):
 
 
 def test_skipped_ticks_and_an_overrunning_thread_are_problems(app, virtual):
-    release = threading.Event()
-    app.cron("* * * * *", lambda: release.wait(), name="slow", timeout="30s")
+    started, release = threading.Event(), threading.Event()
+    app.cron("* * * * *", lambda: started.set() or release.wait(), name="slow", timeout="30s")
     with app:
-        for _ in range(4):
+        virtual.advance("1m")
+        until(started.is_set)  # Otherwise its timeout may pass before its thread has begun.
+        for _ in range(3):
             virtual.advance("1m")
         until(lambda: problems(app) == [("cron_skipped", "slow"), ("past_timeout", "slow")])
         assert problems(app, skipped=4) == [("past_timeout", "slow")]
