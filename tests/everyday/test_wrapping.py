@@ -135,7 +135,7 @@ def test_before_its_yield_it_can_keep_the_handler_from_running(app):
     assert waiting == {"error": "error", "snooze": None, "no yield": "error"}
 
 
-def test_it_wraps_crons_and_whole_deliveries_and_hears_of_a_timeout(app):
+def test_it_wraps_crons_and_whole_deliveries_and_hears_of_a_timeout(app, virtual):
     endings = {}
 
     @app.around
@@ -146,14 +146,16 @@ def test_it_wraps_crons_and_whole_deliveries_and_hears_of_a_timeout(app):
         except Exception as error:
             endings[run.name] = str(error)
 
-    @app.job(timeout=0.01)
+    @app.job(timeout="1m")
     async def slow() -> None:
+        await asyncio.to_thread(virtual.advance, "1m")
         await asyncio.Event().wait()
 
     app.cron("@yearly", lambda: None, name="tick")
     with Receiver(404) as receiver:
         app.run_cron("tick")
         app.delivery(lambda n: Request(receiver.url), name="hook", allow_private=True).enqueue(1)
+        wait(app)
         slow.enqueue(None)
         wait(app)
     assert endings == {"tick": 0, "hook": 1, "slow": "the run was still going at its timeout"}
