@@ -223,6 +223,7 @@ def test_old_and_new_code_side_by_side_each_run_their_own_crons(make_app, virtua
     assert (minutes(kept), minutes(removed), minutes(added)) == ([10, 20, 30], [10], [10, 20, 30])
     assert new.registry.runtime.store.schedules.get()["removed"].retired_at
     run_until(old, START + timedelta(minutes=40))  # a rollback
+    wait(new)
     assert (minutes(removed), set(new.jobs.counts())) == ([10, 40], {"done"})
 
 

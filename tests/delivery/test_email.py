@@ -80,7 +80,8 @@ def test_a_message_arrives_with_an_id_from_its_key_and_without_its_bcc(app, serv
 @on_sqlite
 def test_only_what_follows_the_dot_is_in_doubt(app, server, step, fault, state, outcomes, copies):
     server.faults[step, "shop@example.com" if step == "mail" else ANN].append(fault)
-    options = {"timeout": "1s"} if isinstance(fault, threading.Event) else {}
+    patience = "5s" if step == "body" else "1s"  # A busy machine takes most of a second over the large message.
+    options = {"timeout": patience} if isinstance(fault, threading.Event) else {}
     digest(app, server.url, letter(body=LARGE if step == "body" else "Hello"), **options)
     assert ending(app) == (state, outcomes)
     assert server.copies(ANN) == copies

@@ -196,14 +196,20 @@ def test_any_other_reply_ends_a_rest_and_so_does_resume(app, serve, ending):
     assert 5 <= before <= 8 and len(receiver.requests) == 30 and not app.status().jobs["hook"].rests
 
 
-def test_probes_of_an_origin_rotate_among_its_subjects(app, serve):
+def test_probes_of_an_origin_rotate_among_its_subjects(app, serve, virtual, monkeypatch):
+    # Each look offers an open probe to the next subject, so a second look would have two of them race for it.
+    monkeypatch.setattr("onceper.engine.worker.releaser.LOOK_SECONDS", 600)
     receiver = serve(script=lambda request: 500)
     hooks = Hooks(app, dict.fromkeys("abc", receiver.url), subject_concurrency=1)
     for customer in "abc":
         hooks.send(customer, 10)
-    wait(app)
-    before = len(receiver.requests)
-    hooks.live(seconds=36)
+    with app:
+        wait(app)
+        before = len(receiver.requests)
+        for probes, interval in enumerate(["5s", "10s", "20s"], start=1):
+            virtual.advance(interval)
+            receiver.wait_for(before + probes)
+            wait(app)
     assert sorted(request.json[0] for request in receiver.requests[before:]) == ["a", "b", "c"]
 
 
