@@ -1,6 +1,7 @@
 """A plain job whose own client cannot tell what happened, and what operators may do with a job in doubt."""
 
 import threading
+from datetime import timedelta
 
 import pytest
 
@@ -117,15 +118,17 @@ def test_a_lookup_is_asked_before_the_repeat_of_any_error(app, had_its_effect):
     assert (ending(app)[0], effects) == ("done", [1])
 
 
-def test_a_lookup_is_asked_before_the_retry_of_a_run_that_was_cancelled(app):
+@pytest.mark.parametrize("seconds_to_show", [0, 5])  # The default settle is 5 s.
+def test_a_lookup_is_asked_before_the_retry_of_a_run_that_was_cancelled(app, virtual, seconds_to_show):
     effects = []
 
     @app.job(name="call")
     def call(_: int, run: Run):
         effects.append(1)
-        run.cancelled.wait()
+        if run.attempt == 1:
+            run.cancelled.wait()
 
-    call.lookup(lambda: bool(effects))
+    call.lookup(sees_effects_after(seconds_to_show, virtual))
     call.enqueue(1, key="1")
     app.start()
     until(lambda: effects)
@@ -378,6 +381,51 @@ def test_a_new_lookup_can_be_asked_about_a_run_that_the_same_deploy_cuts_off_lat
         new.jobs.ask(key)
         run_until(new, TOMORROW)
         assert new.jobs.get(key).state == "done"
+
+
+def sees_effects_after(seconds, clock):
+    """A lookup that says no until the receiver has had this long to finish."""
+    visible_at = clock.time() + seconds
+    return lambda: clock.time() >= visible_at
+
+
+def test_ask_does_not_believe_an_early_no_about_a_request_that_a_deploy_cut_off(make_app, virtual):
+    old, new = make_app(), make_app()
+    with Receiver(Reply(hold=threading.Event())) as receiver:
+        old.delivery(lambda order: Request(receiver.url), name="charge", allow_private=True).enqueue(1, key="1")
+        charge = new.delivery(lambda order: Request(receiver.url), name="charge", allow_private=True)
+        charge.lookup(sees_effects_after(60, virtual))
+        old.start()
+        receiver.wait_for(1)
+        do_chores(old)
+        with new:
+            do_chores(new)
+            old.stop(0)
+            until(lambda: new.jobs.get("charge:1").state == "unknown")
+            new.jobs.ask("charge:1")
+            run_until(new, TOMORROW)
+        assert (new.jobs.get("charge:1").state, receiver.effects) == ("done", {"charge:1": 1})
+
+
+def test_ask_does_not_believe_an_early_no_about_a_job_that_was_cancelled_while_it_settled(app, virtual):
+    with Receiver(Reply(500, acts=True)) as receiver:
+        in_doubt(app, receiver, 1).lookup(sees_effects_after(60, virtual))
+        wait(app)
+        app.jobs.cancel("hook:0")
+        app.jobs.ask("hook:0")
+        run_until(app, TOMORROW)
+        assert (app.jobs.get("hook:0").state, receiver.effects) == ("done", {"hook:0": 1})
+
+
+def test_ask_does_not_wait_again_once_the_lookup_has_been_asked(app):
+    answers = [None] * 15 + [True]
+    with Receiver(500) as receiver:
+        in_doubt(app, receiver, 1).lookup(lambda: answers.pop(0))
+        while len(answers) > 1:
+            run_until(app, app.jobs.get("hook:0").run_at + timedelta(seconds=1))
+        app.jobs.ask("hook:0")
+        wait(app)
+    assert app.jobs.get("hook:0").state == "done"
 
 
 def test_a_new_lookup_does_not_forget_that_a_call_is_still_going(make_app, virtual):

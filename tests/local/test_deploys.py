@@ -318,7 +318,17 @@ def test_a_second_retry_does_not_send_early_a_job_that_a_listing_has_moved_since
     app.jobs.retry(key)
     world.customers["ada"] = (PARIS, FRIDAY)
     run_until(app, "2026-10-20T12:00Z")
-    with pytest.raises(Refused, match="undone already"):
+    with pytest.raises(Refused, match="retried already"):
         app.jobs.retry(key)
     run_until(app, "2026-10-24T00:00Z")
     assert world.got("ada") == [(W43, "Fri 08:00")]
+
+
+def test_a_second_retry_does_not_send_early_a_job_whose_zone_was_bad(app):
+    world, key = World(ada=("Europe/Pariss", FRIDAY)), f"digest:ada:{W43}"
+    run_until(world.deploy(app), "2026-10-19T12:00Z")
+    app.jobs.retry(key)
+    with pytest.raises(Refused, match="retried already"):
+        app.jobs.retry(key)
+    wait(app)
+    assert world.got("ada") == []

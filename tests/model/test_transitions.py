@@ -167,7 +167,7 @@ def test_the_manuals_diagram_has_exactly_the_changes_of_state_that_there_are():
             after.append(transitions.skipped(row, transitions.TOO_LATE, NOW))
         for action in transitions.Action:
             with suppress(Refused):
-                after.append(transitions.repair(row, action, NOW))
+                after.append(transitions.repair(row, action, NOW, SETTLE))
         found |= {(row.state, new.state) for new in after if new and new.state != row.state}
         waiting += filter(None, after)
 

@@ -123,7 +123,7 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
     busy = runtime.store.rules.busy(runtime.store.database.read, [row.rule_id for row in rows if row.rule_id])
     labels = runtime.store.jobs.labels_in_use([(row.name, row.debounce) for row in ended if row.debounce])
     names = runtime.store.names.all().values() if repair is ASK else ()
-    with_lookups = {name.name for name in names if name.has_lookup}
+    settles = {name.name: name.settle for name in names}
     repaired: dict[str, Row] = {}
     for row in rows:
         seen = jobs[row.key]
@@ -131,12 +131,10 @@ def _decide(runtime: Runtime, repair: Repair, jobs: dict[str, Version], now: flo
             if row.id != seen.id or (row.revision != seen.revision and row.state not in repair.follows_into):
                 raise Refused(CHANGED)
             new = (
-                transitions.repair(row, repair.action, now)
+                transitions.repair(row, repair.action, now, settles.get(row.name))
                 if repair.to is None
                 else transitions.rescheduled(row, repair.to)
             )
-            if repair is ASK and row.name not in with_lookups:
-                raise Refused("the workers have no lookup for it: resolve it as happened or not happened")
             if new.state == State.QUEUED and transitions.is_overdue(row):
                 _check_call_is_over(runtime, row)
             if repair.fresh_key:
@@ -186,7 +184,7 @@ def _instead(repair: Repair, before: Row, after: Row, now: float) -> Instead | N
     is_retry = repair.action in (Action.RETRY, Action.RETRY_AMONG_MANY, Action.RUN_NOW)
     if is_retry and before.state == State.QUEUED:
         return Instead.BROUGHT_FORWARD
-    if is_retry and after.run_at > now:
+    if is_retry and after.run_at > now and after.doubt_since is None:
         return Instead.WAITING
     if after.state == State.RUNNING:
         return Instead.STOPPING

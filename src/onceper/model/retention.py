@@ -16,7 +16,7 @@ class NameRow(NamedTuple):
     pruned_state: str | None = None
     earlier_keeps: str | None = None  # JSON: each `keep` that was replaced lately, and until when it still holds
     unscheduled_since: float | None = None  # replicas with this schedule have started since, and none scheduled it
-    has_lookup: int = 0
+    settle: float | None = None  # the wait before its lookup is asked; None if it has no lookup
     drained_by: str | None = None  # the app whose drains work on it
     drained_versions: str | None = None  # JSON: the payload versions that they read, and no resident worker does
 

@@ -5,6 +5,7 @@ For speed, the store has SQL of its own for `claimed` and for a plain `done`, wh
 """
 
 from enum import Enum, auto
+from typing import Any
 
 from onceper.errors import Refused
 from onceper.model.history import entries, noted
@@ -397,6 +398,22 @@ def _time_to_ask(row: Row, cause: Cause, policy: Policy, now: float) -> float:
     return max(now, quiet_from + (policy.settle or 0))
 
 
+def _time_to_ask_about_ended(row: Row, settle: float, now: float) -> float:
+    """A job that has ended may have skipped the wait after its last run, and a "no" before that would repeat it."""
+    runs = (entry for entry in reversed(entries(row)) if entry.get("what") in ("attempt", "late", "lookup"))
+    last_run: dict[str, Any] = next(runs, {})
+    if last_run.get("what") == "lookup":
+        return now
+    quiet_from: float = last_run.get("at") or row.finished_at or now
+    if _may_work_until_deadline(row, Policy.restored(row.terms)):
+        quiet_from = max(quiet_from, row.deadline or 0)
+    return max(now, quiet_from + settle)
+
+
+def _may_work_until_deadline(row: Row, policy: Policy) -> bool:
+    return policy.delivers or row.error_class == Cause.WORKER_LOST
+
+
 def _time_to_retry(row: Row, result: Result, policy: Policy, now: float) -> float:
     if result.cause is Cause.ASKED_TO_RETRY and result.after is not None:
         return now + result.after
@@ -433,8 +450,7 @@ def hold_reason(row: Row, policy: Policy, now: float, destination: str | None = 
 
 def wait_before_no(row: Row, policy: Policy) -> float:
     """How long after the last sign of life of its run a lookup's "no" can be believed."""
-    waits_for_deadline = policy.delivers or row.error_class == Cause.WORKER_LOST
-    until_deadline = policy.time_to_answer(row.origin) if waits_for_deadline else 0
+    until_deadline = policy.time_to_answer(row.origin) if _may_work_until_deadline(row, policy) else 0
     return until_deadline + (policy.settle or 0)
 
 
@@ -447,8 +463,7 @@ def for_a_new_lookup(row: Row, settle: float, now: float) -> Row | None:
         return None
     if is_overdue(row):  # Queueing it would forget that its call may still be going.
         return None
-    settled_at = max(row.deadline or 0, row.doubt_since or 0) + settle
-    return queued(row._replace(only_asking=1), max(now, settled_at))
+    return queued(row._replace(only_asking=1), _time_to_ask_about_ended(row, settle, now))
 
 
 def made_good(row: Row, now: float) -> Row:
@@ -522,8 +537,11 @@ class Action(Enum):
     LISTED = auto()  # a replay has done the work of a fan-out's own job
 
 
-def repair(row: Row, action: Action, now: float) -> Row:
-    """Raises `Refused`, with the reason, if the action is not safe or makes no sense for this job."""
+def repair(row: Row, action: Action, now: float, settle: float | None = None) -> Row:
+    """Raises `Refused`, with the reason, if the action is not safe or makes no sense for this job.
+
+    Only `ASK` needs `settle`. It is that of the workers' present code, and None if they have no lookup for the job.
+    """
     match action:
         case Action.RETRY_AMONG_MANY if row.kind == Kind.CRON:
             raise Refused("it is a cron's old tick: run the cron now, or retry the tick by its key")
@@ -534,7 +552,7 @@ def repair(row: Row, action: Action, now: float) -> Row:
                 raise Refused("it is due already")
             return _brought_forward(row, now)
         case Action.RETRY if row.state == State.QUEUED and row.run_at > now and _was_put_back(row):
-            raise Refused("its cancel is undone already, and it waits for its own time: reschedule it to run it sooner")
+            raise Refused("it has been retried already, and waits for its own time: reschedule it to run it sooner")
         case Action.RUN_NOW if row.state == State.QUEUED:
             return _retried(row, now)
         case Action.RETRY | Action.RETRY_AMONG_MANY:
@@ -548,7 +566,9 @@ def repair(row: Row, action: Action, now: float) -> Row:
         case Action.NOT_HAPPENED:
             return _afresh(_in_doubt(row)._replace(doubted=0), now)
         case Action.ASK if row.state == State.UNKNOWN:
-            return _afresh(row, now)._replace(doubt_since=row.doubt_since)
+            if settle is None:
+                raise Refused(f"the workers have no lookup for it: {_RESOLVE}")
+            return _for_its_lookup(row, settle, now)
         case Action.REPLAY if row.state == State.FAILED or (row.state, row.kind) == (State.SKIPPED, Kind.SUBJECT):
             return _afresh(row, now)
         case Action.LISTED if row.state in (State.SKIPPED, State.FAILED, State.CANCELLED, State.QUEUED):
@@ -567,6 +587,11 @@ def _afresh(row: Row, now: float) -> Row:
     if row.debounce is not None and new.run_at > now:  # If it absorbed no later calls, it would hold them up.
         return new._replace(debounce_until=max(row.debounce_until or 0, new.run_at))
     return new
+
+
+def _for_its_lookup(row: Row, settle: float, now: float) -> Row:
+    at = _time_to_ask_about_ended(row, settle, now)
+    return _afresh(row, now)._replace(doubt_since=row.doubt_since or now, run_at=at)
 
 
 def rescheduled(row: Row, at: float) -> Row:
@@ -599,14 +624,14 @@ def _retried(row: Row, now: float) -> Row:
         raise Refused("it was withdrawn, and comes back when a listing or a replay has its subject again")
     if row.state == State.CANCELLED and row.doubted and not policy.repeats_freely:
         raise Refused(f"it was dismissed while in doubt, so a retry could do it twice: {_RESOLVE}")
-    if policy.has_lookup and not policy.delivers and row.error_class == Cause.CANCELLED:
-        return _afresh(row, now)._replace(doubt_since=now)  # its handler was cut off, so its lookup goes first
+    if policy.settle is not None and not policy.delivers and row.error_class == Cause.CANCELLED:
+        return _for_its_lookup(row, policy.settle, now)  # Its handler was cut off, and may have had its effect.
     return _afresh(row, now)
 
 
 def _was_put_back(row: Row) -> bool:
-    """Whether a retry has undone this queued job's cancel. The same retry, given twice, must not run it early."""
-    return not _has_started(row) and any(entry.get("what") in ("cancel", "dismiss") for entry in entries(row))
+    """Whether a retry has queued this job, which never started. The same retry, given twice, must not run it early."""
+    return not _has_started(row) and any(entry.get("what") == "retry" for entry in entries(row))
 
 
 def _brought_forward(row: Row, now: float) -> Row:

@@ -16,7 +16,7 @@ class PauseRow(NamedTuple):
     by: str
 
 
-_SET = ("name", "version", "keep", "earlier_keeps", "has_lookup")
+_SET = ("name", "version", "keep", "earlier_keeps", "settle")
 
 
 class Names:
@@ -24,7 +24,7 @@ class Names:
         self._db = database
 
     def put(self, names: Iterable[NameRow]) -> None:
-        """Write each name's version, what it knows of `keep`, and whether it has a lookup."""
+        """Write each name's version, what it knows of `keep`, and its lookup's `settle`."""
         changes = ", ".join(f"{column} = excluded.{column}" for column in _SET[1:])
         sql = f"""INSERT INTO onceper_names ({", ".join(_SET)})
             SELECT * FROM {self._db.rows(**typed(NameRow, _SET))} WHERE TRUE

@@ -19,12 +19,12 @@ BATCH = 2000
 
 
 def record_names(runtime: Runtime, handlers: Iterable[Handler], *, versions: bool = True) -> None:
-    """Store each name's `keep`, its version and whether it has a lookup. A replaced `keep` holds for another week."""
+    """Store each name's `keep`, its version and its lookup's `settle`. A replaced `keep` holds for another week."""
     now, stored, changed = runtime.now(), runtime.store.names.all(), []
     for handler in handlers:
         before = stored.get(handler.name) or NameRow(handler.name, handler.versions[-1], handler.keep)
         row = before._replace(version=handler.versions[-1]) if versions else before
-        row = row._replace(has_lookup=int(handler.lookup is not None))
+        row = row._replace(settle=handler.policy.settle)
         if before.keep != handler.keep:
             earlier = dict(earlier_keeps(before, now)) | {before.keep: now + SHORTER_KEEP_WAITS}
             earlier.pop(handler.keep, None)

@@ -80,7 +80,7 @@ ALTER TABLE onceper_workers ADD COLUMN trouble TEXT;
 ALTER TABLE onceper_worker_names ADD COLUMN spec TEXT;
 ALTER TABLE onceper_names ADD COLUMN earlier_keeps TEXT;
 ALTER TABLE onceper_names ADD COLUMN unscheduled_since DOUBLE PRECISION;
-ALTER TABLE onceper_names ADD COLUMN has_lookup INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE onceper_names ADD COLUMN settle DOUBLE PRECISION;
 ALTER TABLE onceper_names ADD COLUMN drained_by TEXT;
 ALTER TABLE onceper_names ADD COLUMN drained_versions TEXT;
 ALTER TABLE onceper_periods ADD COLUMN listed INTEGER NOT NULL DEFAULT 0;
