@@ -82,3 +82,17 @@ def test_a_success_that_arrives_after_its_job_was_pruned_does_not_finish_the_nex
     world.work(replica, 1)
     world.heal()
     assert world.rows["plain:a"][1] == "failed"
+
+
+@pytest.mark.parametrize("kind", ["asks"])
+def test_a_request_that_is_cancelled_and_asked_about_at_once_is_given_until_its_deadline(world):
+    worker = world.replicas[0]
+    world.mood = "acts at the last moment"
+    world.enqueue("a")
+    world.work(worker, 3)
+    world.repair("cancel", "a")
+    while world.rows["asks:a"][1] == "running":
+        world.round(worker)
+    world.repair("ask", "a")
+    world.heal()
+    assert (world.rows["asks:a"][1], len(world.ledger.sends["asks:a", '"0"'])) == ("done", 1)

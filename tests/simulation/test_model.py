@@ -15,7 +15,7 @@ from tests.simulation.world import KINDS, OnlyClock, World
 
 NAMES, MOOD = one_of([0, 0, 0, 0, 1, 2]), one_of(list(MOODS))
 SECONDS = one_of([8, 2, 24, 48, 90, 3 * 86400])
-REPAIRS = one_of(["not happened", "retry", "cancel", "happened"])
+REPAIRS = one_of(["not happened", "retry", "cancel", "happened", "ask"])
 
 
 class Machine(WorldMachine):

@@ -180,7 +180,7 @@ class World:
     def repair(self, how, name):
         key = self.key(name)
         with suppress(Refused, NotFound):
-            if how in ("retry", "cancel"):
+            if how in ("retry", "cancel", "ask"):
                 getattr(self.app.jobs, how)(key)
             else:
                 self.app.jobs.resolve(key, happened=how == "happened")
