@@ -336,7 +336,7 @@ def _after_failure(row: Row, result: Result, policy: Policy, now: float) -> Row:
     if row.cancelling or cause in (Cause.PERMANENT, Cause.UNJUDGED) or (cause in CUT_OFF and row.kind == Kind.CRON):
         return ended(row, now)
     if in_doubt and policy.has_lookup:
-        return queued(row, _time_to_ask(row, cause, policy, now))
+        return queued(row, _time_to_ask(row, policy, now))
     if in_doubt and not (policy.dedupes_for or policy.repeatable):
         return ended(row, now)
     if row.lost >= MAX_LOST:
@@ -392,9 +392,8 @@ def _backoff(row: Row, result: Result, policy: Policy, failures: int) -> float:
     return policy.delay(row.key, failures) if result.delay is None else result.delay
 
 
-def _time_to_ask(row: Row, cause: Cause, policy: Policy, now: float) -> float:
-    """A receiver, or a worker that we have lost, may still be at work until the deadline."""
-    quiet_from = row.deadline if row.deadline and (policy.delivers or cause is Cause.WORKER_LOST) else now
+def _time_to_ask(row: Row, policy: Policy, now: float) -> float:
+    quiet_from = row.deadline if row.deadline and _may_work_until_deadline(row, policy) else now
     return max(now, quiet_from + (policy.settle or 0))
 
 
@@ -411,6 +410,7 @@ def _time_to_ask_about_ended(row: Row, settle: float, now: float) -> float:
 
 
 def _may_work_until_deadline(row: Row, policy: Policy) -> bool:
+    """A receiver, or a worker that we have lost, may still be at work until the deadline."""
     return policy.delivers or row.error_class == Cause.WORKER_LOST
 
 
